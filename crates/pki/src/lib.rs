@@ -1,1 +1,33 @@
-//! pki
+//! Keys, certificates, signing requests, and the cryptography of kubeadm's discovery and certificate upload.
+//!
+//! This crate reads no file and no clock: callers pass bytes and the time. It does not know which certificates a
+//! cluster needs (see `render`) or when one may be replaced (see `ops`).
+
+mod asn1;
+mod authority;
+mod certificate;
+pub mod cipher;
+mod error;
+pub mod jws;
+mod key;
+mod pin;
+mod spec;
+
+pub use authority::{Authority, signing_request};
+pub use certificate::Certificate;
+pub use error::{Error, Result};
+pub use key::{KeyAlgorithm, PrivateKey};
+pub use pin::CaPin;
+pub use spec::{CertSpec, Usage, Validity};
+
+/// Returns `N` bytes from the operating system's random number generator.
+pub fn random<const N: usize>() -> Result<[u8; N]> {
+    let mut bytes = [0; N];
+    aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Error::Crypto("get random bytes"))?;
+    Ok(bytes)
+}
+
+/// Returns the SHA-256 digest of `bytes` in lower-case hexadecimal.
+pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes.as_ref()))
+}

@@ -1,0 +1,103 @@
+//! The one table of what differs between the supported Kubernetes versions.
+
+use crate::Version;
+
+/// The names of kubeadm's feature gates.
+pub mod gates {
+    /// A control plane's kubelet talks to its own API server.
+    pub const CONTROL_PLANE_KUBELET_LOCAL_MODE: &str = "ControlPlaneKubeletLocalMode";
+    /// The CRI socket is recorded in a file on the node, not in an annotation.
+    pub const NODE_LOCAL_CRI_SOCKET: &str = "NodeLocalCRISocket";
+    /// The forerunner of `encryptionAlgorithm`.
+    pub const PUBLIC_KEYS_ECDSA: &str = "PublicKeysECDSA";
+    /// Control-plane pods run as users of their own.
+    pub const ROOTLESS_CONTROL_PLANE: &str = "RootlessControlPlane";
+    /// Wait for the controller manager and the scheduler too.
+    pub const WAIT_FOR_ALL_CONTROL_PLANE_COMPONENTS: &str = "WaitForAllControlPlaneComponents";
+}
+
+/// One of kubeadm's feature gates in one release.
+#[derive(Debug, PartialEq, Eq)]
+pub struct FeatureGate {
+    /// One of [`gates`].
+    pub name: &'static str,
+    /// Its value where the configuration is silent.
+    pub default: bool,
+}
+
+/// How a cluster of one minor version is built.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Release {
+    /// The 34 of 1.34.
+    pub minor: u64,
+    /// The kubeadm whose behaviour this row follows.
+    pub kubeadm: Version,
+    /// The default tag of the etcd image.
+    pub etcd_tag: &'static str,
+    /// The default tag of the CoreDNS image.
+    pub coredns_tag: &'static str,
+    /// The tag of the pause image.
+    pub pause_tag: &'static str,
+    /// Every gate that this release knows.
+    pub feature_gates: &'static [FeatureGate],
+}
+
+static V1_33: Release = Release {
+    minor: 33,
+    kubeadm: Version::new(1, 33, 4),
+    etcd_tag: "3.5.21-0",
+    coredns_tag: "v1.12.0",
+    pause_tag: "3.10",
+    feature_gates: &[
+        FeatureGate { name: gates::CONTROL_PLANE_KUBELET_LOCAL_MODE, default: true },
+        FeatureGate { name: gates::NODE_LOCAL_CRI_SOCKET, default: false },
+        FeatureGate { name: gates::PUBLIC_KEYS_ECDSA, default: false },
+        FeatureGate { name: gates::ROOTLESS_CONTROL_PLANE, default: false },
+        FeatureGate { name: gates::WAIT_FOR_ALL_CONTROL_PLANE_COMPONENTS, default: true },
+    ],
+};
+
+static V1_34: Release = Release {
+    minor: 34,
+    kubeadm: Version::new(1, 34, 3),
+    etcd_tag: "3.6.5-0",
+    coredns_tag: "v1.12.1",
+    pause_tag: "3.10.1",
+    feature_gates: &[
+        FeatureGate { name: gates::CONTROL_PLANE_KUBELET_LOCAL_MODE, default: true },
+        FeatureGate { name: gates::NODE_LOCAL_CRI_SOCKET, default: true },
+        FeatureGate { name: gates::PUBLIC_KEYS_ECDSA, default: false },
+        FeatureGate { name: gates::ROOTLESS_CONTROL_PLANE, default: false },
+        FeatureGate { name: gates::WAIT_FOR_ALL_CONTROL_PLANE_COMPONENTS, default: true },
+    ],
+};
+
+static ALL: [&Release; 2] = [&V1_33, &V1_34];
+
+impl Release {
+    /// Every supported release, oldest first.
+    pub fn all() -> &'static [&'static Release] {
+        &ALL
+    }
+
+    /// The newest supported release.
+    pub fn newest() -> &'static Release {
+        &V1_34
+    }
+
+    /// The release of this version, if it is supported.
+    pub fn find(version: &Version) -> Option<&'static Release> {
+        ALL.into_iter().find(|release| (version.major(), version.minor()) == (1, release.minor))
+    }
+
+    /// The release of a validated version. Any other version gets the nearest one.
+    pub fn of(version: &Version) -> &'static Release {
+        let reaches = |release: &&Release| (version.major(), version.minor()) <= (1, release.minor);
+        ALL.into_iter().find(reaches).unwrap_or(Self::newest())
+    }
+
+    /// The gate of this name, if this release has it.
+    pub fn feature_gate(&self, name: &str) -> Option<&FeatureGate> {
+        self.feature_gates.iter().find(|gate| gate.name == name)
+    }
+}

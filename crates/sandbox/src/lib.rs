@@ -1,1 +1,34 @@
-//! sandbox
+//! Kubernetes hosts on one Linux machine, each a set of namespaces that runs systemd, containerd and a kubelet.
+//!
+//! The hosts' root is an unused id of the machine and their bridge has no uplink. This crate knows nothing about
+//! bootstrapping a cluster: it runs the `kubewright` binary on the hosts, as a user would. It is no security boundary
+//! for hostile code.
+
+mod boot;
+mod cache;
+mod cgroup;
+mod cluster;
+mod disk;
+mod error;
+mod files;
+mod host;
+mod hub;
+mod images;
+mod network;
+mod process;
+mod progress;
+mod releases;
+mod rootfs;
+mod sandbox;
+mod spec;
+mod tool;
+
+pub use error::Error;
+pub use progress::Progress;
+pub use sandbox::{NodeStatus, Sandbox, Status};
+pub use spec::{IpFamily, Name, Role, Spec, Version};
+
+/// The machine's user and group id that the hosts see as root.
+const OWNER: u32 = 1_000_000;
+
+type Result<T, E = Error> = std::result::Result<T, E>;

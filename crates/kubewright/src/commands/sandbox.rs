@@ -1,10 +1,158 @@
-//! `sandbox`.
+//! `sandbox`: a cluster of unprivileged hosts on this machine.
 
+use std::ffi::OsString;
+use std::io::Write;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use sandbox::{Error, IpFamily, Name, Progress, Role, Sandbox, Spec, Status, Version};
 
-pub fn run(_: Args) -> Result<ExitCode, std::io::Error> {
-    Err(std::io::ErrorKind::Unsupported.into())
+#[derive(clap::Args)]
+pub struct Args {
+    /// Which sandbox; those of different names run side by side
+    #[arg(long, global = true, default_value = "default")]
+    name: Name,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Start hosts, make a cluster of them, and print the path of its kubeconfig
+    Up(Up),
+    /// Remove the hosts and their disks
+    Down,
+    /// Show the hosts
+    Status {
+        /// Output format
+        #[arg(short, long, value_enum, default_value_t = Format::Text)]
+        output: Format,
+    },
+    /// Run a command as root on a host
+    Exec {
+        /// A host, such as cp-1 or worker-1
+        node: String,
+        /// The program and its arguments
+        #[arg(last = true, required = true)]
+        command: Vec<OsString>,
+    },
+    /// Import an image archive (docker save, or OCI) on every host
+    Load {
+        /// The archive
+        #[arg(value_name = "IMAGE.tar")]
+        archive: PathBuf,
+    },
+    /// Take a host's power away; its disk is kept
+    Off(Node),
+    /// Boot a host that is off
+    On(Node),
+    /// Partition a host from the others
+    Cut(Node),
+    /// End a host's partition
+    Mend(Node),
+    // The sandbox starts its own long-lived processes through these two.
+    #[command(hide = true)]
+    Hub,
+    #[command(hide = true)]
+    Boot(Node),
+}
+
+#[derive(clap::Args)]
+struct Up {
+    /// Number of control planes, named cp-1 and up
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    control_planes: u8,
+    /// Number of workers, named worker-1 and up; with none, pods run on the control planes
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    workers: u8,
+    /// A release of 1.33 or 1.34
+    #[arg(long, value_name = "VERSION", default_value_t = Version::DEFAULT)]
+    kubernetes_version: Version,
+    /// Addresses of pods and Services: ipv4, ipv6 or dual
+    #[arg(long, value_name = "FAMILY", default_value = "ipv4")]
+    ip_family: IpFamily,
+    /// Leave out the pod network; nodes stay NotReady until one is installed
+    #[arg(long)]
+    no_cni: bool,
+    /// Start the hosts only, with no cluster
+    #[arg(long)]
+    bare: bool,
+}
+
+#[derive(clap::Args)]
+struct Node {
+    /// A host, such as cp-1 or worker-1
+    node: String,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// Must be called before any thread is started: `exec` and `boot` replace this process.
+pub fn run(args: Args) -> Result<ExitCode, Error> {
+    let name = args.name;
+    let sandbox = || Sandbox::named(name.clone(), Progress(say));
+    match args.command {
+        Command::Up(options) => up(&sandbox()?, &options)?,
+        Command::Down if sandbox()?.down()? => say(&format!("Removed the sandbox {name}")),
+        Command::Down => say(&format!("There is no sandbox named {name}")),
+        Command::Status { output: Format::Text } => print(&describe(&sandbox()?.status()?))?,
+        Command::Status { output: Format::Json } => print(&format!("{:#}", serde_json::json!(sandbox()?.status()?)))?,
+        Command::Exec { node, command } => match sandbox()?.exec(&node, &command)? {},
+        Command::Load { archive } => sandbox()?.load(&archive)?,
+        Command::Off(Node { node }) => sandbox()?.off(&node)?,
+        Command::On(Node { node }) => sandbox()?.on(&node)?,
+        Command::Cut(Node { node }) => sandbox()?.set_cut(&node, true)?,
+        Command::Mend(Node { node }) => sandbox()?.set_cut(&node, false)?,
+        Command::Hub => match Sandbox::run_hub(name, Progress(say))? {},
+        Command::Boot(Node { node }) => match sandbox()?.run_boot(&node)? {},
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn up(sandbox: &Sandbox, options: &Up) -> Result<(), Error> {
+    let &Up { control_planes, workers, kubernetes_version, ip_family, no_cni, bare } = options;
+    sandbox.up(&Spec { control_planes, workers, kubernetes_version, ip_family, cni: !no_cni, bare })?;
+    let Status { name, kubeconfig, kubectl, .. } = sandbox.status()?;
+    let Some(kubeconfig) = kubeconfig else {
+        say(&format!("The hosts are up. Try:\n  kubewright sandbox exec --name {name} cp-1 -- bash"));
+        return Ok(());
+    };
+    let (kubectl, kubeconfig) = (kubectl.display(), kubeconfig.display());
+    say(&format!("The cluster is up. Try:\n  {kubectl} --kubeconfig {kubeconfig} get nodes\nIts kubeconfig is:"));
+    print(&kubeconfig.to_string())
+}
+
+fn describe(status: &Status) -> String {
+    let row =
+        |name: &str, role: &str, state: &str, addresses: &str| format!("{name:<11}{role:<15}{state:<9}{addresses}");
+    let mut lines = vec![row("NAME", "ROLE", "STATE", "ADDRESSES")];
+    for node in &status.nodes {
+        let role = if node.role == Role::ControlPlane { "control-plane" } else { "worker" };
+        let state = match (node.running, node.cut) {
+            (true, false) => "on",
+            (true, true) => "on,cut",
+            (false, false) => "off",
+            (false, true) => "off,cut",
+        };
+        let addresses: Vec<String> = node.addresses.iter().map(ToString::to_string).collect();
+        lines.push(row(&node.name, role, state, &addresses.join(",")));
+    }
+    lines.push(format!("\nKubernetes:  {}", status.kubernetes_version));
+    lines.extend(status.kubeconfig.iter().map(|path| format!("Kubeconfig:  {}", path.display())));
+    lines.push(format!("kubectl:     {}", status.kubectl.display()));
+    lines.push(format!("/shared:     {}", status.shared.display()));
+    lines.join("\n")
+}
+
+fn print(text: &str) -> Result<(), Error> {
+    writeln!(std::io::stdout(), "{text}").map_err(|cause| Error::Io { action: "write", path: "stdout".into(), cause })
+}
+
+/// Progress that nobody reads any more is no reason to stop.
+fn say(line: &str) {
+    writeln!(std::io::stderr(), "{line}").ok();
 }

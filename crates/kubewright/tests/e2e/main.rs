@@ -1,0 +1,7 @@
+//! Stories told on real clusters in the sandbox. They need root, and fail where a sandbox cannot start.
+
+#![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
+
+pub mod harness;
+
+mod sandbox;

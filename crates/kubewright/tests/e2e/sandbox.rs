@@ -1,0 +1,144 @@
+//! The sandbox itself.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::json;
+
+use crate::harness::{BUSYBOX, CURRENT, Lab, PREVIOUS, Running, eventually, secs};
+
+/// Long enough for a first run, which builds the cache.
+const FIRST_RUN: u64 = 900;
+
+#[test]
+fn bare_hosts_are_unprivileged_and_run_commands() {
+    let lab = Lab::up("commands", "--bare --control-planes 2 --workers 1 --no-cni");
+    let (cp, worker) = (lab.host("cp-2"), lab.host("worker-1"));
+
+    let status = lab.status();
+    let nodes = status["nodes"].as_array().unwrap();
+    assert_eq!(nodes.iter().map(|node| &node["name"]).collect::<Vec<_>>(), ["cp-1", "cp-2", "worker-1"]);
+    assert_eq!((&nodes[2]["role"], &status["kubeconfig"]), (&json!("worker"), &json!(null)));
+    assert!(lab.sandbox("status").success().contains("cp-2       control-plane  on       10.77.0.12"));
+
+    assert_eq!(cp.run("echo $(hostname) $(id -u) $(cat /proc/self/uid_map)"), "cp-2 0 0 1000000 65536");
+    assert_eq!(cp.run("ls /etc/cni/net.d"), "");
+    cp.run("hash kubewright kubeadm kubelet kubectl haproxy etcd etcdctl openssl curl docker-registry");
+    let outcome = cp.try_run("echo out; echo err >&2; exit 42");
+    assert_eq!((outcome.status, &*outcome.stdout, &*outcome.stderr), (42, "out\n", "err\n"));
+    cp.write("/shared/note", "from cp-2\n");
+    assert_eq!(worker.read("/shared/note"), "from cp-2\n");
+
+    let mut sleeper = worker.spawn("echo started; sleep 600 | cat");
+    sleeper.wait_for_line("started", secs(30));
+    assert_eq!(sleeper.kill().status, 137);
+
+    worker.use_version(PREVIOUS);
+    assert_eq!(worker.run("kubelet --version"), format!("Kubernetes v{PREVIOUS}"));
+    assert_eq!(cp.run("kubelet --version"), format!("Kubernetes v{CURRENT}"));
+    let images = worker.run("ctr -n k8s.io images list -q");
+    assert!([CURRENT, PREVIOUS].iter().all(|version| images.contains(&format!("kube-apiserver:v{version}"))));
+
+    lab.sandbox("exec worker-2 -- true").failure("no host named worker-2; it has cp-1, cp-2, worker-1");
+    lab.sandbox("up --bare").failure("exists already");
+    assert_eq!(worker.read("/shared/note"), "from cp-2\n");
+}
+
+#[test]
+fn a_loaded_image_reaches_every_host() {
+    let lab = Lab::bare("load", 1, 1);
+    let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
+    let shared = PathBuf::from(lab.status()["shared"].as_str().unwrap());
+    let load = |file: &str| lab.sandbox(&format!("load {}", shared.join(file).display()));
+    cp.run(&format!(
+        "export CONTAINERD_NAMESPACE=k8s.io
+        ctr images tag {BUSYBOX} example.test/app:1
+        ctr images export /shared/app.tar example.test/app:1
+        ctr images remove example.test/app:1"
+    ));
+
+    load("app.tar").success();
+    for host in [&cp, &worker] {
+        assert!(host.run("ctr -n k8s.io images list -q").contains("example.test/app:1"));
+    }
+
+    load("cluster.yaml").failure("importing");
+    load("missing.tar").failure("missing.tar: No such file");
+    worker.off();
+    load("app.tar").failure("worker-1 is off");
+}
+
+#[test]
+fn hosts_lose_power_and_their_network_and_come_back() {
+    let lab = Lab::bare("power", 1, 1);
+    let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
+    let reachable = || cp.try_run("busybox ping -c 1 -W 1 worker-1").ok();
+    let state = |key: &str| lab.status()["nodes"][1][key].as_bool().unwrap();
+    eventually("the worker to answer", secs(10), reachable);
+    worker.run("echo kept >/root/disk; echo lost >/run/memory");
+
+    worker.off();
+    assert!(!state("running") && !reachable());
+    worker.try_run("true").failure("worker-1 is off");
+
+    worker.on();
+    eventually("the worker to answer after its boot", secs(10), reachable);
+    assert_eq!(worker.run("cat /root/disk; test ! -e /run/memory"), "kept");
+    assert!(worker.run("ip route get 10.244.11.2").contains(&format!("via {}", cp.address())));
+
+    worker.cut();
+    assert!(state("cut") && state("running") && !reachable());
+    worker.off();
+    worker.on();
+    assert!(!reachable(), "a reboot mends nothing");
+
+    worker.mend();
+    eventually("the worker to answer after the partition", secs(10), reachable);
+}
+
+#[test]
+fn down_leaves_nothing_of_an_interrupted_up() {
+    let lab = Lab::reserve("interrupted");
+    // From before the first host has a process until all are about to answer.
+    for (signal, delay) in [("INT", 0), ("KILL", 50), ("INT", 150), ("KILL", 300), ("INT", 600), ("KILL", 1200)] {
+        let mut up = Running::on_the_machine(lab.command("up --workers 2"));
+        up.wait_for_line("Booting the hosts", secs(FIRST_RUN));
+        std::thread::sleep(std::time::Duration::from_millis(delay));
+        // A terminal sends Ctrl-C to the whole process group.
+        let target = if signal == "INT" { format!("-{}", up.id()) } else { up.id().to_string() };
+        assert!(Command::new("bash").args(["-c", &format!("kill -{signal} -- {target}")]).status().unwrap().success());
+        assert!(up.wait().status > 128);
+
+        down_leaves_nothing(&lab);
+    }
+}
+
+/// Runs `down` and checks the machine for what the sandbox had before.
+#[track_caller]
+fn down_leaves_nothing(lab: &Lab) {
+    let dir = Path::new(lab.status()["shared"].as_str().unwrap()).parent().unwrap().to_owned();
+    let hub = fs::read_to_string(dir.join("hub/pid")).unwrap();
+    // Held open, the namespace keeps its number from being given to another.
+    let namespace = format!("/proc/{}/ns/user", hub.split(' ').next().unwrap());
+    let (_held, namespace) = (fs::File::open(&namespace).unwrap(), fs::read_link(&namespace).unwrap());
+    let processes = || -> Vec<PathBuf> {
+        let all = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path());
+        // Only a live process has a root folder.
+        let live = all.filter(|process| fs::read_link(process.join("root")).is_ok());
+        live.filter(|process| fs::read_link(process.join("ns/user")).is_ok_and(|own| own == namespace)).collect()
+    };
+    let hosts = fs::read_dir(dir.join("hosts")).into_iter().flatten();
+    let groups: Vec<String> =
+        hosts.filter_map(|host| fs::read_to_string(host.unwrap().path().join("cgroup")).ok()).collect();
+    assert!(!processes().is_empty());
+
+    lab.sandbox("down").success();
+
+    // A command that was entering a host just then takes a moment to notice.
+    eventually("the sandbox's last process to end", secs(5), || processes().is_empty());
+    assert!(!groups.iter().any(|group| Path::new(group).exists()), "one of {groups:?} is left");
+    assert!(!fs::read_to_string("/proc/self/mounts").unwrap().contains(lab.name()));
+    assert!(!dir.exists());
+    lab.sandbox("status").failure("there is no sandbox named");
+}

@@ -1,0 +1,91 @@
+//! Lays out what hosts find on their disks.
+//!
+//! A host's root is an overlay of the cached Debian, the sandbox's `layer` and the host's own `upper`. Its `/var` is
+//! a plain folder, because containerd cannot stack its overlays on another.
+
+use std::fs::Permissions;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use crate::error::At;
+use crate::releases::NODE_PROGRAMS;
+use crate::spec::Node;
+use crate::{Result, Spec, Version, cluster, files, network, tool};
+
+/// This program, on a host and in the sandbox's layer.
+pub const PROGRAM: &str = "usr/local/bin/kubewright";
+/// Holds a folder of node programs for each version.
+pub const RELEASES: &str = "opt/kubernetes";
+/// The folder that all hosts share, on a host and in the sandbox's folder.
+pub const SHARED: &str = "shared";
+pub const STORE: &str = "var/lib/containerd";
+
+macro_rules! host_files {
+    ($($path:literal,)*) => { [$(($path, include_str!(concat!("../host/", $path)))),*] };
+}
+
+const HOST_FILES: [(&str, &str); 5] = host_files![
+    "etc/containerd/config.toml",
+    "etc/default/kubelet",
+    "etc/systemd/system/containerd.service.d/unprivileged.conf",
+    "etc/systemd/system/kubelet.service",
+    "etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
+];
+
+/// Writes into the sandbox's folder `dir` what is the same for all its hosts.
+pub fn create_common(dir: &Path, spec: &Spec, debian: &Path, releases: &[(Version, PathBuf)]) -> Result<()> {
+    files::symlink(debian, &dir.join("debian"))?;
+    let layer = dir.join("layer");
+    for (path, content) in HOST_FILES {
+        files::write(&layer.join(path), content)?;
+    }
+    files::symlink("../kubelet.service", &layer.join("etc/systemd/system/multi-user.target.wants/kubelet.service"))?;
+    files::write(&layer.join("etc/hosts"), network::etc_hosts(spec))?;
+    files::write(&layer.join("etc/resolv.conf"), network::resolv_conf(spec))?;
+    // Through /proc, this is the running program even if a build has replaced its file.
+    let program = layer.join(PROGRAM);
+    files::copy(Path::new("/proc/self/exe"), &program)?;
+    std::fs::set_permissions(&program, Permissions::from_mode(0o755)).at("set the mode of", &program)?;
+    for (version, release) in releases {
+        files::symlink(release.join("node"), &dir.join("releases").join(version.to_string()))?;
+        files::create_dir(&layer.join(RELEASES).join(version.to_string()))?;
+    }
+    for program in NODE_PROGRAMS {
+        let target = format!("/{RELEASES}/{}/{program}", spec.kubernetes_version);
+        files::symlink(target, &layer.join("usr/bin").join(program))?;
+    }
+    files::create_dir(&layer.join(SHARED))?;
+    files::give_to_hosts(&layer)?;
+
+    files::write(&dir.join(SHARED).join("cluster.yaml"), cluster::config(spec))?;
+    files::give_to_hosts(&dir.join(SHARED))
+}
+
+/// Writes one host's `disk`, with the images in `store` if there is one.
+pub fn create_host(disk: &Path, spec: &Spec, node: &Node, store: Option<&Path>) -> Result<()> {
+    for dir in ["root", "work", "upper/etc/cni/net.d", "var/cache", "var/log", "var/tmp", STORE] {
+        files::create_dir(&disk.join(dir))?;
+    }
+    files::symlink("/run", &disk.join("var/run"))?;
+    let etc = disk.join("upper/etc");
+    files::write(&etc.join("hostname"), format!("{}\n", node.name))?;
+    files::write(&etc.join("machine-id"), format!("{}\n", files::random_hex(16)?))?;
+    if spec.cni {
+        files::write(&etc.join("cni/net.d/10-sandbox.conflist"), network::cni_config(spec, node))?;
+    }
+    files::give_to_hosts(disk)?;
+    store.map_or(Ok(()), |store| share_store(store, &disk.join(STORE)))
+}
+
+/// containerd never rewrites a layer, so hard links will do for all but its databases.
+fn share_store(store: &Path, own: &Path) -> Result<()> {
+    tool::run("linking the image store", tool::command("cp").args(["--archive", "--link", "-T"]).arg(store).arg(own))?;
+    for plugin in files::list(store)?.iter().filter(|path| path.is_dir()) {
+        for database in files::list(plugin)?.iter().filter(|path| path.extension().is_some_and(|end| end == "db")) {
+            let copy = own.join(database.strip_prefix(store).unwrap_or(Path::new("")));
+            files::remove(&copy)?;
+            tool::run("copying the image store", tool::command("cp").arg("--archive").arg(database).arg(copy))?;
+        }
+    }
+    Ok(())
+}

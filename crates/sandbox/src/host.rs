@@ -1,0 +1,148 @@
+//! One host: its power, its cable, and running commands on it.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::Duration;
+
+use crate::error::At;
+use crate::hub::{Hub, ip_in, read_log};
+use crate::network::BRIDGE;
+use crate::progress::{Look, wait};
+use crate::spec::Node;
+use crate::{Error, Result, Sandbox, Spec, cgroup, files, network, process, tool};
+
+const PATH: &str = "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin";
+const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
+
+/// A host's records lie beside its disk and belong to the machine's root, so the host cannot change them.
+pub struct Host<'a> {
+    sandbox: &'a Sandbox,
+    pub node: Node,
+    dir: PathBuf,
+}
+
+impl<'a> Host<'a> {
+    pub fn new(sandbox: &'a Sandbox, node: Node) -> Self {
+        Self { sandbox, dir: sandbox.dir().join("hosts").join(&node.name), node }
+    }
+
+    pub fn disk(&self) -> PathBuf {
+        self.dir.join("disk")
+    }
+
+    pub fn pid(&self) -> Option<i32> {
+        process::recorded(&self.dir.join("pid"))
+    }
+
+    pub fn is_cut(&self) -> bool {
+        self.dir.join("cut").exists()
+    }
+
+    /// Boots the host and waits until its containerd answers.
+    pub fn power_on(&self, spec: &Spec) -> Result<()> {
+        // A host that shut itself down leaves its group and cable behind.
+        self.power_off()?;
+        let group = cgroup::path_for(&self.dir)?;
+        files::write(&self.dir.join("cgroup"), group.as_os_str().as_encoded_bytes())?;
+        cgroup::create(&group)?;
+
+        let (hub, log) = (Hub(self.sandbox), self.dir.join("log"));
+        let failed = || Error::Start { what: self.node.name.clone(), log: read_log(&log) };
+        let mut command = Command::new("setsid");
+        // The group has to be entered first: it becomes the root of the cgroup namespace.
+        command.args(["sh", "-c", r#"echo $$ >"$0/cgroup.procs" && exec "$@""#]).arg(&group);
+        command.args(["nsenter", "--target", &hub.running()?.to_string(), "--user", "--net"]);
+        command.args(["unshare", "--cgroup", "--ipc", "--mount", "--net", "--pid", "--uts", "--fork"]);
+        self.sandbox.call_self(&mut command, "boot").arg(&self.node.name);
+        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(File::create(&log).at("create", &log)?);
+        let mut child = command.spawn().at("run", "setsid")?;
+
+        let line = child.stdout.take().and_then(|stdout| BufReader::new(stdout).lines().next()?.ok());
+        let pid = line.and_then(|line| line.parse().ok()).ok_or_else(failed)?;
+        process::record(&self.dir.join("pid"), pid)?;
+        hub.ip(&[network::cable_command(&self.node, pid), self.plug_command()])?;
+        ip_in(pid, &network::host_commands(spec, &self.node))?;
+        process::release(&mut child).map_err(|_| failed())?;
+
+        let what = format!("containerd on {}", self.node.name);
+        wait(&what, Duration::from_secs(120), Duration::from_millis(50), || {
+            self.pid().ok_or_else(failed)?;
+            // Until systemd runs, the process still sees the machine's files.
+            let booted = read_log(Path::new(&format!("/proc/{pid}/comm"))) == "systemd\n";
+            let up = booted && has_file(pid, "/run/containerd/containerd.sock");
+            Ok(if up { Look::Done } else { Look::NotYet(read_log(&log)) })
+        })?;
+        self.run(&what, &["ctr", "--connect-timeout=60s", "version"]).map(drop)
+    }
+
+    /// Pulls the plug: no process gets to shut down, and no peer is told.
+    pub fn power_off(&self) -> Result<()> {
+        if self.dir.join("cgroup").exists() {
+            // The cable may be gone already, with the host or the hub.
+            Hub(self.sandbox).ip(&[format!("link delete {}", self.node.name)]).ok();
+        }
+        halt(&self.dir)
+    }
+
+    /// Takes the host off the bridge or puts it back. Its own link stays up, and the choice outlasts a reboot.
+    pub fn set_cut(&self, cut: bool) -> Result<()> {
+        let marker = self.dir.join("cut");
+        if cut { files::write(&marker, "") } else { files::remove(&marker) }?;
+        self.pid().map_or(Ok(()), |_| Hub(self.sandbox).ip(&[self.plug_command()]))
+    }
+
+    fn plug_command(&self) -> String {
+        let name = &self.node.name;
+        if self.is_cut() { format!("link set {name} nomaster") } else { format!("link set {name} master {BRIDGE}") }
+    }
+
+    /// A command that runs as the host's root, with none of the machine's environment.
+    pub fn command(&self, words: &[impl AsRef<OsStr>]) -> Result<Command> {
+        let pid = self.pid().ok_or_else(|| Error::Off(self.node.name.clone()))?;
+        let mut command = Command::new("nsenter");
+        command.args([
+            "--target",
+            &pid.to_string(),
+            "--user",
+            "--cgroup",
+            "--ipc",
+            "--mount",
+            "--net",
+            "--pid",
+            "--uts",
+        ]);
+        command.args(["/usr/bin/env", "-i", "HOME=/root", PATH]);
+        command.arg(format!("TERM={}", std::env::var("TERM").as_deref().unwrap_or("dumb")));
+        if has_file(pid, ADMIN_CONF) {
+            command.arg(format!("KUBECONFIG={ADMIN_CONF}"));
+        }
+        command.args(words).stdin(Stdio::null());
+        Ok(command)
+    }
+
+    /// Runs a command to its end and returns its standard output.
+    pub fn run(&self, what: &str, words: &[&str]) -> Result<String> {
+        tool::run(what, &mut self.command(words)?)
+    }
+
+    pub fn remove(self) -> Result<()> {
+        self.power_off()?;
+        files::remove(&self.dir)
+    }
+}
+
+/// Ends whatever the records in a host's folder name, however few of them were written.
+pub fn halt(dir: &Path) -> Result<()> {
+    // The kernel kills the rest of a PID namespace with its first process, and the mounts go with them.
+    process::kill(&dir.join("pid"))?;
+    let record = dir.join("cgroup");
+    files::read(&record)?.map_or(Ok(()), |group| cgroup::remove(Path::new(&group)))?;
+    files::remove(&record)
+}
+
+fn has_file(pid: i32, path: &str) -> bool {
+    Path::new(&format!("/proc/{pid}/root{path}")).symlink_metadata().is_ok()
+}

@@ -1,0 +1,131 @@
+//! Builds container images from the hosts' own programs, and a containerd store that holds them all.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+
+use serde_json::json;
+
+use crate::error::At;
+use crate::host::Host;
+use crate::releases::{ARCH, COREDNS_VERSION, IMAGE_PROGRAMS};
+use crate::{Result, Version, tool};
+
+pub const ETCD_TAG: &str = "3.5.16-0";
+const BUSYBOX: &str = "/usr/bin/busybox";
+const PATH: &str = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin";
+
+/// The recipe of an image with one layer.
+#[derive(Debug, Default)]
+pub struct Image {
+    name: String,
+    /// Programs of the hosts' Debian, which bring their libraries along.
+    debian: &'static [&'static str],
+    /// A program on the machine, and its path in the image.
+    program: Option<(PathBuf, String)>,
+    /// A command that is run once inside the image's files.
+    setup: &'static [&'static str],
+    entrypoint: &'static [&'static str],
+}
+
+/// All images that a cluster of any of these releases needs, and busybox for workloads.
+pub fn catalogue(releases: &[(Version, PathBuf)], coredns: &Path) -> Vec<Image> {
+    let pause = |tag| Image {
+        name: format!("registry.k8s.io/pause:{tag}"),
+        debian: &[BUSYBOX],
+        // kubeadm's upgrade check runs `pause -v` as a Job and expects it to end.
+        entrypoint: &[BUSYBOX, "sh", "-c", "test $# -gt 0 || exec busybox sleep inf", "pause"],
+        ..Image::default()
+    };
+    let mut images = vec![
+        pause("3.10"),
+        pause("3.10.1"),
+        Image {
+            name: "docker.io/library/busybox:sandbox".into(),
+            debian: &[BUSYBOX],
+            setup: &[BUSYBOX, "--install", "-s", "/bin"],
+            ..Image::default()
+        },
+        Image {
+            name: format!("registry.k8s.io/etcd:{ETCD_TAG}"),
+            debian: &["/usr/bin/etcd", "/usr/bin/etcdctl", "/usr/bin/etcdutl"],
+            ..Image::default()
+        },
+        Image {
+            name: format!("registry.k8s.io/coredns/coredns:v{COREDNS_VERSION}"),
+            program: Some((coredns.into(), "/coredns".into())),
+            entrypoint: &["/coredns"],
+            ..Image::default()
+        },
+    ];
+    for (version, release) in releases {
+        images.extend(IMAGE_PROGRAMS.map(|program| Image {
+            name: format!("registry.k8s.io/{program}:v{version}"),
+            // Only kube-proxy runs these, but they bring the C library that some builds of the others link to.
+            debian: &["/usr/sbin/conntrack", "/usr/sbin/nft"],
+            program: Some((release.join("images").join(program), format!("/usr/local/bin/{program}"))),
+            ..Image::default()
+        }));
+    }
+    images
+}
+
+impl Image {
+    /// Assembles the image on a host and imports it into that host's containerd.
+    pub fn build_on(&self, host: &Host) -> Result<()> {
+        let what = format!("building {}", self.name);
+        let work = host.run(&what, &["mktemp", "--directory", "--tmpdir=/var/tmp"])?;
+        let shell = |script: &str, arguments: &[&str]| -> Result<_> {
+            let mut command = host.command(&["bash", "-euo", "pipefail", "-c", &format!("cd \"$0\"; {script}")])?;
+            command.arg(work.trim()).args(arguments);
+            Ok(command)
+        };
+
+        tool::run(&what, &mut shell("mkdir -p root/{bin,run,usr/local/bin}; mkdir -m 1777 root/tmp", &[])?)?;
+        if !self.debian.is_empty() {
+            // ldd fails for a static program, which needs nothing.
+            let linked = tool::run(&what, &mut shell("ldd \"$@\" || true", self.debian)?)?;
+            let mut paths = libraries(&linked);
+            paths.extend(self.debian);
+            tool::run(&what, shell("cp --dereference --parents \"$@\" root", &[])?.args(paths))?;
+        }
+        if let Some((source, target)) = &self.program {
+            let source = File::open(source).at("read", source)?;
+            tool::run(&what, shell("cat >\"root$1\"; chmod 755 \"root$1\"", &[target])?.stdin(source))?;
+        }
+        if !self.setup.is_empty() {
+            tool::run(&what, &mut shell("chroot root \"$@\"", self.setup)?)?;
+        }
+
+        let digest = tool::run(&what, &mut shell("tar -C root -c . | tee layer.tar | sha256sum", &[])?)?;
+        let config = json!({
+            "architecture": ARCH,
+            "os": "linux",
+            "config": {"Env": [PATH], "Entrypoint": self.entrypoint},
+            "rootfs": {"type": "layers", "diff_ids": [format!("sha256:{}", tool::first_word(&digest))]},
+        });
+        let manifest = json!([{"Config": "config.json", "Layers": ["layer.tar"], "RepoTags": [self.name]}]);
+        let import = "echo \"$1\" >config.json; echo \"$2\" >manifest.json
+            tar -c config.json manifest.json layer.tar | ctr --namespace k8s.io images import -
+            rm -r \"$0\"";
+        tool::run(&what, &mut shell(import, &[&config.to_string(), &manifest.to_string()])?).map(drop)
+    }
+}
+
+/// The files that the output of `ldd` names.
+fn libraries(ldd: &str) -> BTreeSet<&str> {
+    let indented = ldd.lines().filter(|line| line.starts_with(char::is_whitespace));
+    indented.flat_map(str::split_whitespace).filter(|word| word.starts_with('/')).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn libraries_include_the_loader_and_not_the_headings() {
+        let ldd =
+            "/usr/sbin/nft:\n\tlinux-vdso.so.1 (0x7f)\n\tlibc.so.6 => /lib/libc.so.6 (0x7e)\n\t/lib64/ld.so.2 (0x7d)\n";
+        assert_eq!(Vec::from_iter(libraries(ldd)), ["/lib/libc.so.6", "/lib64/ld.so.2"]);
+    }
+}

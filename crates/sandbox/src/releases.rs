@@ -116,3 +116,117 @@ fn download(url: &str, to: &Path) -> Result<()> {
 fn make_executable(path: &Path) -> Result<()> {
     std::fs::set_permissions(path, Permissions::from_mode(0o755)).at("set the mode of", path)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{BufRead, BufReader, Write};
+    use std::net::TcpListener;
+    use std::process::Command;
+
+    use super::*;
+    use crate::Progress;
+
+    /// A release site on loopback, and an empty cache.
+    struct Site {
+        dir: tempfile::TempDir,
+        source: Source,
+        cache: Cache,
+    }
+
+    impl Site {
+        fn new() -> Self {
+            let (dir, listener) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+            let source = Source::Downloads(format!("http://{}/site", listener.local_addr().unwrap()));
+            let root = dir.path().display().to_string();
+            std::thread::spawn(move || {
+                for mut client in listener.incoming().flatten() {
+                    let lines = BufReader::new(&client).lines().map(Result::unwrap);
+                    let request: Vec<String> = lines.take_while(|line| !line.is_empty()).collect();
+                    let file = std::fs::read(format!("{root}{}", request[0].split(' ').nth(1).unwrap()));
+                    let (status, body) = file.map_or(("404 Not Found", Vec::new()), |body| ("200 OK", body));
+                    write!(client, "HTTP/1.0 {status}\r\nContent-Length: {}\r\n\r\n", body.len()).unwrap();
+                    client.write_all(&body).unwrap();
+                }
+            });
+            Self { cache: Cache { dir: dir.path().join("cache"), progress: Progress(|_| ()) }, dir, source }
+        }
+
+        fn program(&self, name: &str) -> PathBuf {
+            self.dir.path().join(format!("site/v1.34.3/bin/linux/{ARCH}/{name}"))
+        }
+
+        /// Kubernetes publishes a bare checksum.
+        fn publish_kubernetes(&self) {
+            for name in NODE_PROGRAMS.iter().chain(&IMAGE_PROGRAMS) {
+                let path = self.program(name);
+                files::write(&path, format!("#!/bin/sh\necho {name}\n")).unwrap();
+                files::write(&path.with_added_extension("sha256"), tool::sha256_of_file(&path).unwrap()).unwrap();
+            }
+        }
+
+        /// CoreDNS publishes an archive, and a checksum with the file's name after it.
+        fn publish_coredns(&self) -> PathBuf {
+            let (dir, archive) = (self.dir.path().join("site/v1.8.4"), format!("coredns_1.8.4_linux_{ARCH}.tgz"));
+            files::write(&dir.join("coredns"), "the program").unwrap();
+            let pack = "tar -czf $0 coredns && sha256sum $0 >$0.sha256";
+            tool::run("packing", Command::new("sh").args(["-c", pack, &archive]).current_dir(&dir)).unwrap();
+            dir.join(archive)
+        }
+
+        fn kubernetes(&self) -> Result<PathBuf> {
+            kubernetes(&self.cache, &self.source, Version::DEFAULT)
+        }
+
+        fn cache_is_empty(&self) -> bool {
+            !files::list(&self.cache.dir).unwrap().iter().any(|entry| entry.is_dir())
+        }
+    }
+
+    #[test]
+    fn verified_downloads_can_be_run_and_are_not_fetched_again() {
+        let site = Site::new();
+        site.publish_kubernetes();
+        site.publish_coredns();
+
+        let release = site.kubernetes().unwrap();
+        for (path, name) in [("node/kubelet", "kubelet\n"), ("images/kube-proxy", "kube-proxy\n")] {
+            assert_eq!(tool::run(path, &mut Command::new(release.join(path))).unwrap(), name);
+        }
+        let program = coredns(&site.cache, &site.source).unwrap();
+        assert_eq!(files::read(&program).unwrap().unwrap(), "the program");
+
+        files::remove(&site.dir.path().join("site")).unwrap();
+        assert_eq!(site.kubernetes().unwrap(), release);
+    }
+
+    #[test]
+    fn a_file_that_differs_from_its_checksum_is_refused_and_not_kept() {
+        let site = Site::new();
+        site.publish_kubernetes();
+        files::write(&site.program("kube-scheduler"), "changed").unwrap();
+        files::write(&site.publish_coredns(), "changed").unwrap();
+
+        let error = site.kubernetes().unwrap_err().to_string();
+        assert!(error.contains("/kube-scheduler does not match its checksum"), "{error}");
+        let error = coredns(&site.cache, &site.source).unwrap_err().to_string();
+        assert!(error.contains(".tgz does not match its checksum"), "{error}");
+        assert!(site.cache_is_empty());
+
+        site.publish_kubernetes();
+        site.kubernetes().unwrap();
+    }
+
+    #[test]
+    fn a_file_without_a_checksum_is_refused() {
+        let site = Site::new();
+        site.publish_kubernetes();
+
+        files::write(&site.program("kubelet.sha256"), "").unwrap();
+        assert!(matches!(site.kubernetes(), Err(Error::Checksum { .. })));
+
+        files::remove(&site.program("kubelet.sha256")).unwrap();
+        let error = site.kubernetes().unwrap_err().to_string();
+        assert!(error.contains("/kubelet.sha256 failed") && error.contains("404"), "{error}");
+        assert!(site.cache_is_empty());
+    }
+}

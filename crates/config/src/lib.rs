@@ -2,11 +2,20 @@
 //!
 //! This crate does no I/O. Callers read the files, look at the host, and pass in the time and randomness.
 //! It knows nothing of what is made from a configuration, and does not look inside kubelet or kube-proxy documents.
+//!
+//! [`Documents`] is the way in: parse a file, lay flags over it, and resolve it for one command.
 
+mod checks;
+mod documents;
 mod duration;
 mod endpoint;
 mod names;
+mod path;
+mod print;
+mod problem;
 mod release;
+mod resolve;
+mod schema;
 mod subnets;
 mod text;
 mod token;
@@ -14,9 +23,13 @@ mod types;
 mod version;
 pub mod yaml;
 
+pub use documents::{Documents, Kind};
 pub use duration::Duration;
 pub use endpoint::Endpoint;
+pub use print::{Defaults, Migrated};
+pub use problem::{Origin, Problem, Problems, Warning};
 pub use release::{FeatureGate, Release, gates};
+pub use resolve::{HostFacts, Init};
 pub use subnets::Subnets;
 pub use text::ParseError;
 pub use token::{BootstrapToken, CertificateKey, Token, TokenUsage};

@@ -34,6 +34,16 @@ impl Version {
         !self.0.pre.is_empty()
     }
 
+    /// The upstream release that this is a build of: `v1.34.1-eks-1+abc` gives `v1.34.1`.
+    pub(crate) fn upstream(&self) -> Self {
+        let mut upstream = Self::new(self.major(), self.minor(), self.patch());
+        let mut parts = self.0.pre.split('.');
+        if let (Some(stage @ ("alpha" | "beta" | "rc")), Some(number)) = (parts.next(), parts.next()) {
+            upstream.0.pre = format!("{stage}.{number}").parse().unwrap_or_default();
+        }
+        upstream
+    }
+
     /// The tag of this version's images: a tag cannot hold `+`.
     pub fn image_tag(&self) -> String {
         self.to_string().replace('+', "_")

@@ -8,6 +8,7 @@ mod read;
 mod scalar;
 mod write;
 
+pub(crate) use read::{Content, Entry, Node, documents};
 use serde_json::Value;
 pub use write::to_string;
 

@@ -26,7 +26,6 @@ pub(crate) enum Content {
 #[derive(Clone)]
 pub(crate) struct Entry {
     pub key: Arc<str>,
-    #[expect(dead_code, reason = "for the report of duplicate keys")]
     pub merged: bool,
     pub value: Node,
 }

@@ -1,0 +1,128 @@
+//! The rules for single text values. Each gives the value in its normal form, or says what is wrong with it.
+
+use std::{fmt::Display, net::IpAddr, str::FromStr};
+
+use crate::{Duration, Endpoint, names, text::quote};
+
+pub(crate) type Verdict = Result<String, String>;
+
+fn require(ok: bool, text: &str, what: &str) -> Verdict {
+    if ok { Ok(text.to_owned()) } else { Err(format!("{} is not {what}", quote(text))) }
+}
+
+pub(crate) fn any(text: &str) -> Verdict {
+    Ok(text.to_owned())
+}
+
+pub(crate) fn parses<T: FromStr<Err: Display>>(text: &str) -> Verdict {
+    text.parse::<T>().map(|_| text.to_owned()).map_err(|error| error.to_string())
+}
+
+pub(crate) fn duration(text: &str) -> Verdict {
+    let duration = text.parse::<Duration>().map_err(|error| error.0)?;
+    require(duration >= Duration::ZERO, text, "zero or more")
+}
+
+pub(crate) fn period(text: &str) -> Verdict {
+    let duration = text.parse::<Duration>().map_err(|error| error.0)?;
+    require(duration >= Duration::from_secs(1), text, "a second or more")
+}
+
+pub(crate) fn time(text: &str) -> Verdict {
+    require(text.parse::<jiff::Timestamp>().is_ok(), text, "a time such as 2030-01-31T12:00:00Z")
+}
+
+pub(crate) fn absolute_path(text: &str) -> Verdict {
+    require(text.starts_with('/') && !text.contains(char::is_control), text, "an absolute path")
+}
+
+pub(crate) fn ca_cert_path(text: &str) -> Verdict {
+    require(absolute_path(text)?.ends_with(".crt"), text, "a path that ends in .crt")
+}
+
+pub(crate) fn dns_name(text: &str) -> Verdict {
+    require(names::is_subdomain(text), text, "a DNS name of at most 253 lower-case letters, digits, '-' and '.'")
+}
+
+pub(crate) fn node_name(text: &str) -> Verdict {
+    dns_name(&text.trim().to_ascii_lowercase())
+}
+
+pub(crate) fn san(text: &str) -> Verdict {
+    let name = text.to_ascii_lowercase();
+    let ok = name.parse::<IpAddr>().is_ok() || names::is_subdomain(name.strip_prefix("*.").unwrap_or(&name));
+    require(ok && name.len() <= 253, &name, "an IP address, a DNS name or a wildcard such as *.example.com")
+}
+
+pub(crate) fn advertise_address(text: &str) -> Verdict {
+    let address = text.parse::<IpAddr>().map_err(|_| format!("{} is not an IP address", quote(text)))?.to_canonical();
+    let is_local = match address {
+        IpAddr::V4(address) => address.is_link_local() || address.is_broadcast(),
+        IpAddr::V6(address) => address.is_unicast_link_local(),
+    };
+    let usable = !(is_local || address.is_loopback() || address.is_multicast() || address.is_unspecified());
+    require(usable, &address.to_string(), "an address at which other hosts can reach this one; write one that is")
+}
+
+pub(crate) fn endpoint_with_port(text: &str) -> Verdict {
+    match text.parse::<Endpoint>().map_err(|error| error.0)?.port() {
+        Some(_) => Ok(text.to_owned()),
+        None => Err("needs a port, as in HOST:6443".to_owned()),
+    }
+}
+
+pub(crate) fn image_repository(text: &str) -> Verdict {
+    let what = "an image repository such as mirror.example.com:5000/k8s, with no scheme, tag or final '/'";
+    require(names::is_image_repository(text), text, what)
+}
+
+pub(crate) fn image_tag(text: &str) -> Verdict {
+    // A digest may follow the tag.
+    require(text.chars().all(|c| c.is_ascii_alphanumeric() || "_.-@:+".contains(c)), text, "an image tag")
+}
+
+pub(crate) fn cri_socket(text: &str) -> Verdict {
+    let path = text.strip_prefix("unix://").unwrap_or(text);
+    let ok = !path.is_empty() && !path.contains("://") && !path.contains(char::is_control);
+    require(ok, text, "a socket such as unix:///var/run/containerd/containerd.sock").map(|_| format!("unix://{path}"))
+}
+
+pub(crate) fn bootstrap_group(text: &str) -> Verdict {
+    require(names::is_bootstrap_group(text), text, "of the form system:bootstrappers:[a-z0-9:-]{0,255}[a-z0-9]")
+}
+
+pub(crate) fn path_type(text: &str) -> Verdict {
+    let types = ["DirectoryOrCreate", "Directory", "FileOrCreate", "File", "Socket", "CharDevice", "BlockDevice"];
+    require(types.contains(&text), text, &format!("one of {}", types.join(", ")))
+}
+
+// The rules below quote nothing: a URL may hold a password, and a pin is easily swapped with the certificate key.
+
+pub(crate) fn ca_pin(text: &str) -> Verdict {
+    let pin = text.to_ascii_lowercase();
+    match pin.strip_prefix("sha256:") {
+        Some(hash) if hash.len() == 64 && hash.chars().all(|c| c.is_ascii_hexdigit()) => Ok(pin),
+        _ => Err("a CA pin must be sha256: and 64 hex digits".to_owned()),
+    }
+}
+
+pub(crate) fn etcd_url(text: &str) -> Verdict {
+    let ok = match text.split_once("://") {
+        Some(("http" | "https", rest)) => !rest.is_empty() && !rest.starts_with(['/', ':']),
+        Some(("unix" | "unixs", rest)) => !rest.is_empty(),
+        _ => false,
+    };
+    if ok && !text.contains(|c: char| c.is_whitespace() || c.is_control()) {
+        Ok(text.to_owned())
+    } else {
+        Err("must be a URL with its scheme, such as https://192.0.2.21:2379".to_owned())
+    }
+}
+
+pub(crate) fn discovery_file(text: &str) -> Verdict {
+    match text.split_once("://") {
+        None | Some(("https", _)) => Ok(text.to_owned()),
+        Some(("file", path)) if path.starts_with('/') => Ok(path.to_owned()),
+        Some(_) => Err("must be a path or an https:// URL".to_owned()),
+    }
+}

@@ -1,0 +1,122 @@
+//! What `config print` and `config migrate` write.
+
+use std::net::Ipv4Addr;
+
+use serde_json::{Value, json};
+
+use crate::{Documents, HostFacts, Kind, Problems, PullPolicy, Release, Timeouts, Token, path, yaml};
+
+const PLACEHOLDER_TOKEN: &str = "abcdef.0123456789abcdef";
+
+/// The subject of `config print *-defaults`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Defaults {
+    /// An `InitConfiguration` and a `ClusterConfiguration`. Component documents are left to the caller.
+    Init,
+    /// A `JoinConfiguration`.
+    Join,
+    /// A `ResetConfiguration`.
+    Reset,
+    /// An `UpgradeConfiguration`.
+    Upgrade,
+}
+
+impl Defaults {
+    /// The documents, with kubeadm's placeholders for the token and the addresses. Only `Join` uses `hostname`, and it
+    /// fails if that cannot name a Node.
+    pub fn print(self, hostname: &str) -> Result<String, Problems> {
+        let host =
+            HostFacts { hostname: hostname.to_owned(), ipv4: Some(Ipv4Addr::new(1, 2, 3, 4)), ..HostFacts::default() };
+        let mut documents = Documents::default();
+        let mut printed = match self {
+            Self::Init => {
+                documents.set(Kind::Init, "bootstrapTokens[0].token", PLACEHOLDER_TOKEN, "");
+                let init = documents.init(&HostFacts { hostname: "node".to_owned(), ..host })?;
+                let mut cluster = json!(init.cluster);
+                path::set(&mut cluster, "kubernetesVersion", format!("1.{}.0", Release::newest().minor).into());
+                vec![json!(init.init), cluster]
+            }
+            Self::Join => {
+                let discovery = json!({
+                    "apiServerEndpoint": "kube-apiserver:6443",
+                    "token": PLACEHOLDER_TOKEN,
+                    "unsafeSkipCAVerification": true,
+                });
+                documents.set(Kind::Join, "discovery.bootstrapToken", discovery, "");
+                vec![json!(documents.join(&host)?)]
+            }
+            Self::Reset => vec![json!(documents.reset(&host)?)],
+            Self::Upgrade => vec![upgrade_defaults()],
+        };
+        // Null, unlike an empty list, keeps the taint of a control plane that is made from this file.
+        printed.iter_mut().filter_map(|document| document.pointer_mut("/nodeRegistration/taints")).for_each(|taints| {
+            *taints = Value::Null;
+        });
+        Ok(stream(&printed))
+    }
+}
+
+fn upgrade_defaults() -> Value {
+    let node = json!({
+        "certificateRenewal": true,
+        "etcdUpgrade": true,
+        "imagePullPolicy": PullPolicy::default(),
+        "imagePullSerial": true,
+    });
+    json!({
+        "apiVersion": Kind::Upgrade.api_version(),
+        "kind": Kind::Upgrade,
+        "apply": node,
+        "node": node,
+        "diff": {},
+        "plan": {"etcdUpgrade": true},
+        "timeouts": Timeouts::default(),
+    })
+}
+
+/// The result of [`Documents::migrate`]. It has no `Debug`, since the text holds tokens.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Migrated {
+    /// The new file.
+    pub yaml: String,
+    /// The kinds of the old file that, as with kubeadm, the new one does not have. The caller should say so.
+    pub left_out: Vec<Kind>,
+}
+
+impl Documents {
+    /// `config migrate`: the file's kubeadm documents in v1beta4, with every default filled in for this host, and its
+    /// `Extras` as written. `new_token` is asked once for each bootstrap token that has no value.
+    pub fn migrate<E: From<Problems>>(
+        &self,
+        host: &HostFacts,
+        mut new_token: impl FnMut() -> Result<Token, E>,
+    ) -> Result<Migrated, E> {
+        self.validate(host)?;
+        let mut migrated = Vec::new();
+        if self.has(Kind::Init) || self.has(Kind::Cluster) {
+            let mut init = self.init(host)?;
+            for token in init.init.bootstrap_tokens.iter_mut().filter(|token| token.token.is_none()) {
+                token.token = Some(new_token()?);
+            }
+            migrated.extend([json!(init.init), json!(init.cluster)]);
+        }
+        if self.has(Kind::Join) {
+            let join = self.join(host)?;
+            let mut document = json!(join);
+            if join.control_plane.is_none() && self.get(Kind::Join, "nodeRegistration.taints").is_none() {
+                path::set(&mut document, "nodeRegistration.taints", Value::Null);
+            }
+            migrated.push(document);
+        }
+        if self.has(Kind::Reset) {
+            migrated.push(json!(self.reset(host)?));
+        }
+        migrated.extend(self.get(Kind::Extras, "").cloned());
+        let left_out = [Kind::Upgrade, Kind::Kubelet, Kind::KubeProxy].into_iter().filter(|&kind| self.has(kind));
+        Ok(Migrated { yaml: stream(&migrated), left_out: left_out.collect() })
+    }
+}
+
+fn stream(documents: &[Value]) -> String {
+    documents.iter().map(yaml::to_string).collect::<Vec<_>>().join("---\n")
+}

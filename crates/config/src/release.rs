@@ -38,6 +38,12 @@ pub struct Release {
     pub coredns_tag: &'static str,
     /// The tag of the pause image.
     pub pause_tag: &'static str,
+    /// Whether etcd 3.6 gets its own spelling of flags that older versions call experimental.
+    pub knows_etcd_3_6_flags: bool,
+    /// Whether probes name a container port instead of giving its number.
+    pub names_probe_ports: bool,
+    /// Whether manifests hold `creationTimestamp: null`, and kubeconfigs `preferences: {}`.
+    pub writes_empty_fields: bool,
     /// Every gate that this release knows.
     pub feature_gates: &'static [FeatureGate],
 }
@@ -48,6 +54,9 @@ static V1_33: Release = Release {
     etcd_tag: "3.5.21-0",
     coredns_tag: "v1.12.0",
     pause_tag: "3.10",
+    knows_etcd_3_6_flags: false,
+    names_probe_ports: false,
+    writes_empty_fields: true,
     feature_gates: &[
         FeatureGate { name: gates::CONTROL_PLANE_KUBELET_LOCAL_MODE, default: true },
         FeatureGate { name: gates::NODE_LOCAL_CRI_SOCKET, default: false },
@@ -63,6 +72,9 @@ static V1_34: Release = Release {
     etcd_tag: "3.6.5-0",
     coredns_tag: "v1.12.1",
     pause_tag: "3.10.1",
+    knows_etcd_3_6_flags: true,
+    names_probe_ports: true,
+    writes_empty_fields: false,
     feature_gates: &[
         FeatureGate { name: gates::CONTROL_PLANE_KUBELET_LOCAL_MODE, default: true },
         FeatureGate { name: gates::NODE_LOCAL_CRI_SOCKET, default: true },

@@ -1,1 +1,23 @@
-//! render
+//! What a node and a cluster should look like: certificate plans, kubeconfigs, static pods, the kubelet's files and
+//! API objects, equal as data to those of the kubeadm of the cluster's version.
+//!
+//! Everything here is a pure function of the cluster's configuration and a [`Node`]. This crate reads no file, makes no
+//! key and talks to no server: callers gather the facts, and write or apply the results.
+
+pub mod certificates;
+mod component_config;
+mod error;
+mod flags;
+pub mod images;
+pub mod kube_proxy;
+pub mod kubeconfig;
+pub mod kubelet;
+mod node;
+pub mod objects;
+pub mod patches;
+pub mod paths;
+pub mod pods;
+
+pub use component_config::ComponentConfig;
+pub use error::{Error, Result};
+pub use node::{HostFacts, Node};

@@ -1,0 +1,194 @@
+//! The files of a `--patches` folder, named `target[suffix][+type].json` or `.yaml`.
+
+mod strategic;
+pub(crate) mod tidy;
+
+use std::fmt;
+
+use config::yaml;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{Error, Result, pods::Component};
+
+/// The patches of one node, in the order in which they apply.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Patches(Vec<Patch>);
+
+/// One document of a patch file.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Patch {
+    /// The file that it came from.
+    pub file: String,
+    /// What it changes.
+    pub target: Target,
+    /// How it is applied.
+    #[serde(rename = "type")]
+    pub kind: Kind,
+    document: Value,
+}
+
+/// What a patch can change.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Target {
+    /// A static pod.
+    Pod(Component),
+    /// This node's `config.yaml`.
+    KubeletConfiguration,
+    /// The Deployment of CoreDNS.
+    CoreDnsDeployment,
+}
+
+/// How a patch is applied.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Kind {
+    /// Kubernetes' strategic merge patch, the default.
+    Strategic,
+    /// RFC 7386.
+    Merge,
+    /// RFC 6902.
+    Json,
+}
+
+/// A file that is no patch. The caller tells the user, since it may be a misspelt one.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ignored {
+    /// The file's name.
+    pub file: String,
+    /// Why it is none.
+    pub reason: String,
+}
+
+impl Patches {
+    /// Reads a folder's files, given in any order by their paths inside it. kubeadm takes those of subfolders too.
+    pub fn parse(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Result<(Self, Vec<Ignored>)> {
+        let mut files = Vec::from_iter(files);
+        files.sort_by(|(a, _), (b, _)| a.split('/').cmp(b.split('/')));
+        let (mut patches, mut ignored) = (Vec::new(), Vec::new());
+        for (file, bytes) in files {
+            let refuse = |reason: String| Error::Patch { file: file.clone(), reason };
+            let name = file.rsplit('/').next().unwrap_or_default();
+            let (target, kind) = match target_of(name) {
+                Ok(target) => (target, kind_of(name).map_err(refuse)?),
+                Err(reason) => {
+                    ignored.push(Ignored { file, reason });
+                    continue;
+                }
+            };
+            let documents = yaml::from_slice_all(&bytes).map_err(|error| refuse(error.to_string()))?;
+            if documents.is_empty() {
+                ignored.push(Ignored { file: file.clone(), reason: "it is empty".into() });
+            }
+            for document in documents {
+                kind.check(&document).map_err(refuse)?;
+                patches.push(Patch { file: file.clone(), target, kind, document });
+            }
+        }
+        Ok((Self(patches), ignored))
+    }
+
+    /// The patches of one target, in order.
+    pub fn of(&self, target: Target) -> impl Iterator<Item = &Patch> {
+        self.0.iter().filter(move |patch| patch.target == target)
+    }
+
+    /// `document` after the patches of `target`. Fields that we do not know are kept.
+    pub fn apply(&self, target: Target, mut document: Value) -> Result<Value> {
+        let mut patched = false;
+        for patch in self.of(target) {
+            patch.apply(&mut document).map_err(|reason| Error::Patch { file: patch.file.clone(), reason })?;
+            patched = true;
+        }
+        // kubeadm writes the kubelet's document as the patches leave it.
+        if patched && target != Target::KubeletConfiguration {
+            tidy::tidy(&mut document);
+        }
+        Ok(document)
+    }
+}
+
+impl Patch {
+    fn apply(&self, document: &mut Value) -> std::result::Result<(), String> {
+        match self.kind {
+            Kind::Strategic => strategic::merge(document, &self.document)?,
+            Kind::Merge => json_patch::merge(document, &self.document),
+            Kind::Json => {
+                json_patch::patch(document, &operations(&self.document)?).map_err(|error| error.to_string())?
+            }
+        }
+        if document.is_object() { Ok(()) } else { Err(format!("it leaves nothing of {}", self.target.name())) }
+    }
+}
+
+impl fmt::Debug for Patch {
+    /// Leaves out the document, which may set a password in a pod's environment.
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Patch").field("file", &self.file).finish_non_exhaustive()
+    }
+}
+
+impl Target {
+    /// Every target.
+    pub const ALL: [Self; 6] = [
+        Self::Pod(Component::Etcd),
+        Self::Pod(Component::ApiServer),
+        Self::Pod(Component::ControllerManager),
+        Self::Pod(Component::Scheduler),
+        Self::KubeletConfiguration,
+        Self::CoreDnsDeployment,
+    ];
+
+    /// How its patch files' names begin.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Pod(component) => component.name(),
+            Self::KubeletConfiguration => "kubeletconfiguration",
+            Self::CoreDnsDeployment => "corednsdeployment",
+        }
+    }
+}
+
+impl Kind {
+    /// The name that kubeadm's output has for it.
+    pub fn media_type(self) -> &'static str {
+        match self {
+            Self::Strategic => "application/strategic-merge-patch+json",
+            Self::Merge => "application/merge-patch+json",
+            Self::Json => "application/json-patch+json",
+        }
+    }
+
+    fn check(self, document: &Value) -> std::result::Result<(), String> {
+        match self {
+            Self::Json => operations(document).map(drop),
+            _ if document.is_object() => Ok(()),
+            _ => Err("this type of patch is a mapping; a list of operations needs +json in the file's name".into()),
+        }
+    }
+}
+
+fn operations(document: &Value) -> std::result::Result<json_patch::Patch, String> {
+    if !document.is_array() {
+        return Err("a +json patch is a list of operations, each with an op and a path".into());
+    }
+    json_patch::Patch::deserialize(document).map_err(|error| error.to_string())
+}
+
+fn target_of(name: &str) -> std::result::Result<Target, String> {
+    if !name.ends_with(".json") && !name.ends_with(".yaml") {
+        return Err("the file extension must be one of [json yaml]".into());
+    }
+    let target = Target::ALL.into_iter().find(|target| name.starts_with(target.name()));
+    target.ok_or_else(|| format!("unknown target, must be one of [{}]", Target::ALL.map(Target::name).join(" ")))
+}
+
+fn kind_of(name: &str) -> std::result::Result<Kind, String> {
+    let stem = name.split('.').next().unwrap_or_default();
+    let Some((_, written)) = stem.split_once('+') else { return Ok(Kind::Strategic) };
+    let kinds = [("json", Kind::Json), ("merge", Kind::Merge), ("strategic", Kind::Strategic)];
+    let kind = kinds.into_iter().find_map(|(word, kind)| written.starts_with(word).then_some(kind));
+    kind.ok_or_else(|| "unknown or missing patch type after '+', must be one of [json merge strategic]".into())
+}

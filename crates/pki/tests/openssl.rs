@@ -1,0 +1,238 @@
+//! What we make, openssl reads, and the reverse.
+#![cfg(test)]
+
+use std::fs::File;
+use std::io::Write;
+use std::process::Command;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kubewright_pki::{
+    Authority, CertSpec, Certificate, Error, KeyAlgorithm, PrivateKey, Usage, Validity, jws, signing_request,
+};
+
+#[test]
+fn every_algorithm_gives_keys_and_chains_that_openssl_accepts() {
+    for algorithm in KeyAlgorithm::ALL {
+        let dir = Dir::new();
+        let key = PrivateKey::generate(algorithm).unwrap();
+        assert_eq!(key.algorithm(), Some(algorithm));
+        let ca = Authority::self_signed("kubernetes", key.clone(), a_day()).unwrap();
+        let leaf = ca.issue(&server(), &ec_key(), a_day()).unwrap();
+        dir.put("ca.key", &key.to_pem()).put("ca.crt", &ca.certificate().to_pem()).put("leaf.crt", &leaf.to_pem());
+
+        assert_eq!(dir.sh("openssl pkey -in ca.key -traditional"), key.to_pem(), "{algorithm}");
+        assert_eq!(dir.sh("openssl pkey -in ca.key -pubout"), key.public_key_pem());
+        dir.sh(
+            "openssl verify -x509_strict -check_ss_sig -purpose sslserver -verify_ip fd00::1 -CAfile ca.crt leaf.crt",
+        );
+        let digest = dir.sh("openssl pkey -in ca.key -pubout -outform der | sha256sum | cut -d' ' -f1");
+        assert_eq!(ca.certificate().pin().to_string(), format!("sha256:{}", digest.trim()));
+    }
+}
+
+#[test]
+fn certificates_have_the_fields_of_kubeadms() {
+    let now = "2049-06-01T12:00:00.7Z".parse().unwrap();
+    let validity = Validity::starting(now, Duration::from_hours(365 * 24)).unwrap();
+    let ca = Authority::self_signed("kubernetes", ec_key(), validity).unwrap();
+    let dir = Dir::new();
+    dir.put("ca.key", &ca.key().to_pem()).put("ca.crt", &ca.certificate().to_pem());
+    dir.put("leaf.crt", &ca.issue(&server(), &ec_key(), validity).unwrap().to_pem());
+    let key_id = dir.sh("openssl req -x509 -key ca.key -subj /CN=x | openssl x509 -noout -ext subjectKeyIdentifier");
+    let key_id = key_id.split_whitespace().last().unwrap();
+    let show = |file| {
+        let hidden = "no_header,no_version,no_serial,no_signame,no_pubkey,no_sigdump";
+        let text = dir.sh(&format!("openssl x509 -in {file} -noout -text -nameopt show_type -certopt {hidden}"));
+        text.split_whitespace().collect::<Vec<_>>().join(" ")
+    };
+    let head = "Issuer: CN=PRINTABLESTRING:kubernetes \
+                Validity Not Before: Jun 1 11:55:00 2049 GMT Not After : Jun 1 12:00:00 2050 GMT";
+    assert_eq!(
+        show("ca.crt"),
+        format!(
+            "{head} Subject: CN=PRINTABLESTRING:kubernetes X509v3 extensions: \
+             X509v3 Key Usage: critical Digital Signature, Key Encipherment, Certificate Sign \
+             X509v3 Basic Constraints: critical CA:TRUE X509v3 Subject Key Identifier: {key_id} \
+             X509v3 Subject Alternative Name: DNS:kubernetes"
+        )
+    );
+    assert_eq!(
+        show("leaf.crt"),
+        format!(
+            "{head} Subject: O=UTF8STRING:a_b + O=PRINTABLESTRING:system:masters, CN=PRINTABLESTRING:api \
+             X509v3 extensions: X509v3 Key Usage: critical Digital Signature, Key Encipherment \
+             X509v3 Extended Key Usage: TLS Web Server Authentication, TLS Web Client Authentication \
+             X509v3 Basic Constraints: critical CA:FALSE X509v3 Authority Key Identifier: {key_id} \
+             X509v3 Subject Alternative Name: DNS:*.example.com, DNS:n1, IP Address:10.0.0.1, \
+             IP Address:FD00:0:0:0:0:0:0:1"
+        )
+    );
+}
+
+#[test]
+fn supplied_authorities_sign_whatever_their_key_and_subject() {
+    let makers = [
+        "openssl genrsa -traditional 2048",
+        "openssl genpkey -algorithm RSA -pkeyopt rsa_keygen_bits:2560",
+        "openssl ecparam -genkey -name prime256v1",
+        "openssl ecparam -genkey -name prime256v1 | openssl ec -no_public",
+        "openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-384",
+        "openssl genpkey -algorithm EC -pkeyopt ec_paramgen_curve:P-521",
+    ];
+    for maker in makers {
+        let dir = Dir::new();
+        let key = PrivateKey::from_pem(dir.sh(&format!("{maker} | tee ca.key")).replace('\n', "\r\n")).unwrap();
+        let text =
+            dir.sh("openssl req -x509 -key ca.key -utf8 -subj '/DC=com/DC=example/OU=b+OU=a/CN=Zürich' | tee ca.crt");
+        let ca = Authority::new(Certificate::from_pem(text).unwrap(), key.clone()).unwrap();
+        assert_eq!(ca.certificate().spec().common_name, "Zürich");
+        let leaf = ca.issue(&server(), &ec_key(), a_day()).unwrap();
+        assert_eq!(leaf.verify_signed_by(ca.certificate()), Ok(()), "{maker}");
+        dir.put("leaf.crt", &leaf.to_pem()).sh("openssl verify -CAfile ca.crt leaf.crt");
+        assert_eq!(dir.put("again.key", &key.to_pem()).sh("openssl pkey -in again.key -pubout"), key.public_key_pem());
+    }
+}
+
+#[test]
+fn chains_made_by_openssl_verify_only_against_their_own_root() {
+    let dir = Dir::new();
+    let make = |name: &str, options: &str| {
+        let text = dir.sh(&format!("openssl req -x509 -nodes -keyout {name}.key {options} | tee {name}.crt"));
+        Certificate::from_pem(text).unwrap()
+    };
+    let ec = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
+    let root = make("root", "-newkey rsa:2048 -subj /CN=root");
+    let twin = make("twin", &format!("{ec} -subj /CN=root"));
+    let pss = "-sigopt rsa_padding_mode:pss -sigopt rsa_pss_saltlen:digest";
+    let middle = make("middle", &format!("{ec} -subj /CN=middle -CA root.crt -CAkey root.key -sha384 {pss}"));
+    let no_ca = "-addext basicConstraints=CA:FALSE";
+    let leaf = make("leaf", &format!("{ec} -subj /CN=leaf -CA middle.crt -CAkey middle.key -sha512 {no_ca}"));
+    let weak = make("weak", &format!("{ec} -subj /CN=weak -CA root.crt -CAkey root.key -sha1"));
+
+    let chain = Certificate::chain_from_pem(dir.sh("echo comment; cat middle.crt leaf.key root.crt")).unwrap();
+    assert_eq!(chain, [middle, root.clone()]);
+    let (root, twin) = ([root], [twin]);
+    assert_eq!(leaf.verify_chain(&chain, &root), Ok(()));
+    assert_eq!(leaf.verify_chain(&[], &root), Err(Error::NotSignedBy("CN=root".into())));
+    assert_eq!(leaf.verify_chain(&chain, &twin), Err(Error::NotSignedBy("CN=root".into())));
+    assert!(matches!(weak.verify_chain(&[], &root), Err(Error::SignatureAlgorithm(_))));
+    assert_eq!(Authority::new(leaf, ec_key()).unwrap_err(), Error::NotAuthority("CN=leaf".into()));
+    assert_eq!(Authority::new(root[0].clone(), ec_key()).unwrap_err(), Error::KeyMismatch);
+}
+
+#[test]
+fn renewal_keeps_the_whole_subject_and_the_names() {
+    let dir = Dir::new();
+    let old = dir.sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout k \
+                      -subj /C=NL/O=x/OU=y/CN=api -addext subjectAltName=DNS:a,IP:10.0.0.9 \
+                      -addext extendedKeyUsage=serverAuth");
+    let old = Certificate::from_pem(old).unwrap();
+    let new = Authority::self_signed("ca", ec_key(), a_day()).unwrap().renew(&old, &ec_key(), a_day()).unwrap();
+    assert_eq!((new.subject(), new.spec()), ("CN=api,OU=y,O=x,C=NL", old.spec()));
+    assert!(new.covers("a") && new.covers("10.0.0.9") && !new.is_ca());
+}
+
+#[test]
+fn signing_requests_verify_and_carry_the_names() {
+    for key in [ec_key(), PrivateKey::generate(KeyAlgorithm::Rsa2048).unwrap()] {
+        let dir = Dir::new();
+        let bare = CertSpec { common_name: "user".into(), ..CertSpec::default() };
+        dir.put("bare.csr", &signing_request(&bare, &key).unwrap());
+        dir.put("named.csr", &signing_request(&server(), &key).unwrap());
+        assert!(dir.sh("openssl req -in bare.csr -verify -noout 2>&1").contains("verify OK"));
+        let text = dir.sh("openssl req -in named.csr -verify -noout -text 2>&1");
+        assert!(text.contains("verify OK") && text.contains("DNS:n1, IP Address:10.0.0.1"), "{text}");
+    }
+}
+
+#[test]
+fn keys_that_cannot_be_used_say_why() {
+    let dir = Dir::new();
+    let ec = "openssl ecparam -genkey -noout -name prime256v1";
+    for (maker, error) in [
+        ("true", Error::Missing("private key")),
+        (&format!("{ec} | head -3"), Error::DamagedPem),
+        (&format!("{ec} | sed 3d"), Error::UnusableKey),
+        (&format!("{ec} | openssl pkey -aes128 -passout pass:secret"), Error::EncryptedKey),
+        (&format!("{ec} | openssl ec -aes128 -passout pass:secret"), Error::EncryptedKey),
+        ("openssl genrsa 1024", Error::UnusableKey),
+        ("openssl genpkey -algorithm ed25519", Error::UnusableKey),
+    ] {
+        assert_eq!(PrivateKey::from_pem(dir.sh(maker)), Err(error), "{maker}");
+    }
+    assert_eq!(format!("{:?}", ec_key()), "PrivateKey(<redacted>)");
+}
+
+#[test]
+fn a_public_key_is_found_in_every_form_that_the_api_server_reads() {
+    let dir = Dir::new();
+    let key = PrivateKey::from_pem(dir.sh("openssl genrsa 2048 | tee k")).unwrap();
+    let other = ec_key();
+    for form in ["pkey -in k -pubout", "rsa -in k -RSAPublicKey_out", "req -x509 -key k -subj /CN=x", "pkey -in k"] {
+        let text = dir.sh(&format!("openssl {form}"));
+        assert_eq!(key.is_published_in(other.public_key_pem() + &text), Ok(true), "{form}");
+        assert_eq!(other.is_published_in(&text), Ok(false), "{form}");
+    }
+}
+
+#[test]
+fn names_are_matched_as_a_tls_client_does() {
+    let leaf = Authority::self_signed("ca", ec_key(), a_day()).unwrap().issue(&server(), &ec_key(), a_day()).unwrap();
+    for name in ["n1", "N1.", "a.Example.com", "*.example.com", "10.0.0.1", "::ffff:10.0.0.1", "[fd00::1]"] {
+        assert!(leaf.covers(name), "{name}");
+    }
+    for name in ["", "api", "example.com", ".example.com", "a.b.example.com", "10.0.0.2"] {
+        assert!(!leaf.covers(name), "{name}");
+    }
+}
+
+#[test]
+fn token_signatures_are_hs256_with_the_payload_left_out() {
+    let expected = Dir::new().sh(r#"b64() { basenc --base64url -w0 | tr -d =; }
+        header=$(printf '{"alg":"HS256","kid":"abcdef"}' | b64)
+        printf %s..%s $header $(printf %s.%s $header $(printf 'kind: Config' | b64) |
+            openssl dgst -sha256 -hmac 0123456789abcdef -binary | b64)"#);
+    assert_eq!(jws::sign("kind: Config", "abcdef", "0123456789abcdef"), expected);
+    assert!(jws::verify(&expected, "kind: Config", "abcdef", "0123456789abcdef"));
+    assert!(!jws::verify(&expected, "kind: Config ", "abcdef", "0123456789abcdef"));
+    assert!(!jws::verify(&expected, "kind: Config", "abcdef", "0123456789abcdee"));
+    assert!(!jws::verify("", "kind: Config", "abcdef", "0123456789abcdef"));
+}
+
+fn server() -> CertSpec {
+    CertSpec {
+        common_name: "api".into(),
+        organizations: vec!["system:masters".into(), "a_b".into()],
+        dns_names: vec!["n1".into(), "*.example.com".into(), "n1".into()],
+        ip_addresses: ["10.0.0.1", "fd00::1", "::ffff:10.0.0.1"].map(|text| text.parse().unwrap()).into(),
+        usages: vec![Usage::ServerAuth, Usage::ClientAuth],
+    }
+}
+
+fn ec_key() -> PrivateKey {
+    PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap()
+}
+
+fn a_day() -> Validity {
+    Validity::starting(Timestamp::now(), Duration::from_hours(24)).unwrap()
+}
+
+struct Dir(tempfile::TempDir);
+
+impl Dir {
+    fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    fn put(&self, name: &str, text: &str) -> &Self {
+        File::create(self.0.path().join(name)).unwrap().write_all(text.as_bytes()).unwrap();
+        self
+    }
+
+    fn sh(&self, script: &str) -> String {
+        let output = Command::new("sh").args(["-ec", script]).current_dir(&self.0).output().unwrap();
+        assert!(output.status.success(), "{script}: {}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+}

@@ -1,0 +1,153 @@
+//! Reading, writing and removing files so that a crash, a power cut or a full disk leaves the old state or the new.
+
+mod empty;
+mod pending;
+
+use std::fs::{self, DirBuilder, File, Permissions};
+use std::io::{self, Read};
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+pub use empty::empty_dir;
+pub use pending::Pending;
+
+use crate::error::{At, optional};
+use crate::{Error, Result};
+
+/// The mode of a file that holds a secret, and of manifests and kubeconfigs.
+pub const PRIVATE: u32 = 0o600;
+/// The mode of a file that anyone may read.
+pub const PUBLIC: u32 = 0o644;
+
+/// Whether a call had anything to do.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Changed {
+    /// The disk was changed.
+    Yes,
+    /// Everything was already as asked.
+    No,
+}
+
+impl Changed {
+    /// Whether the disk was changed.
+    pub fn is_yes(self) -> bool {
+        self == Self::Yes
+    }
+}
+
+/// Makes `path` hold `content` with `mode`, all at once and durably. A file that is already right is not touched.
+///
+/// Missing folders are made with mode 0755. An existing file keeps its owner, and a symlink is written through.
+pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Result<Changed> {
+    let (path, content) = (path.as_ref(), content.as_ref());
+    let existing = optional(fs::metadata(path).at("write", path))?;
+    if let Some(existing) = existing.filter(|file| file.is_file() && file.len() == content.len() as u64)
+        && read_optional(path)?.is_some_and(|found| found == content)
+    {
+        pending::clear_leftovers(folder_of(&pending::follow_links(path)?));
+        if existing.permissions().mode() & 0o7777 == mode {
+            return Ok(Changed::No);
+        }
+        fs::set_permissions(path, Permissions::from_mode(mode)).at("set the mode of", path)?;
+        return sync(path).map(|()| Changed::Yes);
+    }
+    let mut file = Pending::create(path, mode)?;
+    file.append(content)?;
+    file.commit().map(|()| Changed::Yes)
+}
+
+/// Reads a whole file.
+pub fn read(path: impl AsRef<Path>) -> Result<Vec<u8>> {
+    fs::read(&path).at("read", path.as_ref())
+}
+
+/// Reads a whole file, or gives `None` if there is none. A file that exists and cannot be read is an error.
+pub fn read_optional(path: impl AsRef<Path>) -> Result<Option<Vec<u8>>> {
+    optional(read(path))
+}
+
+/// Reads a file or pipe that a user named, and gives up as soon as it exceeds `limit` bytes.
+pub fn read_limited(path: impl AsRef<Path>, limit: u64) -> Result<Vec<u8>> {
+    let path = path.as_ref();
+    let mut content = Vec::new();
+    File::open(path).and_then(|file| file.take(limit.saturating_add(1)).read_to_end(&mut content)).at("read", path)?;
+    if content.len() as u64 > limit { Err(Error::TooLarge { path: path.into(), limit }) } else { Ok(content) }
+}
+
+/// Whether `path` leads to anything. Not being able to tell is an error.
+pub fn exists(path: impl AsRef<Path>) -> Result<bool> {
+    fs::exists(&path).at("look for", path.as_ref())
+}
+
+/// The paths in a folder, sorted, without the temporary files of [`write()`]. A missing folder has none.
+pub fn list(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+    let mut paths = entries(folder.as_ref())?;
+    paths.retain(|path| !pending::is_temporary(path));
+    paths.sort();
+    Ok(paths)
+}
+
+/// Makes a folder with `mode`, and missing parents with 0755. An existing folder keeps the mode that it has.
+pub fn make_dir(path: impl AsRef<Path>, mode: u32) -> Result<Changed> {
+    let path = path.as_ref();
+    if path.is_dir() {
+        return Ok(Changed::No);
+    }
+    let parent = folder_of(path);
+    if parent != path {
+        make_dir(parent, 0o755)?;
+    }
+    match DirBuilder::new().mode(mode).create(path) {
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_dir() => return Ok(Changed::No),
+        other => other.at("make the folder", path)?,
+    }
+    // The umask has had its say in the mode so far.
+    fs::set_permissions(path, Permissions::from_mode(mode)).at("set the mode of", path)?;
+    sync(parent).map(|()| Changed::Yes)
+}
+
+/// Removes a file, a symlink (not what it points to) or an empty folder, if it is there.
+pub fn remove(path: impl AsRef<Path>) -> Result<Changed> {
+    let path = path.as_ref();
+    let removed = match fs::remove_file(path) {
+        Err(error) if error.kind() == io::ErrorKind::IsADirectory => fs::remove_dir(path),
+        other => other,
+    };
+    match optional(removed.at("remove", path))? {
+        Some(()) => sync(folder_of(path)).map(|()| Changed::Yes),
+        None => Ok(Changed::No),
+    }
+}
+
+/// Moves a file or folder within one file system, durably, making the parents of `to` and replacing a file there.
+pub fn rename(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
+    let (from, to) = (from.as_ref(), to.as_ref());
+    make_dir(folder_of(to), 0o755)?;
+    let with_target =
+        |error: io::Error| io::Error::new(error.kind(), format!("{error}, on the way to {}", to.display()));
+    fs::rename(from, to).map_err(with_target).at("move", from)?;
+    sync(folder_of(to))?;
+    sync(folder_of(from))
+}
+
+/// Reads one of the kernel's text files.
+pub(crate) fn read_text(path: impl AsRef<Path>) -> Result<String> {
+    read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+}
+
+pub(crate) fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
+}
+
+fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
+    let entries = optional(fs::read_dir(folder).at("list", folder))?.into_iter().flatten();
+    entries.map(|entry| entry.map(|entry| entry.path()).at("list", folder)).collect()
+}
+
+fn sync(path: &Path) -> Result<()> {
+    match File::open(path).and_then(|file| file.sync_all()) {
+        // Some file systems, such as a virtual machine's shared folders, cannot sync a folder.
+        Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
+        other => other.at("sync", path),
+    }
+}

@@ -13,7 +13,7 @@ pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     write_with_mode(path, content.as_ref(), 0o644)
 }
 
-/// Like [`write`], for a file that only root may read.
+/// Like [`write`], for a file that only its owner may read.
 pub fn write_secret(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     write_with_mode(path, content.as_ref(), 0o600)
 }

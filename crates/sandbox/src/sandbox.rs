@@ -118,7 +118,7 @@ impl Sandbox {
                 return Ok(());
             }
             let kubeconfig = cluster::create(spec, &hosts, Hub(self).port()?.unwrap_or_default(), self.progress)?;
-            files::write_secret(&self.dir().join("kubeconfig"), kubeconfig)
+            self.hand_over(&kubeconfig)
         };
         start().map_err(|cause| Error::Unfinished { name: self.name.to_string(), cause: Box::new(cause) })
     }
@@ -249,6 +249,14 @@ impl Sandbox {
         builder.power_off()?;
         std::fs::rename(builder.disk().join(disk::STORE), store).at("move the images to", store)?;
         builder.remove()
+    }
+
+    /// Writes the kubeconfig for whoever asked for the sandbox, which under sudo is not root.
+    fn hand_over(&self, kubeconfig: &str) -> Result<()> {
+        let path = self.dir().join("kubeconfig");
+        files::write_secret(&path, kubeconfig)?;
+        let caller = std::env::var("SUDO_UID").ok().and_then(|id| id.parse().ok());
+        std::os::unix::fs::chown(&path, caller, None).at("hand over", &path)
     }
 
     fn lock(&self) -> Result<File> {

@@ -11,7 +11,9 @@ use crate::{Error, Result};
 /// A program that dies with this process, so that a killed build leaves nothing writing to the cache.
 pub fn command(program: &str) -> Command {
     let mut command = Command::new("setpriv");
-    command.args(["--pdeathsig", "KILL", "--", program]).stdin(Stdio::null());
+    // The signal is of no use if this process died before it was asked for.
+    command.args(["--pdeathsig", "KILL", "sh", "-c", r#"test "$PPID" = "$0" && exec "$@""#]);
+    command.args([&std::process::id().to_string(), program]).stdin(Stdio::null());
     command
 }
 

@@ -8,8 +8,12 @@ use crate::{
     checks::{self, Verdict, parses},
 };
 
-/// The most names and addresses that one certificate may be given.
-pub(crate) const MAX_SANS: usize = 1_000;
+/// The most items in one list, such as the SANs of a certificate.
+pub(crate) const MAX_ITEMS: usize = 1_000;
+
+pub(crate) fn too_many(items: usize) -> String {
+    format!("has {items} items, which is over the limit of {MAX_ITEMS}")
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Shape {
@@ -20,8 +24,6 @@ pub(crate) enum Shape {
     Count(u64),
     Text(fn(&str) -> Verdict),
     List(&'static Shape),
-    /// A list of at most [`MAX_SANS`] names and addresses.
-    Sans,
     /// A list of [`ARG`], which in v1beta3 is a mapping from name to value.
     Args,
     /// A mapping with any keys.
@@ -170,7 +172,6 @@ pub(crate) const EXTRAS: Shape = Shape::Object(&[
 ]);
 
 pub(crate) const ARG: Shape = Shape::Object(&[NAME, VALUE]);
-pub(crate) const SAN: Shape = Shape::Text(checks::san);
 pub(crate) const LEAF_VALIDITY: Field = text("certificateValidityPeriod", checks::period).or("8760h").v1beta4();
 pub(crate) const CA_VALIDITY: Field = text("caCertificateValidityPeriod", checks::period).or("87600h").v1beta4();
 
@@ -183,11 +184,13 @@ pub(crate) const BOOTSTRAP_TOKENS: Shape = Shape::List(&Shape::Object(&[
     field("groups", Shape::List(&Shape::Text(checks::bootstrap_group))),
 ]));
 
+const SANS: Shape = Shape::List(&Shape::Text(checks::san));
 const WORDS: Shape = Shape::List(&Shape::Text(checks::any));
 
 const API_VERSION: Field = text("apiVersion", checks::any);
 const KIND: Field = text("kind", checks::any);
 const NAME: Field = text("name", checks::any).required();
+const KEY: Field = text("key", checks::any).required();
 const VALUE: Field = text("value", checks::any);
 const ENABLED: Field = switch("enabled");
 const DRY_RUN: Field = switch("dryRun").v1beta4();
@@ -201,9 +204,23 @@ const IMAGE_REPOSITORY: Field = text("imageRepository", checks::image_repository
 const IMAGE_TAG: Field = text("imageTag", checks::image_tag);
 const EXTRA_ARGS: Field = field("extraArgs", Shape::Args);
 const EXTRA_ENVS: Field =
-    field("extraEnvs", Shape::List(&Shape::Object(&[NAME, VALUE, field("valueFrom", Shape::Map(&Shape::Any))])))
-        .v1beta4();
+    field("extraEnvs", Shape::List(&Shape::Object(&[NAME, VALUE, object("valueFrom", ENV_SOURCE)]))).v1beta4();
 const EXTRA_VOLUMES: Field = field("extraVolumes", Shape::List(&Shape::Object(VOLUME)));
+
+const ENV_SOURCE: &[Field] = &[
+    object("fieldRef", &[API_VERSION.or("v1"), text("fieldPath", checks::any).required()]),
+    object(
+        "resourceFieldRef",
+        &[
+            text("containerName", checks::any),
+            text("resource", checks::any).required(),
+            field("divisor", Shape::Any).or("0"),
+        ],
+    ),
+    object("configMapKeyRef", &[NAME, KEY, switch("optional")]),
+    object("secretKeyRef", &[NAME, KEY, switch("optional")]),
+    field("fileKeyRef", Shape::Map(&Shape::Any)),
+];
 
 const VOLUME: &[Field] = &[
     NAME,
@@ -217,7 +234,7 @@ const API_SERVER: &[Field] = &[
     EXTRA_ARGS,
     EXTRA_VOLUMES,
     EXTRA_ENVS,
-    field("certSANs", Shape::Sans),
+    field("certSANs", SANS),
     text("timeoutForControlPlane", checks::duration).moved_to_timeouts("controlPlaneComponentHealthCheck"),
 ];
 
@@ -233,8 +250,8 @@ const LOCAL_ETCD: &[Field] = &[
     text("dataDir", checks::absolute_path).or("/var/lib/etcd"),
     EXTRA_ARGS,
     EXTRA_ENVS,
-    field("serverCertSANs", Shape::Sans),
-    field("peerCertSANs", Shape::Sans),
+    field("serverCertSANs", SANS),
+    field("peerCertSANs", SANS),
 ];
 
 const EXTERNAL_ETCD: &[Field] = &[
@@ -258,12 +275,8 @@ const NODE_REGISTRATION: Field = object(
 )
 .filled();
 
-const TAINT: &[Field] = &[
-    text("key", checks::any).required(),
-    VALUE,
-    text("effect", parses::<TaintEffect>).required(),
-    text("timeAdded", checks::time),
-];
+const TAINT: &[Field] =
+    &[KEY, VALUE, text("effect", parses::<TaintEffect>).required(), text("timeAdded", checks::time)];
 
 const LOCAL_API_ENDPOINT: Field = object(
     "localAPIEndpoint",

@@ -171,6 +171,10 @@ impl Reader<'_> {
             self.mistakes.add(self.problem(node, path, message.to_owned()));
             return Value::Null;
         };
+        if entries.len() > schema::MAX_ITEMS {
+            self.mistakes.add(self.problem(node, path, schema::too_many(entries.len())));
+            return Value::Null;
+        }
         let mut args = Vec::new();
         for (name, node) in self.last_of_each(entries, path) {
             self.aliases.push(self.alias(format!("{path}[{}]", args.len()), node, &path::child(path, name)));

@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::{
     Documents, Kind, Problems, path,
-    schema::{self, Absent, Field, MAX_SANS, Shape},
+    schema::{self, Absent, Field, MAX_ITEMS, Shape},
 };
 
 pub(super) struct Draft<'a> {
@@ -41,8 +41,9 @@ impl<'a> Draft<'a> {
         self.get(path)?.as_str()?.parse().ok()
     }
 
+    /// Empty also for a list that is wrong or too long, which [`Self::settle`] reports.
     pub fn list(&self, path: &str) -> &[Value] {
-        self.get(path).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+        self.get(path).and_then(Value::as_array).filter(|items| items.len() <= MAX_ITEMS).map_or(&[], Vec::as_slice)
     }
 
     pub fn set(&mut self, path: &str, value: impl Into<Value>) {
@@ -92,12 +93,11 @@ impl<'a> Draft<'a> {
                 Ok(normal) => *text = normal,
                 Err(message) => self.refuse(path, message),
             },
-            (Shape::Sans, Value::Array(items)) if items.len() > MAX_SANS => {
-                self.refuse(path, format!("has {} names, which is over the limit of {MAX_SANS}", items.len()));
-            }
-            (Shape::Sans, Value::Array(items)) => self.check_items(items, schema::SAN, path),
             (Shape::Args, Value::Array(items)) => self.check_items(items, schema::ARG, path),
             (Shape::List(shape), Value::Array(items)) => self.check_items(items, *shape, path),
+            (Shape::Map(_), Value::Object(entries)) if entries.len() > MAX_ITEMS => {
+                self.refuse(path, schema::too_many(entries.len()))
+            }
             (Shape::Map(shape), Value::Object(entries)) => {
                 entries.iter_mut().for_each(|(key, value)| self.check(value, *shape, &path::child(path, key)));
             }
@@ -107,10 +107,11 @@ impl<'a> Draft<'a> {
     }
 
     fn check_items(&mut self, items: &mut [Value], shape: Shape, path: &str) {
+        if items.len() > MAX_ITEMS {
+            return self.refuse(path, schema::too_many(items.len()));
+        }
         for (index, item) in items.iter_mut().enumerate() {
-            if !self.problems.is_full() {
-                self.check(item, shape, &format!("{path}[{index}]"));
-            }
+            self.check(item, shape, &format!("{path}[{index}]"));
         }
     }
 
@@ -156,7 +157,7 @@ fn mismatch(shape: Shape, value: &Value) -> String {
         Shape::Count(max) => return format!("must be a whole number from 1 to {max}, without quotes"),
         Shape::Bool => "true or false",
         Shape::Text(_) => "a string",
-        Shape::List(_) | Shape::Sans => "a list",
+        Shape::List(_) => "a list",
         Shape::Args => "a list of name and value",
         Shape::Any | Shape::Map(_) | Shape::Object(_) => "a mapping",
     };

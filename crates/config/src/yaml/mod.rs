@@ -17,7 +17,7 @@ pub const MAX_BYTES: usize = 4 << 20;
 /// The deepest nesting of lists and mappings.
 pub const MAX_DEPTH: usize = 100;
 /// The most keys and values in one input, with aliases expanded.
-pub const MAX_NODES: usize = 100_000;
+pub const MAX_NODES: usize = 50_000;
 
 /// Why an input could not be read. The caller adds the file's name.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

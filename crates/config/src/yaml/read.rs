@@ -14,6 +14,8 @@ pub(crate) struct Node {
     pub line: usize,
     pub content: Arc<Content>,
     size: Size,
+    /// An unquoted `<<`.
+    is_merge_key: bool,
 }
 
 pub(crate) enum Content {
@@ -97,7 +99,8 @@ impl Tree {
                 let size = Size { nodes: 1, bytes: value.len(), depth: 0 };
                 self.count(size)?;
                 let content = Arc::new(Content::Scalar(scalar_value(&value, style, tag.as_deref())?));
-                self.add(Node { line, content, size }, anchor_id);
+                let is_merge_key = value == "<<" && matches!(style, ScalarStyle::Plain { .. });
+                self.add(Node { line, content, size, is_merge_key }, anchor_id);
             }
             Event::Alias { anchor_id, .. } => {
                 let node = self.anchors.get(&anchor_id).cloned().ok_or("an alias stands inside its own anchor")?;
@@ -137,7 +140,10 @@ impl Tree {
             bytes: self.total.bytes - open.total_before.bytes,
             depth: open.depth + 1,
         };
-        self.add(Node { line: open.line, content: Arc::new(content(open.children)?), size }, open.anchor);
+        self.add(
+            Node { line: open.line, content: Arc::new(content(open.children)?), size, is_merge_key: false },
+            open.anchor,
+        );
         Ok(())
     }
 
@@ -186,15 +192,13 @@ fn mapping(children: Vec<Node>) -> Result<Content, String> {
                 ));
             }
         };
-        let sources = match &*value.content {
-            _ if &*name != "<<" => None,
-            Content::Mapping(_) => Some(std::slice::from_ref(&value)),
-            Content::List(items) => Some(items.as_slice()),
-            Content::Scalar(_) => None,
-        };
-        let Some(sources) = sources else {
+        if !key.is_merge_key {
             written.push(Entry { key: name, merged: false, value: Node { line: key.line, ..value } });
             continue;
+        }
+        let sources = match &*value.content {
+            Content::List(items) => items.as_slice(),
+            _ => std::slice::from_ref(&value),
         };
         // Of several merged mappings the first wins, so it goes last.
         for source in sources.iter().rev() {

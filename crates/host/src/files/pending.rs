@@ -55,10 +55,19 @@ impl Pending {
 
     /// Puts the file in its place, durably.
     pub fn commit(self) -> Result<()> {
-        self.file.set_permissions(Permissions::from_mode(self.mode)).at("set the mode of", &self.target)?;
-        self.file.sync_all().at("write", &self.target)?;
-        fs::rename(&self.temporary, &self.target).at("replace", &self.target)?;
-        sync(folder_of(&self.target))
+        Self::commit_together(vec![self])
+    }
+
+    /// Commits files that belong together: all are on disk before any is put in place, and then one follows the other.
+    pub fn commit_together(files: Vec<Self>) -> Result<()> {
+        for Self { file, target, mode, .. } in &files {
+            file.set_permissions(Permissions::from_mode(*mode)).at("set the mode of", target)?;
+            file.sync_all().at("write", target)?;
+        }
+        for Self { temporary, target, .. } in &files {
+            fs::rename(temporary, target).at("replace", target)?;
+        }
+        files.iter().try_for_each(|file| sync(folder_of(&file.target)))
     }
 }
 

@@ -1,0 +1,122 @@
+//! A control plane's keys, certificates and kubeconfigs on disk: making what is missing, checking and renewing the rest.
+//!
+//! Only [`Pki::renew`] replaces a key or a certificate, and never a CA's. A key is written before its certificate, and
+//! a key found alone is used, so a run that was killed anywhere is finished by the next.
+//!
+//! Nothing here prints or takes the host's lock. Calls block, for as long as a key takes to generate.
+
+mod certificates;
+mod error;
+mod keys;
+mod kubeconfigs;
+mod renewal;
+mod requests;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::path::{Path, PathBuf};
+
+use config::ClusterConfiguration;
+use render::certificates::{Entry, key_algorithm};
+use render::kubeconfig::Identity;
+use render::paths;
+
+pub use error::{Error, Result, Warning};
+pub use kubeconfigs::{User, UserCredentials};
+pub use renewal::{Expiration, Expiry, Renewable, Renewal};
+pub use store::Ca;
+
+use keys::KeyPool;
+
+/// The PKI of one host. It keeps no state but keys generated ahead, and can be shared between threads.
+#[derive(Debug)]
+pub struct Pki {
+    cluster: ClusterConfiguration,
+    folders: Folders,
+    keys: KeyPool,
+}
+
+/// Where the files are.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Folders {
+    /// Holds `ca.crt` and the like.
+    pub certificates: PathBuf,
+    /// Holds `admin.conf` and the like.
+    pub kubeconfigs: PathBuf,
+}
+
+/// What a call did, and what the user should hear about besides.
+#[derive(Debug, Clone, PartialEq, Eq)]
+#[must_use = "the warnings are for the user"]
+pub struct Outcome<T> {
+    /// What it did or made.
+    pub result: T,
+    /// What may go wrong later.
+    pub warnings: Vec<Warning>,
+}
+
+/// How a file came to be in order.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Ensured {
+    /// It was made now.
+    Generated,
+    /// It was there already.
+    Existing,
+    /// It was there already, and its CA's key (or a CA's own) is kept elsewhere.
+    External,
+}
+
+impl Folders {
+    /// The folders that this cluster's components read.
+    pub fn of(cluster: &ClusterConfiguration) -> Self {
+        Self { certificates: cluster.certificates_dir.clone().into(), kubeconfigs: paths::KUBERNETES_DIR.into() }
+    }
+}
+
+impl Pki {
+    /// Touches nothing yet. `folders` is used in place of the cluster's `certificatesDir`.
+    pub fn new(cluster: &ClusterConfiguration, folders: Folders) -> Self {
+        Self { cluster: cluster.clone(), folders, keys: KeyPool::new(key_algorithm(cluster)) }
+    }
+
+    /// Starts generating, on all cores, a key for each of the cluster's that is missing, and returns at once.
+    ///
+    /// This is for a run that will ensure everything. Without it, each key is generated when it is needed.
+    pub fn prepare_missing_keys(&self) {
+        let keys = render::certificates::for_cluster(&self.cluster).map(|entry| self.key_path(entry));
+        let kubeconfigs = Identity::ALL.map(|identity| self.kubeconfig_path(identity));
+        let files = keys.chain(kubeconfigs).chain([self.in_certificates(paths::SERVICE_ACCOUNT_KEY)]);
+        self.prepare_keys(files.filter(|path| !path.exists()).count());
+    }
+
+    /// Starts generating `count` keys on all cores, as for renewing that many certificates, and returns at once.
+    pub fn prepare_keys(&self, count: usize) {
+        self.keys.prepare(count);
+    }
+
+    /// Where a certificate is.
+    pub fn cert_path(&self, entry: &Entry) -> PathBuf {
+        self.in_certificates(format!("{}.crt", entry.base_name))
+    }
+
+    /// Where a certificate's key is.
+    pub fn key_path(&self, entry: &Entry) -> PathBuf {
+        self.in_certificates(format!("{}.key", entry.base_name))
+    }
+
+    /// Where a kubeconfig is.
+    pub fn kubeconfig_path(&self, identity: Identity) -> PathBuf {
+        self.folders.kubeconfigs.join(identity.file_name())
+    }
+
+    fn in_certificates(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.folders.certificates.join(name)
+    }
+}
+
+impl<T> Outcome<T> {
+    fn new(result: T, warnings: impl IntoIterator<Item = Warning>) -> Self {
+        Self { result, warnings: warnings.into_iter().collect() }
+    }
+}

@@ -19,7 +19,7 @@ const PATH: &str = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin";
 #[derive(Debug, Default)]
 pub struct Image {
     name: String,
-    /// Programs of the hosts' Debian, which bring their libraries along.
+    /// Files of the hosts' Debian. Programs bring their libraries along.
     debian: &'static [&'static str],
     /// A program on the machine, and its path in the image.
     program: Option<(PathBuf, String)>,
@@ -62,7 +62,8 @@ pub fn catalogue(releases: &[(Version, PathBuf)], coredns: &Path) -> Vec<Image> 
         images.extend(IMAGE_PROGRAMS.map(|program| Image {
             name: format!("registry.k8s.io/{program}:v{version}"),
             // Only kube-proxy runs these, but they bring the C library that some builds of the others link to.
-            debian: &["/usr/sbin/conntrack", "/usr/sbin/nft"],
+            // Without /etc/protocols, nft lists "6" for "tcp", and a restarted kube-proxy deletes all Services as stale.
+            debian: &["/usr/sbin/conntrack", "/usr/sbin/nft", "/etc/protocols"],
             program: Some((release.join("images").join(program), format!("/usr/local/bin/{program}"))),
             ..Image::default()
         }));
@@ -83,7 +84,7 @@ impl Image {
 
         tool::run(&what, &mut shell("mkdir -p root/{bin,run,usr/local/bin}; mkdir -m 1777 root/tmp", &[])?)?;
         if !self.debian.is_empty() {
-            // ldd fails for a static program, which needs nothing.
+            // ldd fails for a file that needs no library.
             let linked = tool::run(&what, &mut shell("ldd \"$@\" || true", self.debian)?)?;
             let mut paths = libraries(&linked);
             paths.extend(self.debian);

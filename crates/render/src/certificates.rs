@@ -5,7 +5,7 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use config::{ClusterConfiguration, EncryptionAlgorithm, LocalEtcd};
+use config::{ClusterConfiguration, EncryptionAlgorithm};
 use pki::{CertSpec, KeyAlgorithm, Usage};
 
 use crate::{Error, Node, Result, paths};
@@ -178,7 +178,7 @@ impl Entry {
             Subject::Authority(name) => Ok(with_names(name, Vec::new(), [name.to_owned()], [], &[])),
             Subject::Client(name, group) => Ok(client(name, group)),
             Subject::ApiServer => api_server(cluster, node),
-            Subject::EtcdServer => local_etcd().and_then(|etcd: &LocalEtcd| etcd_member(node, &etcd.server_cert_sans)),
+            Subject::EtcdServer => local_etcd().and_then(|etcd| etcd_member(node, &etcd.server_cert_sans)),
             Subject::EtcdPeer => local_etcd().and_then(|etcd| etcd_member(node, &etcd.peer_cert_sans)),
         }
     }

@@ -3,7 +3,7 @@
 use config::{Duration, yaml};
 use serde_json::{Value, json};
 
-use crate::patches::tidy::{is_zero, respell_quantity};
+use crate::patches::tidy::{is_zero, respell_quantity, tidy};
 
 /// A component's configuration for the whole cluster: the user's document over kubeadm's defaults.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,7 +33,8 @@ impl ComponentConfig {
         let mut document = defaults.clone();
         if let Some(Value::Object(user)) = user {
             let mut user = user.clone();
-            user.retain(|key, value| !schema.omits(key, value));
+            // kind writes a `metadata` into every document. Neither component has that field.
+            user.retain(|key, value| key != "metadata" && !schema.omits(key, value));
             schema.overlay("", &mut document, &user.into());
         }
         let warnings = schema.recommended.iter().filter_map(|pointer| {
@@ -77,7 +78,7 @@ impl Schema {
     fn overlay(&self, key: &str, target: &mut Value, user: &Value) {
         match (&mut *target, user) {
             (Value::Object(fields), Value::Object(user)) => {
-                for (key, value) in user.iter().filter(|(_, value)| !value.is_null()) {
+                for (key, value) in user.iter().filter(|(key, value)| !is_unset(key, value)) {
                     self.overlay(key, fields.entry(key).or_insert(Value::Null), value);
                 }
             }
@@ -91,12 +92,18 @@ impl Schema {
             }
             _ => {
                 target.clone_from(user);
-                if key == "infoBufferSize" {
-                    respell_quantity(target);
+                match key {
+                    "infoBufferSize" => respell_quantity(target),
+                    "registerWithTaints" | "reservedMemory" => tidy(target),
+                    _ => {}
                 }
             }
         }
     }
+}
+
+fn is_unset(key: &str, value: &Value) -> bool {
+    value.is_null() || (is_zero(value) && ["format", "splitStream", "swapBehavior", "vmodule"].contains(&key))
 }
 
 /// The zero value of the `logging` section.

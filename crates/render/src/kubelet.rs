@@ -38,7 +38,7 @@ const SCHEMA: Schema = Schema {
         "runOnce",
         "serverTLSBootstrap",
     ],
-    kept_when_empty: &["resolvConf", "tracing", "userNamespaces"],
+    kept_when_empty: &["clusterDNS", "resolvConf", "tracing", "userNamespaces"],
     recommended: &[
         "/staticPodPath",
         "/clusterDNS",
@@ -52,7 +52,7 @@ const SCHEMA: Schema = Schema {
     ],
 };
 
-/// The cluster's KubeletConfiguration, which `kubelet-config` holds.
+/// The cluster's KubeletConfiguration, which `kubelet-config` holds. Nothing in it comes from one host.
 pub fn cluster_config(cluster: &ClusterConfiguration, user: Option<&Value>) -> ComponentConfig {
     let defaults = json!({
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
@@ -89,7 +89,12 @@ pub fn cluster_config(cluster: &ClusterConfiguration, user: Option<&Value>) -> C
         "syncFrequency": "0s",
         "volumeStatsAggPeriod": "0s",
     });
-    ComponentConfig::new(defaults, user, &SCHEMA)
+    let mut config = ComponentConfig::new(defaults, user, &SCHEMA);
+    if let Some(fields) = config.document.as_object_mut() {
+        // An empty list asks for no cluster DNS, which is written as no list.
+        fields.retain(|key, value| key != "clusterDNS" || *value != json!([]));
+    }
+    config
 }
 
 /// This node's `config.yaml`: the cluster's document, then the host's resolver, the patches and the instance config.

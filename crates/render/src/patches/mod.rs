@@ -1,5 +1,7 @@
 //! The files of a `--patches` folder, named `target[suffix][+type].json` or `.yaml`.
 
+mod check;
+mod operations;
 mod strategic;
 pub(crate) mod tidy;
 
@@ -97,16 +99,23 @@ impl Patches {
 
     /// `document` after the patches of `target`. Fields that we do not know are kept.
     pub fn apply(&self, target: Target, mut document: Value) -> Result<Value> {
-        let mut patched = false;
+        let (mut result, mut fault) = (None, None);
         for patch in self.of(target) {
             patch.apply(&mut document).map_err(|reason| Error::Patch { file: patch.file.clone(), reason })?;
-            patched = true;
+            let mut tidied = document.clone();
+            // kubeadm writes the kubelet's document as the patches leave it.
+            if target != Target::KubeletConfiguration {
+                tidy::tidy(&mut tidied);
+            }
+            // A later patch may mend what an earlier one broke. If none does, the earlier one is to blame.
+            fault = match (check::readable(target, &tidied), fault) {
+                (Ok(()), _) => None,
+                (Err(reason), Some((file, earlier))) if earlier == reason => Some((file, reason)),
+                (Err(reason), _) => Some((patch.file.clone(), reason)),
+            };
+            result = Some(tidied);
         }
-        // kubeadm writes the kubelet's document as the patches leave it.
-        if patched && target != Target::KubeletConfiguration {
-            tidy::tidy(&mut document);
-        }
-        Ok(document)
+        fault.map_or(Ok(result.unwrap_or(document)), |(file, reason)| Err(Error::Patch { file, reason }))
     }
 }
 
@@ -115,9 +124,7 @@ impl Patch {
         match self.kind {
             Kind::Strategic => strategic::merge(document, &self.document)?,
             Kind::Merge => json_patch::merge(document, &self.document),
-            Kind::Json => {
-                json_patch::patch(document, &operations(&self.document)?).map_err(|error| error.to_string())?
-            }
+            Kind::Json => operations::apply(document, &self.document)?,
         }
         if document.is_object() { Ok(()) } else { Err(format!("it leaves nothing of {}", self.target.name())) }
     }
@@ -163,18 +170,11 @@ impl Kind {
 
     fn check(self, document: &Value) -> std::result::Result<(), String> {
         match self {
-            Self::Json => operations(document).map(drop),
+            Self::Json => operations::parse(document).map(drop),
             _ if document.is_object() => Ok(()),
             _ => Err("this type of patch is a mapping; a list of operations needs +json in the file's name".into()),
         }
     }
-}
-
-fn operations(document: &Value) -> std::result::Result<json_patch::Patch, String> {
-    if !document.is_array() {
-        return Err("a +json patch is a list of operations, each with an op and a path".into());
-    }
-    json_patch::Patch::deserialize(document).map_err(|error| error.to_string())
 }
 
 fn target_of(name: &str) -> std::result::Result<Target, String> {

@@ -252,8 +252,9 @@ fn remove_directives(value: &mut Value) {
             object.values_mut().for_each(remove_directives);
         }
         Value::Array(items) => {
-            // Left in a list that is replaced anyway, the marker would become an empty item.
-            items.retain(|item| !item.as_object().is_some_and(|item| item.len() == 1 && item.contains_key(PATCH)));
+            // With nothing to act on, a deletion must not become an item, nor a bare marker an empty one.
+            let is_marker = |item: &Object| item.get(PATCH).is_some_and(|word| word == "delete" || item.len() == 1);
+            items.retain(|item| !item.as_object().is_some_and(is_marker));
             items.iter_mut().for_each(remove_directives);
         }
         _ => {}

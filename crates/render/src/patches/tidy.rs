@@ -3,25 +3,36 @@
 use serde_json::{Value, json};
 
 /// Fields whose zero value is the same as their absence.
-const OMITTED_WHEN_ZERO: [&str; 25] = [
+const OMITTED_WHEN_ZERO: &[&str] = &[
     "annotations",
+    "dnsPolicy",
+    "effect",
     "failureThreshold",
     "host",
+    "hostIP",
     "hostIPC",
     "hostNetwork",
     "hostPID",
     "hostPort",
+    "hostname",
+    "imagePullPolicy",
     "initialDelaySeconds",
+    "key",
     "labels",
     "limits",
     "matchLabels",
+    "medium",
     "minReadySeconds",
     "nodeSelector",
+    "operator",
     "paused",
     "periodSeconds",
     "priorityClassName",
+    "protocol",
     "readOnly",
     "requests",
+    "scheme",
+    "serviceAccountName",
     "stdin",
     "stdinOnce",
     "subPath",
@@ -29,6 +40,7 @@ const OMITTED_WHEN_ZERO: [&str; 25] = [
     "timeoutSeconds",
     "tty",
     "value",
+    "workingDir",
 ];
 
 /// Drops nulls and zero values, and gives each quantity its one spelling. Unknown fields stay.
@@ -65,7 +77,6 @@ fn tidy_field(key: &str, value: &mut Value) {
                 }
             }
         }
-        ("fieldRef", Value::Object(selector)) => selector.retain(|_, field| !is_zero(field)),
         (_, value) => tidy(value),
     }
 }

@@ -1,1 +1,22 @@
-//! cluster
+//! Talking to a cluster: the Kubernetes API, discovery, etcd's membership and the cluster-wide lock.
+//!
+//! This crate knows nothing of the host that it runs on, apart from reading the kubeconfigs that it is pointed to, and
+//! prints nothing.
+
+mod api;
+pub mod discovery;
+mod error;
+pub mod etcd;
+mod lease;
+mod members;
+pub mod nodes;
+pub mod shared_certs;
+pub mod stored;
+pub mod tokens;
+mod wait;
+
+pub use api::{Access, Address, Api};
+pub use error::{Error, Result};
+pub use lease::{Lease, Turn};
+pub use members::{api_servers, etcd_endpoints, server_version};
+pub use wait::{Deadline, POLL};

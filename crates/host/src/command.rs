@@ -1,4 +1,5 @@
-use std::path::Path;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::error::At;
@@ -16,6 +17,13 @@ pub fn output(program: &str, args: &[&str]) -> Result<String> {
         said => said.to_owned(),
     };
     Err(Error::Command { command: format!("{program} {}", args.join(" ")), detail })
+}
+
+/// Where on `PATH` a program is.
+pub fn find(program: &str) -> Option<PathBuf> {
+    let runs =
+        |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(program)).find(runs)
 }
 
 #[cfg(test)]

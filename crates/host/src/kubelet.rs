@@ -11,3 +11,8 @@ pub fn version() -> Result<String> {
         detail: format!("it printed {:?}, which is no version", output.trim()),
     })
 }
+
+/// The file that [`version`] runs.
+pub fn program() -> Option<std::path::PathBuf> {
+    command::find("kubelet")
+}

@@ -12,6 +12,7 @@ pub mod lock;
 pub mod mounts;
 pub mod net;
 pub mod preflight;
+pub mod process;
 pub mod systemd;
 
 pub use error::{Error, Result};

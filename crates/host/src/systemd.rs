@@ -1,6 +1,7 @@
 //! Units, through `systemctl` and `journalctl`. A unit's name may leave out `.service`.
 
 use std::path::Path;
+use std::time::Duration;
 
 use jiff::Timestamp;
 
@@ -23,6 +24,8 @@ pub struct UnitState {
     pub main_pid: Option<u32>,
     /// How its main process ended, unless it is running or never ran. A signal counts as 128 plus its number.
     pub exit_status: Option<i32>,
+    /// When the main process was started, if it is running.
+    pub running_since: Option<Timestamp>,
 }
 
 impl UnitState {
@@ -80,8 +83,7 @@ pub fn daemon_reload() -> Result<()> {
 
 /// The state of a unit. One that does not exist has a state too.
 pub fn state(unit: &str) -> Result<UnitState> {
-    let properties =
-        "--property=LoadState,ActiveState,SubState,UnitFileState,NRestarts,MainPID,ExecMainCode,ExecMainStatus";
+    let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,NRestarts,MainPID,ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic";
     command::output("systemctl", &["show", properties, "--", unit]).map(|text| parse_state(&text))
 }
 
@@ -99,6 +101,12 @@ fn act(verb: &str, unit: &str) -> Result<()> {
     command::output("systemctl", &["--no-ask-password", verb, "--", unit]).map(drop)
 }
 
+/// Older versions of systemd give the time of day only to the second.
+fn from_monotonic(microseconds: u64) -> Option<Timestamp> {
+    let uptime = Duration::try_from(rustix::time::clock_gettime(rustix::time::ClockId::Monotonic)).ok()?;
+    Timestamp::now().checked_sub(uptime.checked_sub(Duration::from_micros(microseconds))?).ok()
+}
+
 fn parse_state(text: &str) -> UnitState {
     let get = |key: &str| text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix('=')).unwrap_or_default();
     let status = get("ExecMainStatus").parse::<u8>().ok().map(i32::from);
@@ -109,6 +117,11 @@ fn parse_state(text: &str) -> UnitState {
         enabled: matches!(get("UnitFileState"), "enabled" | "enabled-runtime" | "static" | "generated" | "indirect"),
         restarts: get("NRestarts").parse().unwrap_or_default(),
         main_pid: get("MainPID").parse().ok().filter(|pid| *pid != 0),
+        running_since: get("ExecMainStartTimestampMonotonic")
+            .parse()
+            .ok()
+            .filter(|_| get("SubState") == "running")
+            .and_then(from_monotonic),
         // These are the codes of waitid(2): exited, killed, dumped core.
         exit_status: match get("ExecMainCode") {
             "1" => status,

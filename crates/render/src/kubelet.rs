@@ -143,7 +143,8 @@ pub fn healthz_url(node: &Node, node_config: &Value) -> Option<String> {
     Some(format!("http://{}:{port}/healthz", crate::pods::dialable(host.unwrap_or_default())))
 }
 
-fn taint(taint: &Taint) -> String {
+/// A taint as flags and messages spell it: `key=value:Effect`.
+pub fn taint(taint: &Taint) -> String {
     let equals = if taint.value.is_empty() { "" } else { "=" };
     format!("{}{equals}{}:{}", taint.key, taint.value, taint.effect)
 }

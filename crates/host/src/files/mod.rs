@@ -79,6 +79,11 @@ pub fn exists(path: impl AsRef<Path>) -> Result<bool> {
     fs::exists(&path).at("look for", path.as_ref())
 }
 
+/// When a file's content last changed, if there is such a file.
+pub fn modified(path: impl AsRef<Path>) -> Option<jiff::Timestamp> {
+    std::fs::metadata(path).ok()?.modified().ok()?.try_into().ok()
+}
+
 /// The paths in a folder, sorted, without the temporary files of [`write()`]. A missing folder has none.
 pub fn list(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
     let mut paths = entries(folder.as_ref())?;

@@ -3,7 +3,6 @@
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, ToSocketAddrs};
 use std::ops::RangeInclusive;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
@@ -78,8 +77,7 @@ pub fn file_content(path: &Path, content: &str) -> Result<Option<Problem>> {
 }
 
 pub fn program(name: &str) -> Option<Problem> {
-    let runs = |path: &Path| path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0);
-    let found = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).any(|dir| runs(&dir.join(name)));
+    let found = crate::command::find(name).is_some();
     let fix = format!("install {name}, or add its folder to PATH");
     (!found).then(|| Problem::error(format!("{name} not found in system path"), fix))
 }

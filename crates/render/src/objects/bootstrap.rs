@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{KUBE_PUBLIC, KUBE_SYSTEM, NODES_GROUP, config_map, joiners, rbac};
-use crate::{Error, Node, Result, kubeconfig::Kubeconfig};
+use crate::{Error, Result, kubeconfig::Kubeconfig};
 
 /// The public ConfigMap from which a new node learns the cluster's CA.
 pub const CLUSTER_INFO: &str = "cluster-info";
@@ -84,8 +84,8 @@ pub fn bootstrap_rbac() -> Vec<Value> {
 }
 
 /// The text that `cluster-info` publishes and that tokens sign.
-pub fn cluster_info_kubeconfig(cluster: &ClusterConfiguration, node: &Node, ca_pem: &[u8]) -> Result<String> {
-    Ok(Kubeconfig::with_cluster(cluster.release(), "", &node.cluster_url(cluster)?, ca_pem).to_yaml())
+pub fn cluster_info_kubeconfig(cluster: &ClusterConfiguration, server: &str, ca_pem: &[u8]) -> String {
+    Kubeconfig::with_cluster(cluster.release(), "", server, ca_pem).to_yaml()
 }
 
 /// The `cluster-info` ConfigMap, signed by those of `tokens` that may sign.

@@ -2,6 +2,7 @@
 
 mod bootstrap;
 mod coredns;
+mod extras;
 mod kube_proxy;
 mod node;
 mod rbac;
@@ -13,6 +14,7 @@ pub use bootstrap::{
 };
 use config::{BootstrapToken, ClusterConfiguration, yaml};
 pub use coredns::coredns;
+pub use extras::{EXTRAS_CONFIG, EXTRAS_CONFIG_KEY, FORMAT_VERSION, FORMAT_VERSION_KEY, extras_config};
 pub use kube_proxy::kube_proxy;
 pub use node::{CONTROL_PLANE_LABELS, CRI_SOCKET_ANNOTATION, control_plane_patch, cri_socket_patch};
 use serde_json::{Value, json};

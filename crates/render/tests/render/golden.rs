@@ -47,7 +47,10 @@ fn api_objects() {
             objects::kubelet_config(&kubelet::cluster_config(&cluster, None)),
             objects::certs_rbac(),
             objects::bootstrap_rbac(),
-            vec![objects::cluster_info(&objects::cluster_info_kubeconfig(&cluster, &node, b"ca").unwrap(), &[])],
+            vec![objects::cluster_info(
+                &objects::cluster_info_kubeconfig(&cluster, &node.cluster_url(&cluster).unwrap(), b"ca"),
+                &[],
+            )],
             objects::cluster_info_rbac(),
             objects::coredns(&cluster, &node).unwrap(),
             objects::kube_proxy(&cluster, &node, &proxy).unwrap(),

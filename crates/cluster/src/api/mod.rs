@@ -1,0 +1,265 @@
+//! A client for the Kubernetes API that keeps objects as JSON, so that no field it does not know is lost.
+
+mod address;
+mod connect;
+#[cfg(test)]
+pub(crate) mod scripted;
+
+use std::time::Duration;
+
+pub use address::Address;
+pub use connect::Access;
+use http::{Method, Request, header::CONTENT_TYPE};
+use serde_json::Value;
+
+use crate::{Error, Result, error::root_cause, wait::Deadline};
+
+/// A connection to one API server.
+///
+/// A request that fails in a way that may pass is repeated for as long as [`Api::patient`] allows; by default, never.
+#[derive(Clone)]
+pub struct Api {
+    client: kube::Client,
+    server: String,
+    patience: Duration,
+    request_timeout: Duration,
+}
+
+impl Api {
+    fn new(client: kube::Client, server: String) -> Self {
+        Self { client, server, patience: Duration::ZERO, request_timeout: Duration::from_secs(10) }
+    }
+
+    /// The same connection, riding out outages of up to `patience`.
+    pub fn patient(&self, patience: Duration) -> Self {
+        Self { patience, ..self.clone() }
+    }
+
+    /// The same connection, with one try of at most `timeout` for each request.
+    pub fn hasty(&self, timeout: Duration) -> Self {
+        Self { patience: Duration::ZERO, request_timeout: timeout, ..self.clone() }
+    }
+
+    /// The URL that is dialled.
+    pub fn server(&self) -> &str {
+        &self.server
+    }
+
+    /// The body of a successful GET of any path.
+    pub async fn text(&self, path: &str) -> Result<String> {
+        let body = self.send(Method::GET, path, None).await?;
+        Ok(String::from_utf8_lossy(&body).into_owned())
+    }
+
+    /// The JSON at any path.
+    pub async fn json(&self, path: &str) -> Result<Value> {
+        self.exchange(Method::GET, path, None).await
+    }
+
+    /// The object, if it exists.
+    pub async fn get(&self, address: &Address) -> Result<Option<Value>> {
+        unless(404, self.json(&address.path()).await)
+    }
+
+    /// The members of a collection, narrowed by selectors such as `("labelSelector", "tier=control-plane")`.
+    pub async fn list(&self, address: &Address, selectors: &[(&str, &str)]) -> Result<Vec<Value>> {
+        let query: Vec<_> = selectors.iter().map(|(key, value)| format!("{key}={}", address::escape(value))).collect();
+        let mut list = self.json(&format!("{}?{}", address.collection(), query.join("&"))).await?;
+        Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
+    }
+
+    /// Creates the object and returns it as stored, or returns nothing if its name is taken.
+    pub async fn create(&self, object: &Value) -> Result<Option<Value>> {
+        unless(409, self.exchange(Method::POST, &Address::of(object).collection(), Some(object)).await)
+    }
+
+    /// Stores an object that was read before, or returns nothing if someone else has changed it since.
+    pub async fn replace(&self, object: &Value) -> Result<Option<Value>> {
+        unless(409, self.exchange(Method::PUT, &Address::of(object).path(), Some(object)).await)
+    }
+
+    /// Makes the cluster hold `wanted`, and returns what is stored. An object that already agrees is not written.
+    pub async fn converge(&self, wanted: &Value) -> Result<Value> {
+        let address = Address::of(wanted);
+        loop {
+            if let Some(created) = self.create(wanted).await? {
+                return Ok(created);
+            }
+            let overwrite = |stored: &mut Value| {
+                if !covers(stored, wanted) {
+                    overlay(stored, wanted);
+                }
+            };
+            if let Some(stored) = self.edit(&address, overwrite).await? {
+                return Ok(stored);
+            }
+        }
+    }
+
+    /// Converges independent objects, all at once.
+    pub async fn converge_all(&self, objects: &[Value]) -> Result<()> {
+        futures::future::try_join_all(objects.iter().map(|object| self.converge(object))).await.map(drop)
+    }
+
+    /// Changes an object, starting over if someone else writes it meanwhile. Returns nothing if it does not exist.
+    pub async fn edit(&self, address: &Address, change: impl FnMut(&mut Value)) -> Result<Option<Value>> {
+        self.edit_through(address, "", change).await
+    }
+
+    /// As [`Api::edit`], for the object's status.
+    pub async fn edit_status(&self, address: &Address, change: impl FnMut(&mut Value)) -> Result<Option<Value>> {
+        self.edit_through(address, "/status", change).await
+    }
+
+    /// Deletes the object, and says whether it existed.
+    pub async fn delete(&self, address: &Address) -> Result<bool> {
+        Ok(unless(404, self.send(Method::DELETE, &address.path(), None).await)?.is_some())
+    }
+
+    async fn edit_through(
+        &self,
+        address: &Address,
+        subresource: &str,
+        mut change: impl FnMut(&mut Value),
+    ) -> Result<Option<Value>> {
+        let path = address.path() + subresource;
+        loop {
+            let Some(stored) = self.get(address).await? else { return Ok(None) };
+            let mut changed = stored.clone();
+            change(&mut changed);
+            if changed == stored {
+                return Ok(Some(stored));
+            }
+            if let Some(written) = unless(409, self.exchange(Method::PUT, &path, Some(&changed)).await)? {
+                return Ok(Some(written));
+            }
+        }
+    }
+
+    async fn exchange(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
+        let answer = self.send(method, path, body).await?;
+        let object = serde_json::from_slice(&answer).ok().filter(Value::is_object);
+        object.ok_or_else(|| Error::malformed(format!("{}{path}", self.server), "it is not a JSON object"))
+    }
+
+    async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>> {
+        let attempt = async || {
+            let late = |_| self.unreachable(format!("no answer in {} s", self.request_timeout.as_secs_f32()));
+            tokio::time::timeout(self.request_timeout, self.send_once(&method, path, body)).await.map_err(late)?
+        };
+        Deadline::after(self.patience).retry(attempt, Error::may_pass).await
+    }
+
+    async fn send_once(&self, method: &Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>> {
+        let bytes = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, "application/json");
+        let request = request.body(bytes.into()).map_err(|_| Error::BadUrl(path.to_owned()))?;
+        let lost = |error: kube::Error| self.unreachable(root_cause(&error));
+        let response = self.client.send(request).await.map_err(lost)?;
+        let status = response.status();
+        tracing::debug!("{method} {}{path}: {status}", self.server);
+        let answer = response.into_body().collect_bytes().await.map_err(lost)?;
+        if status.is_success() {
+            return Ok(answer.into());
+        }
+        let request = format!("{method} {}{path}", self.server);
+        Err(Error::Refused { request, code: status.as_u16(), message: reason(&answer) })
+    }
+
+    fn unreachable(&self, cause: String) -> Error {
+        Error::Unreachable { server: self.server.clone(), cause }
+    }
+}
+
+/// Turns one HTTP status into an absent value.
+fn unless<T>(code: u16, result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.status() == Some(code) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+/// The message of a Status object, or else the failing lines of a health endpoint.
+fn reason(body: &[u8]) -> String {
+    let status: Value = serde_json::from_slice(body).unwrap_or_default();
+    if let Some(message) = status["message"].as_str() {
+        return message.to_owned();
+    }
+    let text = String::from_utf8_lossy(body);
+    let failing: Vec<_> = text.lines().filter(|line| !line.starts_with("[+]")).take(3).collect();
+    failing.join("; ").chars().filter(|c| !c.is_control()).take(300).collect()
+}
+
+/// Whether `stored` says all that `wanted` does. The server adds defaults to what it stores, and drops empty values.
+fn covers(stored: &Value, wanted: &Value) -> bool {
+    match (stored, wanted) {
+        (_, Value::Null) => true,
+        (_, Value::Object(fields)) => fields.iter().all(|(key, value)| covers(&stored[key], value)),
+        (Value::Array(have), Value::Array(want)) => {
+            have.len() == want.len() && have.iter().zip(want).all(|(have, want)| covers(have, want))
+        }
+        (Value::Null, Value::Array(items)) => items.is_empty(),
+        _ => stored == wanted,
+    }
+}
+
+/// Replaces the body of an object. In its metadata, what others have added stays.
+fn overlay(stored: &mut Value, wanted: &Value) {
+    for (key, value) in wanted.as_object().into_iter().flatten().filter(|(key, _)| *key != "metadata") {
+        stored[key] = value.clone();
+    }
+    for (key, value) in wanted["metadata"].as_object().into_iter().flatten().filter(|(_, value)| !value.is_null()) {
+        let Some(metadata) = stored["metadata"].as_object_mut() else { return };
+        match (metadata.entry(key).or_insert(Value::Null), value) {
+            (Value::Object(have), Value::Object(want)) => have.extend(want.clone()),
+            (slot, _) => *slot = value.clone(),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::{scripted::Script, *};
+
+    fn config_map(value: &str) -> Value {
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {"key": value},
+            "metadata": {"namespace": "kube-system", "name": "x", "labels": {"ours": "1"}}})
+    }
+
+    #[tokio::test]
+    async fn an_object_that_agrees_is_not_written() {
+        let mut stored = config_map("a");
+        stored["metadata"]["resourceVersion"] = json!("7");
+        let script = Script::new([(409, json!({})), (200, stored.clone())]);
+        assert_eq!(script.api().converge(&config_map("a")).await.unwrap(), stored);
+        assert_eq!(script.methods(), ["POST", "GET"]);
+    }
+
+    #[tokio::test]
+    async fn converging_starts_over_after_a_conflict_and_keeps_the_labels_of_others() {
+        let mut stored = config_map("old");
+        stored["metadata"]["labels"] = json!({"theirs": "1"});
+        let conflict = (409, json!({}));
+        let script =
+            Script::new([conflict.clone(), (200, stored.clone()), conflict, (200, stored), (200, config_map("new"))]);
+        script.api().converge(&config_map("new")).await.unwrap();
+        assert_eq!(script.methods(), ["POST", "GET", "PUT", "GET", "PUT"]);
+        assert_eq!(script.last_body()["metadata"]["labels"], json!({"ours": "1", "theirs": "1"}));
+        assert_eq!(script.last_body()["data"]["key"], "new");
+    }
+
+    #[tokio::test]
+    async fn patience_outlasts_an_outage_but_not_a_refusal() {
+        let script = Script::new([(503, json!({})), (429, json!({})), (403, json!({"message": "not for you"}))]);
+        let error = script.api().patient(Duration::from_secs(60)).get(&Address::node("a")).await.unwrap_err();
+        assert_eq!(error.status(), Some(403));
+        assert!(error.to_string().contains("not for you"), "{error}");
+    }
+
+    #[test]
+    fn a_health_endpoint_is_quoted_by_its_failing_lines() {
+        assert_eq!(reason(b"[+]ping ok\n[-]etcd failed\nreadyz check failed\n"), "[-]etcd failed; readyz check failed");
+    }
+}

@@ -1,0 +1,139 @@
+//! A cluster-wide lock: a Lease in `kube-system` that its holder keeps renewing.
+
+use std::time::Duration;
+
+use serde_json::{Value, json};
+use tokio::time::{Instant, sleep};
+
+use crate::{Address, Api, Result};
+
+const DURATION: Duration = Duration::from_secs(15);
+const RENEW_EVERY: Duration = Duration::from_secs(2);
+
+/// One party's view of a named lock.
+///
+/// A holder counts as gone when the Lease has not changed for its duration by the observer's own clock, so clocks that
+/// disagree do no harm. A holder that was cut off is not told: what the lock guards must bear being done twice.
+pub struct Lease {
+    api: Api,
+    address: Address,
+    name: String,
+    holder: String,
+    last_change: Option<(Value, Instant)>,
+}
+
+/// The result of asking for a [`Lease`].
+#[derive(Debug, PartialEq, Eq)]
+pub enum Turn {
+    /// We hold it.
+    Ours,
+    /// Someone else does, whose name this is.
+    Theirs(String),
+}
+
+impl Lease {
+    /// The lock called `name`, for the party called `holder`. A party that starts again finds its own lock still its own.
+    pub fn new(api: &Api, name: &str, holder: &str) -> Self {
+        let address = Address::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), name);
+        Self { api: api.clone(), address, name: name.to_owned(), holder: holder.to_owned(), last_change: None }
+    }
+
+    /// Takes the lock if it is free, ours already, or abandoned.
+    pub async fn try_take(&mut self) -> Result<Turn> {
+        loop {
+            let Some(mut lease) = self.api.get(&self.address).await? else {
+                let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
+                    "metadata": {"namespace": "kube-system", "name": self.name}, "spec": self.spec()});
+                match self.api.create(&lease).await? {
+                    Some(_) => return Ok(Turn::Ours),
+                    None => continue,
+                }
+            };
+            let holder = holder_of(&lease).to_owned();
+            if !holder.is_empty() && holder != self.holder && self.unchanged_for(&lease["spec"]) < DURATION {
+                return Ok(Turn::Theirs(holder));
+            }
+            lease["spec"] = self.spec();
+            if self.api.replace(&lease).await?.is_some() {
+                return Ok(Turn::Ours);
+            }
+        }
+    }
+
+    /// Does `work` while renewing the lock, and then gives the lock up.
+    pub async fn hold_during<T>(&self, work: impl Future<Output = T>) -> T {
+        let renew = async {
+            loop {
+                sleep(RENEW_EVERY).await;
+                self.write_if_ours(self.spec()).await;
+            }
+        };
+        let result = tokio::select! {
+            result = work => result,
+            never = renew => never,
+        };
+        self.write_if_ours(json!({})).await;
+        result
+    }
+
+    /// A failure is left alone: the work may itself be why the API is away, and an unrenewed lock frees itself.
+    async fn write_if_ours(&self, spec: Value) {
+        let change = |lease: &mut Value| {
+            if holder_of(lease) == self.holder {
+                lease["spec"] = spec.clone();
+            }
+        };
+        if let Err(error) = self.api.hasty(Duration::from_secs(5)).edit(&self.address, change).await {
+            tracing::debug!("could not write {}: {error}", self.address);
+        }
+    }
+
+    fn spec(&self) -> Value {
+        let now = jiff::Timestamp::now();
+        json!({"holderIdentity": self.holder, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": format!("{now:.6}")})
+    }
+
+    fn unchanged_for(&mut self, spec: &Value) -> Duration {
+        match &self.last_change {
+            Some((seen, at)) if seen == spec => at.elapsed(),
+            _ => {
+                self.last_change = Some((spec.clone(), Instant::now()));
+                Duration::ZERO
+            }
+        }
+    }
+}
+
+fn holder_of(lease: &Value) -> &str {
+    lease["spec"]["holderIdentity"].as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::scripted::Script;
+
+    fn held(holder: &str, renewed: &str) -> (u16, Value) {
+        let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease", "metadata": {"name": "lock"},
+            "spec": {"holderIdentity": holder, "renewTime": renewed}});
+        (200, lease)
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_lock_is_taken_over_only_once_its_holder_stops_renewing() {
+        let script = Script::new([held("b", "1"), held("b", "2"), held("b", "2"), held("a", "3")]);
+        let mut lease = Lease::new(&script.api(), "lock", "a");
+        for _ in 0..2 {
+            assert_eq!(lease.try_take().await.unwrap(), Turn::Theirs("b".to_owned()));
+            sleep(DURATION).await;
+        }
+        assert_eq!(lease.try_take().await.unwrap(), Turn::Ours);
+        assert_eq!(script.last_body()["spec"]["holderIdentity"], "a");
+    }
+
+    #[tokio::test]
+    async fn of_two_that_find_the_lock_free_one_gets_it() {
+        let script = Script::new([held("", "1"), (409, json!({})), held("b", "2")]);
+        assert_eq!(Lease::new(&script.api(), "lock", "a").try_take().await.unwrap(), Turn::Theirs("b".to_owned()));
+    }
+}

@@ -1,0 +1,58 @@
+//! What `join` and `reset` read from and write to a Node.
+
+use std::net::IpAddr;
+
+use serde_json::{Value, json};
+
+use crate::{Address, Api, Result};
+
+const RESET_REASON: &str = "NodeReset";
+
+/// Whether the Node's kubelet was last heard to be ready.
+pub fn is_ready(node: &Value) -> bool {
+    ready_condition(node).is_some_and(|condition| condition["status"] == "True")
+}
+
+/// Whether the last word on the Node is that of [`mark_reset`], and not a kubelet's.
+pub fn is_marked_reset(node: &Value) -> bool {
+    ready_condition(node).is_some_and(|condition| condition["reason"] == RESET_REASON)
+}
+
+/// Whether the Node describes the host with this machine id and these addresses. Clones often share the id alone.
+pub fn describes(node: &Value, machine_id: &str, addresses: &[IpAddr]) -> bool {
+    let reported = node["status"]["addresses"].as_array().into_iter().flatten();
+    let mut reported = reported.filter_map(|entry| entry["address"].as_str()?.parse::<IpAddr>().ok());
+    node["status"]["nodeInfo"]["machineID"] == machine_id && reported.any(|address| addresses.contains(&address))
+}
+
+/// Reports a Node whose kubelet has been stopped as not ready, which the cluster would take most of a minute to notice.
+pub async fn mark_reset(api: &Api, name: &str) -> Result<()> {
+    let now = format!("{:.0}", jiff::Timestamp::now());
+    let mark = |node: &mut Value| {
+        let conditions = node.pointer_mut("/status/conditions").and_then(Value::as_array_mut);
+        if let Some(ready) = conditions.into_iter().flatten().find(|condition| condition["type"] == "Ready") {
+            *ready = json!({"type": "Ready", "status": "False", "reason": RESET_REASON,
+                "message": "the host was reset", "lastHeartbeatTime": now, "lastTransitionTime": now});
+        }
+    };
+    api.edit_status(&Address::node(name), mark).await.map(drop)
+}
+
+fn ready_condition(node: &Value) -> Option<&Value> {
+    node["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == "Ready")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_node_describes_a_host_only_by_both_id_and_address() {
+        let node = json!({"status": {"nodeInfo": {"machineID": "m1"},
+            "addresses": [{"address": "a-name"}, {"address": "192.0.2.1"}]}});
+        let at = |address: &str| [address.parse().unwrap()];
+        assert!(describes(&node, "m1", &at("192.0.2.1")));
+        assert!(!describes(&node, "m1", &at("192.0.2.2")));
+        assert!(!describes(&node, "m2", &at("192.0.2.1")));
+    }
+}

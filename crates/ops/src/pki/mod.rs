@@ -80,17 +80,7 @@ impl Pki {
         Self { cluster: cluster.clone(), folders, keys: KeyPool::new(key_algorithm(cluster)) }
     }
 
-    /// Starts generating, on all cores, a key for each of the cluster's that is missing, and returns at once.
-    ///
-    /// This is for a run that will ensure everything. Without it, each key is generated when it is needed.
-    pub fn prepare_missing_keys(&self) {
-        let keys = render::certificates::for_cluster(&self.cluster).map(|entry| self.key_path(entry));
-        let kubeconfigs = Identity::ALL.map(|identity| self.kubeconfig_path(identity));
-        let files = keys.chain(kubeconfigs).chain([self.in_certificates(paths::SERVICE_ACCOUNT_KEY)]);
-        self.prepare_keys(files.filter(|path| !path.exists()).count());
-    }
-
-    /// Starts generating `count` keys on all cores, as for renewing that many certificates, and returns at once.
+    /// Starts generating `count` keys on all cores, and returns at once. Without this, each is generated when needed.
     pub fn prepare_keys(&self, count: usize) {
         self.keys.prepare(count);
     }

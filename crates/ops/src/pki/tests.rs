@@ -18,7 +18,7 @@ const DAY: Duration = Duration::from_hours(24);
 #[test]
 fn a_first_run_makes_everything_and_a_second_changes_nothing() {
     let host = Host::new("");
-    host.pki.prepare_missing_keys();
+    host.pki.prepare_keys(16);
     assert_eq!(host.ensure_all().unwrap(), Outcome::new(vec![Ensured::Generated; 16], None));
     let before = host.snapshot();
     assert_eq!(before.len(), 27);

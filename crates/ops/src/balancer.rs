@@ -1,0 +1,154 @@
+//! The node-local balancer's files, and putting it between the kubelet and the API.
+
+use std::{collections::BTreeMap, net::SocketAddr, path::Path, time::Duration};
+
+use cluster::{Access, Api, Deadline};
+use jiff::Timestamp;
+use render::{kubeconfig::Kubeconfig, paths::KUBELET_CONF};
+use serde::{Deserialize, Serialize};
+
+use crate::{Failure, Result, kubelet, state, units::Unit};
+
+/// Where the balancer listens.
+pub const ADDRESS: &str = "127.0.0.1:6445";
+/// A name that every API server's certificate has. None has a loopback address.
+const SERVER_NAME: &str = "kubernetes";
+
+const SETTINGS_FILE: &str = "balancer.json";
+const MEMBERS_FILE: &str = "balancer-members.json";
+const UNIT: Unit = Unit {
+    name: "kubewright-balancer",
+    description: "Loopback proxy from the kubelet to every Kubernetes API server",
+    arguments: "balancer",
+};
+
+/// What `init` or `join` tells the balancer.
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Settings {
+    /// This host's own API server.
+    pub local: Option<SocketAddr>,
+    /// The `host:port` that the cluster is known by.
+    pub endpoint: String,
+    /// The file whose loss means that the node has left the cluster.
+    pub ca_file: String,
+}
+
+/// The API servers that the balancer has heard of, with the time that each was last known to serve.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Members {
+    members: BTreeMap<SocketAddr, Timestamp>,
+}
+
+impl Settings {
+    /// Reads them.
+    pub fn load() -> Result<Self> {
+        let unset =
+            || Failure::new(format!("{}/{SETTINGS_FILE} does not exist: 'init' and 'join' write it", state::DIR));
+        state::load(SETTINGS_FILE)?.ok_or_else(unset)
+    }
+}
+
+impl Members {
+    /// A stopped server drops out of the cluster's list too, and may be the first to come back after an outage.
+    const KEEP: Duration = Duration::from_hours(7 * 24);
+    const REFRESH: Duration = Duration::from_hours(1);
+
+    /// Reads them. There are none at first.
+    pub fn load() -> Result<Self> {
+        Ok(state::load(MEMBERS_FILE)?.unwrap_or_default())
+    }
+
+    /// Writes them.
+    pub fn store(&self) -> Result {
+        state::store(MEMBERS_FILE, self)
+    }
+
+    /// Their addresses.
+    pub fn addresses(&self) -> impl Iterator<Item = SocketAddr> {
+        self.members.keys().copied()
+    }
+
+    /// Takes note of who is serving, and says whether that is worth storing.
+    pub fn observe(&mut self, serving: &[SocketAddr], now: Timestamp) -> bool {
+        let age = |seen: &Timestamp| now.duration_since(*seen).unsigned_abs();
+        let before = self.members.clone();
+        for address in serving {
+            if self.members.get(address).is_none_or(|seen| age(seen) > Self::REFRESH) {
+                self.members.insert(*address, now);
+            }
+        }
+        self.members.retain(|_, seen| serving.is_empty() || age(seen) < Self::KEEP);
+        self.members != before
+    }
+}
+
+/// The balancer's URL.
+pub fn url() -> String {
+    format!("https://{ADDRESS}")
+}
+
+/// Makes a kubeconfig go through the balancer.
+pub fn route(kubeconfig: &mut Kubeconfig) {
+    kubeconfig.set_server(&url());
+    kubeconfig.set_tls_server_name(Some(SERVER_NAME));
+}
+
+/// A client with the kubelet's identity for the API server at `address`, a `host:port`.
+pub async fn as_kubelet(address: &str) -> cluster::Result<Api> {
+    Access::from_file(Path::new(KUBELET_CONF)).await?.at(&format!("https://{address}"))?.named(SERVER_NAME).client()
+}
+
+/// Starts the balancer and, once a request has passed through it, moves the kubelet over. Says whether that was news.
+///
+/// This has to follow TLS bootstrap, since the kubelet drops `tls-server-name` when it writes its kubeconfig.
+pub async fn install(settings: &Settings, timeout: Duration) -> Result<bool> {
+    let new_settings = state::load(SETTINGS_FILE)?.as_ref() != Some(settings);
+    if new_settings {
+        state::remove(MEMBERS_FILE)?;
+        state::store(SETTINGS_FILE, settings)?;
+    }
+    UNIT.install(new_settings)?;
+    let through = async || cluster::server_version(&as_kubelet(ADDRESS).await?).await;
+    Deadline::after(timeout).retry(through, cluster::Error::may_pass).await.map_err(|error| {
+        let log = host::systemd::journal(UNIT.name, Timestamp::UNIX_EPOCH, 5).unwrap_or_default();
+        Failure::new(format!("no API server answers through the node-local balancer: {error}"))
+            .lines(log.iter().map(|line| format!("its log says: {line}")))
+    })?;
+    let edited = kubelet::edit_kubeconfig(|kubeconfig| {
+        route(kubeconfig);
+        Ok(())
+    })?;
+    let stale = edited.is_yes() || !kubelet::is_current(KUBELET_CONF)?;
+    if stale {
+        kubelet::restart()?;
+    }
+    Ok(stale)
+}
+
+/// Removes the service and its files, and says whether there was one.
+pub fn remove() -> Result<bool> {
+    let removed = UNIT.remove()?;
+    state::remove(SETTINGS_FILE)?;
+    state::remove(MEMBERS_FILE)?;
+    Ok(removed)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_member_is_remembered_for_a_week_after_it_last_served() {
+        let [a, b] = ["192.0.2.1:6443", "192.0.2.2:6443"].map(|text| text.parse().unwrap());
+        let hour = |hours: i64| Timestamp::from_second(hours * 3600).unwrap();
+        let mut members = Members::default();
+        assert!(members.observe(&[a, b], hour(0)));
+        assert!(!members.observe(&[a], hour(1)), "nothing to write down");
+        members.observe(&[a], hour(100));
+        members.observe(&[], hour(1000));
+        assert_eq!(members.addresses().collect::<Vec<_>>(), [a, b]);
+        assert!(members.observe(&[a], hour(1001)));
+        assert_eq!(members.addresses().collect::<Vec<_>>(), [a]);
+    }
+}

@@ -1,0 +1,48 @@
+//! The record of learners that kubewright has added, by which it tells them from those of others.
+
+use cluster::{Address, Api, etcd::Member};
+use render::objects::{FORMAT_VERSION, FORMAT_VERSION_KEY as VERSION_KEY};
+use serde_json::{Value, json};
+
+use crate::Result;
+
+const NAME: &str = "kubewright-etcd-learners";
+
+/// The peer URLs of the recorded learners.
+pub struct Learners(Vec<String>);
+
+impl Learners {
+    /// Reads the record.
+    pub async fn fetch(api: &Api) -> Result<Self> {
+        let record = api.get(&Address::system("ConfigMap", NAME)).await?.unwrap_or_default();
+        let entries = record["data"].as_object().into_iter().flatten().filter(|(key, _)| *key != VERSION_KEY);
+        Ok(Self(entries.filter_map(|(_, url)| url.as_str().map(str::to_owned)).collect()))
+    }
+
+    /// Whether `member` is a learner of ours.
+    pub fn contains(&self, member: &Member) -> bool {
+        member.learner && self.0.iter().any(|url| member.has_peer_url(url))
+    }
+}
+
+/// Records `node` as the only joiner. The caller holds the turn, and has cleared every other learner.
+pub async fn record(api: &Api, node: &str, peer_url: &str) -> Result {
+    let address = Address::system("ConfigMap", NAME);
+    let data = json!({VERSION_KEY: FORMAT_VERSION.to_string(), node: peer_url});
+    let metadata = json!({"namespace": "kube-system", "name": NAME});
+    if api
+        .create(&json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata, "data": data}))
+        .await?
+        .is_none()
+    {
+        api.edit(&address, |record| record["data"] = data.clone()).await?;
+    }
+    Ok(())
+}
+
+/// Drops the entry of `node`.
+pub async fn forget(api: &Api, node: &str) -> Result {
+    let drop_entry = |record: &mut Value| drop(record["data"].as_object_mut().map(|data| data.remove(node)));
+    api.edit(&Address::system("ConfigMap", NAME), drop_entry).await?;
+    Ok(())
+}

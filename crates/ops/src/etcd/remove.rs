@@ -1,0 +1,107 @@
+//! Taking a member out of etcd without costing the others their quorum.
+
+use std::time::Duration;
+
+use cluster::{
+    Deadline,
+    etcd::{Etcd, Health, Member, Removal, review_removal},
+};
+
+use crate::{Failure, Report};
+
+/// The flag that lets a command go on although the other members lose their quorum, or have lost it.
+pub const QUORUM_FLAG: &str = "--allow-quorum-loss";
+
+/// A request to remove one member.
+pub struct Departure<'a> {
+    /// The cluster.
+    pub etcd: &'a Etcd,
+    /// Client URLs at which some member may answer.
+    pub endpoints: Vec<String>,
+    /// Picks the member.
+    pub is_target: &'a dyn Fn(&Member) -> bool,
+    /// How long members may stay silent before they count as dead.
+    pub grace: Duration,
+    /// How long etcd may keep turning a safe removal down.
+    pub timeout: Duration,
+    /// Where steps are told.
+    pub report: &'a dyn Report,
+}
+
+/// How a [`Departure`] ended.
+pub enum Departed {
+    /// The member is not in the cluster, whether or not it was before.
+    Gone,
+    /// It is the only voter, and stays.
+    Last,
+    /// No member answered.
+    Unreachable(Failure),
+    /// It stays, because of the others' quorum or because etcd refused.
+    Refused(Failure),
+}
+
+impl Departure<'_> {
+    /// Hands over leadership, removes the member, and checks that it is no longer listed.
+    pub async fn carry_out(mut self) -> Departed {
+        let (deadline, mut grace) = (Deadline::after(self.timeout), Deadline::after(self.grace));
+        let mut committed = false;
+        loop {
+            let (obstacle, patience) = match self.etcd.health(&self.endpoints).await {
+                // The others may be leaving at the same moment.
+                Err(_) if committed => return Departed::Gone,
+                Err(error) => (Departed::Unreachable(error.into()), grace),
+                Ok(members) => {
+                    super::add_endpoints(&mut self.endpoints, &members);
+                    let Some(target) = members.iter().find(|health| (self.is_target)(&health.member)) else {
+                        return Departed::Gone;
+                    };
+                    match review_removal(&members, target.member.id) {
+                        Removal::LastMember => return Departed::Last,
+                        Removal::Safe => {
+                            grace = Deadline::after(self.grace);
+                            let result = self.remove(target, &members).await;
+                            committed |= result.is_ok();
+                            let cause = result.err().map_or("it is still listed".to_owned(), |error| error.to_string());
+                            let what = format!("could not remove the etcd member {}", target.member);
+                            (Departed::Refused(Failure::new(what).line(cause)), deadline)
+                        }
+                        unsafe_ => (Departed::Refused(explain(&unsafe_, target, &members)), grace),
+                    }
+                }
+            };
+            if deadline.passed() || !patience.pause().await {
+                return obstacle;
+            }
+        }
+    }
+
+    async fn remove(&self, target: &Health, members: &[Health]) -> cluster::Result<()> {
+        let others = members.iter().filter(|health| health.member.id != target.member.id);
+        // A safe removal always leaves a voter that answers.
+        let Some((heir, endpoint)) = others.filter_map(|health| Some((health, health.voting_endpoint()?))).next()
+        else {
+            return Ok(());
+        };
+        if let Some(own) = target.voting_endpoint().filter(|_| target.leads()) {
+            self.etcd.move_leader(own, heir.member.id).await?;
+            self.report.say(&format!("[etcd] Handed leadership to {}", heir.member));
+        }
+        self.etcd.remove(endpoint, target.member.id).await?;
+        self.report.say(&format!("[etcd] Removed the member {}", target.member));
+        Ok(())
+    }
+}
+
+fn explain(verdict: &Removal, target: &Health, members: &[Health]) -> Failure {
+    let member = &target.member;
+    let failure = Failure::new(match verdict {
+        Removal::NoQuorum => format!("the etcd member {member} cannot be removed, as etcd has no quorum"),
+        _ => format!("removing the etcd member {member} would cost the others their quorum"),
+    });
+    let dead: Vec<_> = super::dead_voters(members).collect();
+    let failure = failure.lines(dead.iter().map(|(member, why)| format!("{member} does not answer: {why}")));
+    match (verdict, dead.first()) {
+        (Removal::CostsQuorum, Some((member, _))) => failure.line(super::retire_advice(member)),
+        _ => failure.line("bring enough of them back for a majority"),
+    }
+}

@@ -1,0 +1,80 @@
+//! What the pure crates need to be told about this host.
+
+use std::{net::IpAddr, path::Path};
+
+use ::pki::{CaPin, Certificate};
+use config::{ApiEndpoint, Documents, Kind, NodeRegistration, Version};
+use host::{files, net::Family};
+use render::patches::Patches;
+
+use crate::{Failure, Report, Result};
+
+/// The facts from which `documents` get their defaults. `kind` is the document that may name the runtime's socket.
+pub fn for_config(documents: &Documents, kind: Kind) -> Result<config::HostFacts> {
+    let written =
+        |kind, path| documents.get(kind, path).and_then(|value| value.as_str()).filter(|text| !text.is_empty());
+    let socket = written(kind, if kind == Kind::Reset { "criSocket" } else { "nodeRegistration.criSocket" });
+    let exact_version = written(Kind::Cluster, "kubernetesVersion").is_some_and(|text| text.parse::<Version>().is_ok());
+    let address = |family| host::net::default_address_of(family).ok().flatten();
+    Ok(config::HostFacts {
+        hostname: host::net::hostname(),
+        ipv4: address(Family::V4).and_then(|ip| if let IpAddr::V4(ip) = ip { Some(ip) } else { None }),
+        ipv6: address(Family::V6).and_then(|ip| if let IpAddr::V6(ip) = ip { Some(ip) } else { None }),
+        // Having two runtimes is an error only where it leaves the choice open.
+        cri_socket: if socket.is_some() || kind == Kind::Cluster { None } else { Some(host::cri::detect_endpoint()?) },
+        kubelet_version: if exact_version || matches!(kind, Kind::Join | Kind::Reset) {
+            None
+        } else {
+            kubelet_version()
+        },
+    })
+}
+
+/// Gathers this node's own inputs, reading its patches.
+pub fn node(
+    registration: &NodeRegistration,
+    api_endpoint: Option<ApiEndpoint>,
+    patches: Option<&config::Patches>,
+    report: &dyn Report,
+) -> Result<render::Node> {
+    let environment =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    let ca_dirs = render::paths::EXTRA_CA_DIRS.iter().filter(|dir| Path::new(dir).exists());
+    let host = render::HostFacts {
+        host_name: host::net::hostname(),
+        extra_ca_dirs: ca_dirs.map(|dir| dir.to_string()).collect(),
+        proxy_env: render::HostFacts::proxy_variables(environment),
+        systemd_resolved: host::systemd::is_running() && host::systemd::state("systemd-resolved")?.is_active(),
+    };
+    let folder = patches.map(|patches| patches.directory.as_str()).filter(|folder| !folder.is_empty());
+    let patches = folder.map(|folder| read_patches(folder, report)).transpose()?.unwrap_or_default();
+    Ok(render::Node::new(registration, api_endpoint, patches, host))
+}
+
+/// The installed kubelet's version, if there is one that runs.
+pub fn kubelet_version() -> Option<Version> {
+    host::kubelet::version().inspect_err(|error| tracing::debug!("{error}")).ok()?.parse().ok()
+}
+
+/// The pins of the certificates in a file. A file that does not exist has none.
+pub fn ca_pins(file: &str) -> Result<Vec<CaPin>> {
+    let Some(pem) = files::read_optional(file)? else { return Ok(Vec::new()) };
+    let chain = Certificate::chain_from_pem(pem).map_err(|error| Failure::new(format!("{file}: {error}")))?;
+    Ok(chain.iter().map(Certificate::pin).collect())
+}
+
+fn read_patches(folder: &str, report: &dyn Report) -> Result<Patches> {
+    if !Path::new(folder).is_dir() {
+        return Err(Failure::new(format!("the patches folder {folder} does not exist")));
+    }
+    let mut found = Vec::new();
+    for path in files::list(folder)?.into_iter().filter(|path| !path.is_dir()) {
+        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        found.push((name, files::read_limited(&path, config::yaml::MAX_BYTES as u64)?));
+    }
+    let (patches, ignored) = Patches::parse(found)?;
+    for file in ignored {
+        report.warn(&format!("[patches] Ignored {}: {}", file.file, file.reason));
+    }
+    Ok(patches)
+}

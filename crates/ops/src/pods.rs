@@ -1,0 +1,83 @@
+//! The static pods that this host has.
+
+use std::{net::SocketAddr, time::Duration};
+
+use cluster::Deadline;
+use host::{
+    cri::{ContainerState, Runtime},
+    files,
+};
+use jiff::Timestamp;
+use render::pods::{API_ENDPOINT_ANNOTATION, Component};
+use serde_json::Value;
+
+use crate::{Failure, Result};
+
+/// A component's manifest as it lies on disk, whoever wrote it.
+#[derive(Clone)]
+pub struct Manifest {
+    /// Whose it is.
+    pub component: Component,
+    /// The Pod.
+    pub pod: Value,
+    /// When it last changed.
+    pub written: Timestamp,
+}
+
+impl Manifest {
+    /// Reads it, if it exists.
+    pub fn read(component: Component) -> Result<Option<Self>> {
+        let path = component.manifest_path();
+        let Some(bytes) = files::read_optional(&path)? else { return Ok(None) };
+        let pod = config::yaml::from_slice(&bytes).map_err(|error| Failure::new(format!("{path}: {error}")))?;
+        Ok(Some(Self { component, pod, written: files::modified(&path).unwrap_or_default() }))
+    }
+
+    /// The last value of `--name` on the component's command line.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        let container = &self.pod["spec"]["containers"][0];
+        let words = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
+        words.filter_map(|word| word.as_str()?.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('=')).next_back()
+    }
+
+    /// The host's path behind the volume called `name`.
+    pub fn host_path(&self, name: &str) -> Option<&str> {
+        self.pod["spec"]["volumes"].as_array()?.iter().find(|volume| volume["name"] == name)?["hostPath"]["path"]
+            .as_str()
+    }
+}
+
+/// The address of this host's API server, if it has one.
+pub fn local_api_server() -> Option<SocketAddr> {
+    let manifest = Manifest::read(Component::ApiServer).ok()??;
+    manifest.pod["metadata"]["annotations"][API_ENDPOINT_ANNOTATION].as_str()?.parse().ok()
+}
+
+/// Whether a static pod's container of this component is running.
+pub async fn is_running(runtime: &Runtime, component: Component) -> Result<bool> {
+    Ok(!running(runtime, component).await?.is_empty())
+}
+
+/// Removes a component's manifest, and returns when its container has stopped.
+pub async fn retire(runtime: &Runtime, component: Component) -> Result {
+    files::remove(component.manifest_path())?;
+    let deadline = Deadline::after(Duration::from_secs(60));
+    loop {
+        let ids = running(runtime, component).await?;
+        if ids.is_empty() {
+            return Ok(());
+        }
+        for id in ids {
+            runtime.stop_container(&id, Duration::from_secs(2)).await?;
+        }
+        if !deadline.pause().await {
+            return Err(Failure::new(format!("{component} keeps starting although its manifest is gone")));
+        }
+    }
+}
+
+async fn running(runtime: &Runtime, component: Component) -> Result<Vec<String>> {
+    let containers = runtime.containers().await?.into_iter();
+    let own = containers.filter(|found| found.pod.is_static() && found.name == component.name());
+    Ok(own.filter(|found| found.state == ContainerState::Running).map(|found| found.id).collect())
+}

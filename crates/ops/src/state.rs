@@ -1,0 +1,83 @@
+//! kubewright's own files on a host: JSON, readable by root alone, each with a format version.
+
+use std::path::{Path, PathBuf};
+
+use render::objects::FORMAT_VERSION;
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::{Failure, Result};
+
+/// The folder that holds them.
+pub const DIR: &str = "/var/lib/kubewright";
+
+/// Reads the file `name`, if it exists.
+pub fn load<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
+    let path = path(name);
+    host::files::read_optional(&path)?.map(|bytes| decode(&path, &bytes)).transpose()
+}
+
+/// Writes the file `name`.
+pub fn store(name: &str, content: &impl Serialize) -> Result {
+    host::files::make_dir(DIR, 0o700)?;
+    host::files::write(path(name), encode(content)?, 0o600)?;
+    Ok(())
+}
+
+/// Removes the file `name`, if it exists.
+pub fn remove(name: &str) -> Result {
+    host::files::remove(path(name))?;
+    Ok(())
+}
+
+fn path(name: &str) -> PathBuf {
+    Path::new(DIR).join(name)
+}
+
+fn encode(content: &impl Serialize) -> Result<String> {
+    #[derive(Serialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Versioned<T> {
+        format_version: u64,
+        #[serde(flatten)]
+        content: T,
+    }
+    Ok(serde_json::to_string_pretty(&Versioned { format_version: FORMAT_VERSION, content })? + "\n")
+}
+
+fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+    // serde's own message may quote a value, and the journal holds secrets.
+    let damaged = |error: serde_json::Error| {
+        Failure::new(format!("{} is damaged at line {}", path.display(), error.line()))
+            .line("restore it from a backup, or move it away to have this node treated as one that kubeadm made")
+    };
+    let value: Value = serde_json::from_slice(bytes).map_err(damaged)?;
+    match value["formatVersion"].as_u64() {
+        Some(version) if version > FORMAT_VERSION => {
+            Err(Failure::new(format!("{} has format {version}, from a newer kubewright", path.display()))
+                .line(format!("this release reads formats up to {FORMAT_VERSION}; use the newer one")))
+        }
+        _ => serde_json::from_slice(bytes).map_err(damaged),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, PartialEq, Serialize, serde::Deserialize)]
+    struct Sample {
+        count: u8,
+    }
+
+    #[test]
+    fn reads_its_own_format_and_explains_any_other() {
+        let read = |text: &str| decode::<Sample>(Path::new("/x.json"), text.as_bytes()).map_err(|e| e.to_string());
+        assert_eq!(read(&encode(&Sample { count: 3 }).unwrap()), Ok(Sample { count: 3 }));
+        assert!(read(r#"{"formatVersion": 2, "count": 3}"#).unwrap_err().contains("newer kubewright"));
+        for damaged in ["", "{", r#"{"formatVersion": 1, "count": "s3cret"}"#] {
+            let message = read(damaged).unwrap_err();
+            assert!(message.starts_with("/x.json is damaged") && !message.contains("s3cret"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! Watching static pods through CRI until they are ready, or are seen never to get there.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use cluster::{Access, Api, Deadline};
+use host::cri::{Container, ContainerState, Runtime};
+use jiff::Timestamp;
+use render::{Node, objects::KUBE_SYSTEM, pods::Component};
+use tokio::time::Instant;
+
+use crate::{Failure, Report, Result, kubelet, logs, pods::Manifest};
+
+/// The kubelet restarts a container at once the first time, so a second exit shows a loop within seconds.
+const CRASH_LOOP: usize = 2;
+/// After this the kubelet has surely acted on a manifest, even one whose change meant nothing to it.
+const SETTLED: Duration = Duration::from_secs(60);
+const KUBELET_LOG_EVERY: Duration = Duration::from_secs(5);
+
+/// Says where the flag that a component's log line complains of was written.
+pub type Blame<'a> = &'a dyn Fn(Component, &str) -> Option<String>;
+
+/// The containers of some static pods, from the moment that the watch began.
+pub struct Watch<'a> {
+    runtime: Runtime,
+    pods: Vec<Watched>,
+    since: Timestamp,
+    blame: Blame<'a>,
+    vigil: kubelet::Vigil,
+    last_log_read: Instant,
+}
+
+struct Watched {
+    manifest: Manifest,
+    pod_name: String,
+    exits: BTreeSet<String>,
+    newest: Option<Container>,
+}
+
+/// A health endpoint on this host.
+pub struct Probe {
+    api: Api,
+    path: String,
+}
+
+impl<'a> Watch<'a> {
+    /// Watches those of `components` that have a manifest.
+    pub async fn begin(node: &Node, components: &[Component], blame: Blame<'a>) -> Result<Self> {
+        let mut pods = Vec::new();
+        for manifest in components.iter().filter_map(|component| Manifest::read(*component).transpose()) {
+            let manifest = manifest?;
+            let pod_name = manifest.component.pod_name(&node.registered_name());
+            pods.push(Watched { manifest, pod_name, exits: BTreeSet::new(), newest: None });
+        }
+        let runtime = Runtime::connect(&node.cri_socket).await?;
+        let (since, last_log_read) = (Timestamp::now(), Instant::now());
+        Ok(Self { runtime, pods, since, blame, vigil: kubelet::Vigil::default(), last_log_read })
+    }
+
+    /// Takes one look. Fails if the kubelet has exited, or a container keeps exiting or cannot be created.
+    pub async fn look(&mut self) -> Result {
+        self.vigil.check()?;
+        for pod in &mut self.pods {
+            let mut containers = self.runtime.pod_containers(KUBE_SYSTEM, &pod.pod_name).await?;
+            containers.retain(|container| pod.is_current(container));
+            let exited = |container: &&Container| container.finished_at.is_some_and(|end| end >= self.since);
+            pod.exits.extend(containers.iter().filter(exited).map(|container| container.id.clone()));
+            if let Some(last) = containers.iter().find(exited).filter(|_| pod.exits.len() >= CRASH_LOOP) {
+                return Err(pod.crash_loop(last, self.since, self.blame));
+            }
+            pod.newest = containers.into_iter().next();
+        }
+        if self.last_log_read.elapsed() >= KUBELET_LOG_EVERY && self.pods.iter().any(|pod| pod.newest.is_none()) {
+            self.last_log_read = Instant::now();
+            let log = kubelet::log(self.since);
+            self.pods.iter().filter(|pod| pod.newest.is_none()).try_for_each(|pod| pod.check_creation(&log))?;
+        }
+        Ok(())
+    }
+
+    /// Whether a container was last seen waiting out the kubelet's back-off.
+    pub fn any_backing_off(&self) -> bool {
+        let waiting = |container: &Container| container.state == ContainerState::Exited && container.attempt > 0;
+        self.pods.iter().any(|pod| pod.newest.as_ref().is_some_and(waiting))
+    }
+
+    /// Waits until each of `wanted` answers its readiness endpoint, and that same container is then still running.
+    ///
+    /// The API server is asked through `api`, since it may be closed to anonymous requests.
+    pub async fn until_ready(
+        &mut self,
+        wanted: &[Component],
+        api: &Api,
+        timeout: Duration,
+        report: &dyn Report,
+    ) -> Result {
+        let deadline = Deadline::after(timeout);
+        let mut waits = Vec::new();
+        for (index, pod) in self.pods.iter().enumerate().filter(|(_, pod)| wanted.contains(&pod.manifest.component)) {
+            let (component, probe) = (pod.manifest.component, Probe::of(&pod.manifest, api).await?);
+            if let Some(Probe { api, path }) = &probe {
+                report.say(&format!("[control-plane-check] Checking {component} at {}{path}", api.server()));
+            }
+            waits.push(Wait { index, component, probe, answered: None, obstacle: String::new() });
+        }
+        loop {
+            self.look().await?;
+            let running = |wait: &Wait| self.pods.get(wait.index).and_then(Watched::running_id);
+            let mut pending: Vec<_> =
+                waits.iter_mut().filter(|wait| wait.answered.is_none() || wait.answered != running(wait)).collect();
+            if pending.is_empty() {
+                return Ok(());
+            }
+            let ask = async |wait: &mut Wait| {
+                if wait.ask(running(wait)).await {
+                    report.say(&format!(
+                        "[control-plane-check] {} is healthy after {:.3?}",
+                        wait.component,
+                        deadline.elapsed()
+                    ));
+                }
+            };
+            futures::future::join_all(pending.iter_mut().map(|wait| ask(wait))).await;
+            if !deadline.pause().await {
+                let late = pending.iter().filter(|wait| wait.answered.is_none());
+                let lines = late.flat_map(|wait| {
+                    let log = self.pods.get(wait.index).and_then(|pod| last_words(pod.newest.as_ref()?));
+                    [
+                        Some(format!("{}: {}", wait.component, wait.obstacle)),
+                        log.map(|line| format!("  its log ends: {line}")),
+                    ]
+                });
+                return Err(
+                    Failure::new(format!("the control plane was not ready after {timeout:?}")).lines(lines.flatten())
+                );
+            }
+        }
+    }
+}
+
+struct Wait {
+    index: usize,
+    component: Component,
+    probe: Option<Probe>,
+    /// The container that was running when the probe succeeded.
+    answered: Option<String>,
+    obstacle: String,
+}
+
+impl Wait {
+    async fn ask(&mut self, running: Option<String>) -> bool {
+        let result = match (&running, &self.probe) {
+            (None, _) => Err("its container is not running".to_owned()),
+            (_, Some(probe)) => probe.ask().await.map_err(|error| error.to_string()),
+            (_, None) => Ok(()),
+        };
+        self.answered = running.filter(|_| result.is_ok());
+        self.obstacle = result.err().unwrap_or_default();
+        self.answered.is_some()
+    }
+}
+
+impl Watched {
+    /// Whether the container comes from the manifest as it is now, and not from an earlier one.
+    fn is_current(&self, container: &Container) -> bool {
+        let written = self.manifest.written;
+        let seen = container.pod.annotations.get("kubernetes.io/config.seen").and_then(|time| time.parse().ok());
+        let settled = written.checked_add(SETTLED).is_ok_and(|settled| settled < Timestamp::now());
+        container.name == self.manifest.component.name() && (settled || seen.unwrap_or(container.created_at) >= written)
+    }
+
+    fn running_id(&self) -> Option<String> {
+        self.newest.as_ref().filter(|newest| newest.state == ContainerState::Running).map(|newest| newest.id.clone())
+    }
+
+    fn crash_loop(&self, last: &Container, since: Timestamp, blame: Blame) -> Failure {
+        let (component, seconds) = (self.manifest.component, Timestamp::now().duration_since(since).as_secs().max(1));
+        let words =
+            last_words(last).unwrap_or_else(|| format!("(empty; exit status {})", last.exit_code.unwrap_or(-1)));
+        Failure::new(format!("{component} keeps exiting ({} times in {seconds} s)", self.exits.len()))
+            .line(format!("its log ends: {words}"))
+            .lines(blame(component, &words))
+            .line(format!("the whole log is {}", last.log_path.display()))
+            .line("fix it and run the same command again; finished phases are kept")
+    }
+
+    fn check_creation(&self, kubelet_log: &[String]) -> Result {
+        let (component, pod) = (self.manifest.component, format!("pod=\"{KUBE_SYSTEM}/{}\"", self.pod_name));
+        let complaints: Vec<_> = kubelet_log
+            .iter()
+            .filter(|line| {
+                let failed_sync = line.contains("Error syncing pod") && !line.contains("CrashLoopBackOff");
+                let unreadable = line.contains("Could not process manifest file");
+                (failed_sync && line.contains(&pod)) || (unreadable && line.contains(&component.manifest_path()))
+            })
+            .collect();
+        match complaints.as_slice() {
+            [_, .., last] => Err(Failure::new(format!("the kubelet cannot start {component}"))
+                .line(format!("its log says: {}", logs::shorten(last)))
+                .line("fix it and run the same command again; finished phases are kept")),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Probe {
+    /// The endpoint at `url`. Its certificate is not checked: components sign their own.
+    pub async fn new(url: &str) -> Result<Self> {
+        let (server, path) = split_url(url);
+        Ok(Self::through(&Access::unverified(server).await?.direct().client()?, path))
+    }
+
+    /// Succeeds if the answer is good.
+    pub async fn ask(&self) -> cluster::Result<()> {
+        self.api.text(&self.path).await.map(drop)
+    }
+
+    fn through(api: &Api, path: &str) -> Self {
+        Self { api: api.hasty(Duration::from_secs(1)), path: path.to_owned() }
+    }
+
+    async fn of(manifest: &Manifest, api: &Api) -> Result<Option<Self>> {
+        Ok(match (manifest.component, render::pods::readiness_url(manifest.component, &manifest.pod)) {
+            (Component::ApiServer, url) => {
+                Some(Self::through(api, url.as_deref().map_or("/readyz", |url| split_url(url).1)))
+            }
+            (_, Some(url)) => Some(Self::new(&url).await?),
+            (_, None) => None,
+        })
+    }
+}
+
+/// Splits a URL before its path.
+pub fn split_url(url: &str) -> (&str, &str) {
+    url.match_indices('/').nth(2).map_or((url, "/"), |(at, _)| url.split_at(at))
+}
+
+fn last_words(container: &Container) -> Option<String> {
+    let log = container.log_tail(1000).unwrap_or_default();
+    logs::cause(&log).or_else(|| Some(logs::shorten(&container.message)).filter(|message| !message.is_empty()))
+}

@@ -1,22 +1,21 @@
-//! The command line and its output.
+//! The command line and its output. What the commands do is in the other crates.
 
+mod cli;
 mod commands;
+mod documents;
+mod flags;
+mod output;
+mod phases;
+mod terminal;
+mod words;
 
 use std::process::ExitCode;
 
-use clap::Parser;
-
-/// Turn Linux hosts into a Kubernetes cluster, and keep it alive.
-#[derive(Parser)]
-enum Cli {
-    /// Run a cluster of unprivileged hosts on this machine
-    Sandbox(commands::sandbox::Args),
-}
+use ops::Report;
 
 fn main() -> ExitCode {
-    let Cli::Sandbox(args) = Cli::parse();
-    commands::sandbox::run(args).unwrap_or_else(|error| {
-        eprintln!("error: {error}");
+    cli::run(std::env::args_os()).unwrap_or_else(|failure| {
+        terminal::Terminal::default().warn(&format!("error: {failure}"));
         ExitCode::FAILURE
     })
 }

@@ -1,1 +1,20 @@
-//! workflow
+//! The workflows that make and unmake a node: their phase trees, and the journal that lets them resume.
+//!
+//! This crate decides what happens in which order, and what the operator is told. It parses no command line and owns
+//! no terminal.
+
+mod difference;
+pub mod etcd_members;
+pub mod init;
+pub mod join;
+pub mod join_command;
+mod journal;
+pub mod node_remove;
+mod phase;
+pub mod reset;
+mod run;
+mod site;
+mod steps;
+
+pub use phase::{Phase, Selection, Timing};
+pub use run::{Program, Run};

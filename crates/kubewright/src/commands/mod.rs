@@ -1,3 +1,10 @@
-//! One module for each command.
+//! One module for each command: its flags, and the step from them to the work.
 
+pub mod etcd;
+pub mod init;
+pub mod join;
+pub mod node;
+pub mod reset;
 pub mod sandbox;
+pub mod token;
+pub mod version;

@@ -1,0 +1,45 @@
+//! `version`.
+
+use clap::{ArgMatches, Command};
+use config::Release;
+use ops::Result;
+use serde_json::json;
+use workflow::Program;
+
+use crate::{
+    flags::{self, Given},
+    output::Format,
+    terminal::print,
+};
+
+const VERSION: &str = concat!("v", env!("CARGO_PKG_VERSION"));
+
+pub fn command() -> Command {
+    flags::command("version", "Print the version; -o takes short, json or yaml", &["output"])
+}
+
+/// Scripts pick a configuration format by kubeadm's version, so under that name it is the one that we stand in for.
+pub fn run(program: Program, matches: &ArgMatches) -> Result {
+    let given = Given(matches);
+    let release = ops::facts::kubelet_version().as_ref().and_then(Release::find).unwrap_or(Release::newest());
+    let version = if program == Program::Kubeadm { release.kubeadm.to_string() } else { VERSION.to_owned() };
+    if given.text("output") == Some("short") {
+        return print(&format!("{version}\n"));
+    }
+    let mut numbers = version.trim_start_matches('v').split('.');
+    let (major, minor) = (numbers.next().unwrap_or_default(), numbers.next().unwrap_or_default());
+    let platform = format!("linux/{}", std::env::consts::ARCH.replace("x86_64", "amd64").replace("aarch64", "arm64"));
+    let supported: Vec<_> = Release::all().iter().map(|release| format!("1.{}", release.minor)).collect();
+    let object = json!({
+        "clientVersion": {"major": major, "minor": minor, "gitVersion": version, "platform": platform},
+        "kubewrightVersion": VERSION,
+        "kubernetesVersions": supported,
+    });
+    Format::of(given)?.print(&[object], || match program {
+        Program::Kubewright => format!("kubewright version: {VERSION}, for Kubernetes {}\n", supported.join(" and ")),
+        Program::Kubeadm => format!(
+            "kubeadm version: &version.Info{{Major:{major:?}, Minor:{minor:?}, GitVersion:{version:?}, \
+             Platform:{platform:?}, Kubewright:{VERSION:?}}}\n"
+        ),
+    })
+}

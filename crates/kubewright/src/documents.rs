@@ -1,0 +1,71 @@
+//! From `--config` and flags to a configuration.
+
+use std::rc::Rc;
+
+use config::{Documents, Kind, yaml};
+use ops::{Failure, Report, Result};
+use serde_json::Value;
+use workflow::{Program, Run};
+
+use crate::{
+    flags::{Given, parse_bool},
+    terminal::Terminal,
+};
+
+/// Flags that stand for fields: the flag, the document, and the field's path in it.
+pub type Fields = &'static [(&'static str, Kind, &'static str)];
+
+/// The flags that stand for a field and may still be given with `--config`. The others are refused, as in kubeadm.
+const WITH_CONFIG: [&str; 5] = ["dry-run", "force", "ignore-preflight-errors", "node-name", "skip-phases"];
+
+/// Reads `--config`, if it was given, and lays the flags of `fields` over it.
+pub fn load(given: Given, fields: Fields) -> Result<Documents> {
+    let mut documents = Documents::default();
+    if let Some(file) = given.text("config") {
+        let clashes = |name: &&str| fields.iter().any(|field| field.0 == *name) && !WITH_CONFIG.contains(name);
+        let mixed: Vec<_> = given.names().filter(clashes).collect();
+        if !mixed.is_empty() {
+            let failure = Failure::new(format!("can not mix '--config' with arguments [{}]", mixed.join(" ")));
+            return Err(failure.line(format!("write those settings in {file}")));
+        }
+        documents = Documents::parse(file, &host::files::read_limited(file, yaml::MAX_BYTES as u64)?)?;
+    }
+    for &(flag, kind, path) in fields {
+        let value = match (flag, given.value(flag)) {
+            (_, None) => continue,
+            ("feature-gates", _) => feature_gates(&given.list(flag))?,
+            ("ignore-preflight-errors", Some(Value::Array(more))) => {
+                let written = documents.get(kind, path).and_then(Value::as_array).cloned();
+                [written.unwrap_or_default(), more].concat().into()
+            }
+            (_, Some(value)) => value,
+        };
+        documents.set(kind, path, value, &format!("--{flag}"));
+    }
+    Ok(documents)
+}
+
+/// Prints what is doubtful in a configuration.
+pub fn warn(documents: &Documents) {
+    documents.warnings().iter().for_each(|warning| Terminal::default().warn(&format!("warning: {warning}")));
+}
+
+/// Starts a workflow's run. With `-o json`, standard output is left to the result.
+pub fn start(program: Program, documents: Documents, phase: Option<String>, given: Given) -> Result<Run> {
+    let terminal = match given.text("output") {
+        None | Some("text") => Terminal::default(),
+        Some("json") => Terminal::for_data(),
+        Some(other) => return Err(Failure::new(format!("--output: {other:?} is neither text nor json"))),
+    };
+    warn(&documents);
+    Ok(Run { program, documents, phase, report: Rc::new(terminal) })
+}
+
+fn feature_gates(pairs: &[String]) -> Result<Value> {
+    let gate = |pair: &String| {
+        let parsed =
+            pair.split_once('=').and_then(|(name, on)| Some((name.trim().to_owned(), parse_bool(on.trim()).ok()?)));
+        parsed.ok_or_else(|| Failure::new(format!("--feature-gates: {pair:?} is not NAME=true or NAME=false")))
+    };
+    pairs.iter().map(gate).collect()
+}

@@ -1,0 +1,142 @@
+//! Every flag that commands share, in one table. Commands and phases pick theirs by name.
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use serde_json::{Value, json};
+
+use Kind::{List, Port, Switch, Text};
+
+#[derive(Clone, Copy)]
+enum Kind {
+    /// True when given; `--flag=false` is allowed.
+    Switch,
+    /// One value, with its name in help.
+    Text(&'static str),
+    /// Values with commas between; may be repeated.
+    List(&'static str),
+    Port,
+}
+
+#[rustfmt::skip]
+const FLAGS: &[(&str, Kind, &str)] = &[
+    ("allow-quorum-loss", Switch, "Go on even if etcd's other members lose their quorum, or have lost it"),
+    ("apiserver-advertise-address", Text("IP"), "The address at which this node's API server is reached [default: that of the default route]"),
+    ("apiserver-bind-port", Port, "The port of this node's API server [default: 6443]"),
+    ("apiserver-cert-extra-sans", List("NAMES"), "More names and addresses for the API server's certificate"),
+    ("cert-dir", Text("DIR"), "The folder of certificates and keys [default: /etc/kubernetes/pki]"),
+    ("certificate-key", Text("HEX"), "The 32-byte key that encrypts the uploaded control-plane certificates"),
+    ("cleanup-tmp-dir", Switch, "Also empty /etc/kubernetes/tmp"),
+    ("config", Text("FILE"), "A kubeadm configuration file"),
+    ("control-plane", Switch, "Make this node a control plane"),
+    ("control-plane-endpoint", Text("HOST[:PORT]"), "A name or address that leads to any control plane"),
+    ("cri-socket", Text("URL"), "The container runtime's socket [default: the one that is found]"),
+    ("description", Text("TEXT"), "What the token is for"),
+    ("discovery-file", Text("FILE|URL"), "A kubeconfig that gives the cluster's address and CA"),
+    ("discovery-token", Text("TOKEN"), "The token whose signature on cluster-info is checked"),
+    ("discovery-token-ca-cert-hash", List("sha256:HEX"), "Pins, of which the cluster's CA must match one"),
+    ("discovery-token-unsafe-skip-ca-verification", Switch, "Join with no pin, trusting anyone who knows the token"),
+    ("dry-run", Switch, "Show what would be done, and change nothing"),
+    ("feature-gates", List("NAME=BOOL"), "kubeadm's feature gates"),
+    ("force", Switch, "Do not ask for confirmation"),
+    ("groups", List("GROUPS"), "The groups that the token's bearer is in [default: system:bootstrappers:kubeadm:default-node-token]"),
+    ("ignore-preflight-errors", List("CHECKS"), "Checks whose errors count as warnings, or 'all'"),
+    ("image-repository", Text("REPOSITORY"), "Where the control-plane images come from [default: registry.k8s.io]"),
+    ("kubeconfig", Text("FILE"), "The kubeconfig for talking to the cluster [default: /etc/kubernetes/admin.conf]"),
+    ("kubeconfig-dir", Text("DIR"), "The folder of kubeconfig files [default: /etc/kubernetes]"),
+    ("kubernetes-version", Text("VERSION"), "The version of the control plane [default: that of the installed kubelet]"),
+    ("node-name", Text("NAME"), "This node's name [default: the host name]"),
+    ("output", Text("FORMAT"), "The format of the output"),
+    ("patches", Text("DIR"), "A folder of patches, each named target[suffix][+strategic|merge|json].yaml or .json"),
+    ("pod-network-cidr", Text("CIDR"), "The range of pod addresses, from which each node is given a part"),
+    ("print-join-command", Switch, "Print the whole join command, not only the token"),
+    ("print-manifest", Switch, "Print the add-on's objects, and do not install them"),
+    ("service-cidr", Text("CIDR"), "The range of Service addresses [default: 10.96.0.0/12]"),
+    ("service-dns-domain", Text("DOMAIN"), "The DNS domain of Services [default: cluster.local]"),
+    ("skip-certificate-key-print", Switch, "Keep the certificate key out of the output"),
+    ("skip-phases", List("PHASES"), "Phases to leave out"),
+    ("skip-token-print", Switch, "Keep the bootstrap token out of the output"),
+    ("tls-bootstrap-token", Text("TOKEN"), "The token with which the kubelet asks for its certificate"),
+    ("token", Text("TOKEN"), "A bootstrap token, such as abcdef.0123456789abcdef"),
+    ("token-ttl", Text("DURATION"), "How long the token lasts; 0 is for ever [default: 24h]"),
+    ("ttl", Text("DURATION"), "How long the token lasts; 0 is for ever [default: 24h]"),
+    ("upload-certs", Switch, "Store the shared certificates, encrypted, for other control planes to fetch"),
+    ("usages", List("USAGES"), "What the token may be used for [default: signing,authentication]"),
+];
+
+const SHORT: &[(&str, char)] = &[("force", 'f'), ("output", 'o')];
+
+/// A subcommand with the named flags.
+pub fn command(name: &'static str, about: impl Into<String>, flags: &[&str]) -> Command {
+    debug_assert!(flags.iter().all(|name| FLAGS.iter().any(|flag| flag.0 == *name)), "a flag of {name} is unknown");
+    let picked = FLAGS.iter().filter(|flag| flags.contains(&flag.0));
+    Command::new(name).about(about.into()).args(picked.map(|&(name, kind, help)| argument(name, kind, help)))
+}
+
+fn argument(name: &'static str, kind: Kind, help: &'static str) -> Arg {
+    let short = SHORT.iter().find(|(long, _)| *long == name).map(|(_, short)| *short);
+    let arg = Arg::new(name).long(name).short(short).help(help);
+    match kind {
+        Switch => {
+            let arg = arg.num_args(0..=1).require_equals(true).default_missing_value("true");
+            arg.value_name("BOOL").value_parser(parse_bool)
+        }
+        Text(value) => arg.value_name(value).allow_hyphen_values(true),
+        List(value) => arg.value_name(value).action(ArgAction::Append).value_delimiter(','),
+        Port => arg.value_name("PORT").value_parser(clap::value_parser!(u16)),
+    }
+}
+
+/// The spellings that Go accepts.
+pub fn parse_bool(text: &str) -> Result<bool, String> {
+    match text {
+        "1" | "t" | "T" | "true" | "True" | "TRUE" => Ok(true),
+        "0" | "f" | "F" | "false" | "False" | "FALSE" => Ok(false),
+        _ => Err("it must be true or false".to_owned()),
+    }
+}
+
+/// What the command line gave to one subcommand. A flag that the subcommand does not have reads as not given.
+#[derive(Clone, Copy)]
+pub struct Given<'a>(pub &'a ArgMatches);
+
+impl<'a> Given<'a> {
+    pub fn switch(self, name: &str) -> bool {
+        self.one::<bool>(name).is_some_and(|on| *on)
+    }
+
+    /// An empty value counts as none, since templates write `--flag=` for what is not set.
+    pub fn text(self, name: &str) -> Option<&'a str> {
+        self.one::<String>(name).map(String::as_str).filter(|text| !text.is_empty())
+    }
+
+    pub fn list(self, name: &str) -> Vec<String> {
+        let values = self.0.try_get_many::<String>(name).ok().flatten().into_iter().flatten();
+        values.map(|value| value.trim().to_owned()).filter(|value| !value.is_empty()).collect()
+    }
+
+    /// `--kubeconfig`, or else the first that exists of `$KUBECONFIG`, the user's own and `admin.conf`.
+    pub fn kubeconfig(self) -> String {
+        let listed = std::env::var("KUBECONFIG").unwrap_or_default();
+        let own = std::env::var("HOME").map(|home| format!("{home}/.kube/config")).unwrap_or_default();
+        let found = listed.split(':').chain([own.as_str()]).find(|file| std::path::Path::new(file).is_file());
+        self.text("kubeconfig").or(found).unwrap_or(render::paths::ADMIN_CONF).to_owned()
+    }
+
+    /// A flag's value as it would stand in a configuration file.
+    pub fn value(self, name: &str) -> Option<Value> {
+        match FLAGS.iter().find(|flag| flag.0 == name)?.1 {
+            Switch => self.one::<bool>(name).map(|on| json!(on)),
+            Text(_) => self.text(name).map(Value::from),
+            List(_) => Some(self.list(name)).filter(|list| !list.is_empty()).map(Value::from),
+            Port => self.one::<u16>(name).map(|port| json!(port)),
+        }
+    }
+
+    /// The names of the table's flags that have a value.
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        FLAGS.iter().map(|flag| flag.0).filter(move |name| self.value(name).is_some())
+    }
+
+    fn one<T: Clone + Send + Sync + 'static>(self, name: &str) -> Option<&'a T> {
+        self.0.try_get_one(name).ok().flatten()
+    }
+}

@@ -1,0 +1,311 @@
+//! `init`: the first control plane, and with it the cluster.
+
+mod addons;
+mod node;
+mod objects;
+mod summary;
+
+use cluster::Api;
+use config::{BootstrapToken, CertificateKey, ClusterConfiguration, Extras, InitConfiguration, Kind, Token, gates};
+use ops::{Failure, Result};
+use render::{
+    ComponentConfig,
+    certificates::{self, CA},
+    kubeconfig::Identity,
+    paths,
+    pods::Component,
+};
+use serde_json::{Value, json};
+pub use summary::Outcome;
+
+use crate::{
+    Phase, Program, Run,
+    journal::{self, Command, Journal, State},
+    phase::Schedule,
+    site::Site,
+    steps::certificates::Issuing,
+};
+
+/// The flags of `init` that no configuration file has a field for.
+#[derive(Default)]
+pub struct Options {
+    /// `--upload-certs`.
+    pub upload_certs: bool,
+    /// `--skip-token-print`.
+    pub skip_token_print: bool,
+    /// `--skip-certificate-key-print`.
+    pub skip_certificate_key_print: bool,
+    /// `--print-manifest`.
+    pub print_manifest: bool,
+    /// `--kubeconfig`.
+    pub kubeconfig: Option<String>,
+    /// `--kubeconfig-dir`.
+    pub kubeconfig_dir: Option<String>,
+}
+
+/// The state of one `init`.
+pub struct Init {
+    site: Site,
+    options: Options,
+    config: InitConfiguration,
+    cluster: ClusterConfiguration,
+    kubelet: ComponentConfig,
+    kube_proxy: ComponentConfig,
+    extras: Extras,
+    issuing: Issuing,
+    api: Option<Api>,
+}
+
+const ENDPOINT: &[&str] = &["apiserver-advertise-address", "apiserver-bind-port", "control-plane-endpoint"];
+const IMAGES: &[&str] = &["image-repository", "kubernetes-version"];
+const SERVICES: &[&str] = &["service-cidr", "service-dns-domain"];
+
+/// The phases of `init`, in kubeadm's order.
+pub fn phases() -> Vec<Phase<Init>> {
+    let certificate = |entry: &'static certificates::Entry| {
+        let phase = Phase::new(entry.name, format!("Generate the {}", entry.description));
+        let phase = phase.run(async move |init: &mut Init| node::certificate(init, entry));
+        match entry.name {
+            "apiserver" => phase.flags(ENDPOINT).flags(SERVICES).flags(&["apiserver-cert-extra-sans"]),
+            _ => phase,
+        }
+    };
+    let kubeconfig = |identity: Identity| {
+        Phase::new(identity.name(), format!("Generate a kubeconfig file for {}", identity.description()))
+            .flags(if identity == Identity::Kubelet { &["node-name"] } else { &[] })
+            .run(async move |init: &mut Init| node::kubeconfig(init, identity))
+    };
+    let pod = |component: Component| {
+        Phase::new(component.name().trim_start_matches("kube-"), format!("Write the static pod of {component}"))
+            .run(async move |init: &mut Init| node::pod(init, component))
+    };
+    vec![
+        Phase::new("preflight", "Check this host and pull the images")
+            .flags(&["cri-socket", "ignore-preflight-errors", "image-repository"])
+            .run(node::preflight),
+        Phase::new("certs", "Generate the certificates that are missing")
+            .flags(&["cert-dir", "kubernetes-version"])
+            .run(node::announce_certificates)
+            .with(certificates::ALL.map(certificate))
+            .with([Phase::new("sa", "Generate the key that signs service account tokens").run(node::service_account)]),
+        Phase::new("kubeconfig", "Generate the kubeconfigs of the control plane and its administrators")
+            .flags(ENDPOINT)
+            .flags(&["cert-dir", "kubeconfig-dir", "kubernetes-version"])
+            .run(node::announce_kubeconfigs)
+            .with(Identity::ALL.map(kubeconfig)),
+        Phase::new("etcd", "Write etcd's static pod").with([Phase::new(
+            "local",
+            "Write that of a new one-member etcd",
+        )
+        .flags(&["cert-dir", "image-repository", "patches"])
+        .run(node::etcd)]),
+        Phase::new("control-plane", "Write the control plane's static pods")
+            .flags(IMAGES)
+            .flags(&["cert-dir", "patches"])
+            .run(node::announce_pods)
+            .with([
+                pod(Component::ApiServer).flags(ENDPOINT).flags(&["feature-gates", "service-cidr"]),
+                pod(Component::ControllerManager).flags(&["pod-network-cidr"]),
+                pod(Component::Scheduler),
+            ]),
+        Phase::new("kubelet-start", "Write the kubelet's settings and start it")
+            .flags(&["cri-socket", "image-repository", "node-name", "patches"])
+            .run(node::start_kubelet),
+        Phase::new("wait-control-plane", "Wait until the control plane is ready").run(node::wait_control_plane),
+        Phase::new("upload-config", "Store the configuration in the cluster")
+            .flags(&["cri-socket", "kubeconfig"])
+            .with([
+                Phase::new("kubeadm", "Store the ClusterConfiguration and the extras").run(objects::cluster_config),
+                Phase::new("kubelet", "Store the KubeletConfiguration").run(objects::kubelet_config),
+            ]),
+        Phase::new("upload-certs", "Store the shared certificates, encrypted, in the cluster")
+            .flags(&["certificate-key", "kubeconfig", "skip-certificate-key-print", "upload-certs"])
+            .run(objects::shared_certificates),
+        Phase::new("mark-control-plane", "Label and taint the Node as a control plane")
+            .flags(&["node-name"])
+            .run(objects::mark_node),
+        Phase::new("bootstrap-token", "Create the tokens and rights by which nodes join")
+            .flags(&["kubeconfig", "skip-token-print"])
+            .run(objects::bootstrap_tokens),
+        Phase::new("kubelet-finalize", "Settle how the kubelet reaches the API").flags(&["cert-dir"]).with([
+            Phase::new("enable-client-cert-rotation", "Point kubelet.conf at the certificate that the kubelet renews")
+                .run(node::rotate_kubelet_certificate),
+            Phase::new("balancer", "Start the node-local balancer and point the kubelet at it")
+                .when(|init: &Init| init.extras.balancer.enabled)
+                .run(node::balancer),
+        ]),
+        Phase::new("addon", "Install the add-ons").flags(IMAGES).flags(&["kubeconfig", "print-manifest"]).with([
+            Phase::new("coredns", "Install CoreDNS")
+                .flags(SERVICES)
+                .flags(&["feature-gates"])
+                .when(|init: &Init| !init.cluster.dns.disabled)
+                .run(addons::coredns),
+            Phase::new("kube-proxy", "Install kube-proxy")
+                .flags(ENDPOINT)
+                .flags(&["pod-network-cidr"])
+                .when(|init: &Init| !init.cluster.proxy.disabled)
+                .run(addons::kube_proxy),
+        ]),
+        Phase::new("show-join-command", "Show how to use the cluster and how to join it").run(summary::show),
+    ]
+}
+
+/// Runs `init`, or takes it up where an earlier run stopped.
+pub async fn run(run: Run, options: Options) -> Result<Outcome> {
+    let resolved = run.documents.init(&ops::facts::for_config(&run.documents, Kind::Init)?)?;
+    let tree = phases();
+    let mut schedule = Schedule::new(&tree, &run.selection(&resolved.init.skip_phases))?;
+    let mut init = Init::new(&run, &resolved, options)?;
+    let _lock = if init.site.is_dry_run() { None } else { run.lock()? };
+    if run.phase.is_none() {
+        init.site.say(format!("[init] Using Kubernetes version: {}", init.cluster.kubernetes_version));
+    }
+    if run.phase.is_some() || init.site.is_dry_run() {
+        init.prepare(&schedule)?;
+        let timings = schedule.run(&mut init).await?;
+        return Ok(Outcome::new(&init, "done", timings));
+    }
+
+    let mut journal = init.journal(&resolved)?;
+    let repeated = journal.state == State::Finished;
+    if repeated {
+        init.site.say("[init] This host has been set up with this configuration already; finished phases are skipped");
+        let only_looks = |path: &str| ["wait-control-plane", "show-join-command"].contains(&path);
+        schedule.take(|path| journal.done.iter().any(|done| done == path) && !only_looks(path));
+    }
+    let mut phases = schedule.paths();
+    phases.retain(|path| path != "upload-certs" || init.options.upload_certs);
+    init.prepare(&schedule)?;
+    let mut timings = schedule.take(|path| path == "preflight").run(&mut init).await?;
+    init.refuse_orphaned_etcd_data()?;
+    journal.store()?;
+    let result = schedule.run(&mut init).await;
+    timings.extend(journal.close(phases, result)?);
+    Ok(Outcome::new(&init, if repeated { "unchanged" } else { "done" }, timings))
+}
+
+impl Init {
+    fn new(run: &Run, resolved: &config::Init, options: Options) -> Result<Self> {
+        let (mut config, cluster) = (resolved.init.clone(), resolved.cluster.clone());
+        let (registration, patches) = (&config.node_registration, config.patches.as_ref());
+        let node = ops::facts::node(registration, Some(config.local_api_endpoint), patches, &*run.report)?;
+        let kubelet = render::kubelet::cluster_config(&cluster, resolved.kubelet.as_ref());
+        let kube_proxy = render::kube_proxy::cluster_config(&cluster, &node, resolved.kube_proxy.as_ref())?;
+        kubelet
+            .warnings
+            .iter()
+            .chain(&kube_proxy.warnings)
+            .for_each(|warning| run.report.warn(&format!("warning: {warning}")));
+        let extras = choose_extras(run.program, resolved)?;
+        for token in config.bootstrap_tokens.iter_mut().filter(|token| token.token.is_none()) {
+            token.token = Some(ops::secrets::token()?);
+        }
+        if options.upload_certs && config.certificate_key.is_none() {
+            config.certificate_key = Some(ops::secrets::certificate_key()?);
+        }
+        let site = Site::new(run, node, config.timeouts, config.dry_run.then_some("init"))?;
+        let issuing =
+            Issuing::new(&site, &cluster, options.kubeconfig_dir.as_deref().unwrap_or(paths::KUBERNETES_DIR))?;
+        Ok(Self { site, options, config, cluster, kubelet, kube_proxy, extras, issuing, api: None })
+    }
+
+    /// Finds what would fail halfway, such as a patch that does not apply, and starts on the keys that will be needed.
+    fn prepare(&mut self, schedule: &Schedule<Self>) -> Result {
+        crate::steps::control_plane::rehearse(&self.site, &self.cluster, &self.kubelet.document)?;
+        let phases = schedule.paths();
+        self.issuing.start_keys(&self.cluster, |phase| phases.iter().any(|path| path == phase));
+        Ok(())
+    }
+
+    /// The journal for this run. If it takes up an earlier one, that run's token, key and extras are used again.
+    fn journal(&mut self, resolved: &config::Init) -> Result<Journal> {
+        let mut config = json!(resolved);
+        config["init"] = journal::without_steering(config["init"].take());
+        config["patches"] = journal::digest(&self.site.node.patches);
+        let earlier = Journal::resume(Command::Init, &config, self.site.program)?;
+        if let Some(earlier) = &earlier {
+            self.site.resuming = true;
+            let asked = resolved.init.bootstrap_tokens.iter();
+            for ((token, asked), kept) in self.config.bootstrap_tokens.iter_mut().zip(asked).zip(&earlier.tokens) {
+                token.token = asked.token.clone().or_else(|| Some(kept.clone()));
+            }
+            let key = resolved.init.certificate_key.clone().or_else(|| earlier.certificate_key.clone());
+            self.config.certificate_key = key.or(self.config.certificate_key.take());
+            if earlier.state != State::Failed {
+                self.extras = earlier.extras;
+            }
+        }
+        Ok(Journal {
+            tokens: self.tokens().cloned().collect(),
+            certificate_key: self.config.certificate_key.clone(),
+            extras: self.extras,
+            ..Journal::next(earlier, Command::Init, config, &self.site.node, CA.cert_path(&self.cluster))
+        })
+    }
+
+    /// New CAs over old data would make a cluster that none of its nodes and tokens can talk to.
+    fn refuse_orphaned_etcd_data(&self) -> Result {
+        let ca = CA.cert_path(&self.cluster);
+        match self.cluster.etcd.local() {
+            Some(etcd) if ops::etcd::has_data(&etcd.data_dir) && !host::files::exists(&ca)? => {
+                Err(Failure::new(format!("{} holds etcd's data, but its PKI is gone: there is no {ca}", etcd.data_dir))
+                    .line(format!("to keep that cluster, restore {} from a backup", self.cluster.certificates_dir))
+                    .line(format!(
+                        "to start over, move that data away or run '{} reset', which deletes it",
+                        self.site.program
+                    )))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn tokens(&self) -> impl Iterator<Item = &Token> {
+        self.config.bootstrap_tokens.iter().filter_map(|token: &BootstrapToken| token.token.as_ref())
+    }
+
+    fn uploaded_key(&self) -> Option<&CertificateKey> {
+        self.config.certificate_key.as_ref().filter(|_| self.options.upload_certs)
+    }
+
+    fn admin_kubeconfig(&self) -> String {
+        self.options.kubeconfig.clone().unwrap_or_else(|| self.site.file(paths::ADMIN_CONF))
+    }
+
+    /// The administrator's client, which is given its rights on first use.
+    async fn api(&mut self) -> Result<Api> {
+        if let Some(api) = &self.api {
+            return Ok(api.clone());
+        }
+        let (kubeconfig, patience) = (self.admin_kubeconfig(), self.site.patience());
+        let api = ops::admin::connect(&kubeconfig, patience).await?;
+        if kubeconfig == paths::ADMIN_CONF {
+            ops::admin::grant_rights(&api, patience).await?;
+        }
+        Ok(self.api.insert(api).clone())
+    }
+
+    /// Makes the cluster hold `objects`.
+    async fn store(&mut self, objects: &[Value]) -> Result {
+        if !self.site.only_would_store(objects) {
+            self.api().await?.converge_all(objects).await?;
+        }
+        Ok(())
+    }
+}
+
+fn choose_extras(program: Program, resolved: &config::Init) -> Result<Extras> {
+    let mut defaults = Extras::NONE;
+    // Turning the local mode off asks for kubelets that use the endpoint.
+    defaults.balancer.enabled = resolved.extras.balancer.kube_proxy == Some(true)
+        || program == Program::Kubewright && resolved.cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
+    let extras = resolved.extras.over(defaults);
+    let lacking = [
+        ("servingCertificates", extras.serving_certificates.enabled),
+        ("renewal", extras.renewal.enabled),
+        ("snapshots", extras.snapshots.enabled),
+    ];
+    match lacking.iter().find(|(_, wanted)| *wanted) {
+        Some((name, _)) => Err(Failure::new(format!("Extras: {name}.enabled: this release does not have that extra"))),
+        None => Ok(extras),
+    }
+}

@@ -1,0 +1,115 @@
+//! The phases of `init` that work on the host.
+
+use std::{path::Path, time::Duration};
+
+use config::Kind;
+use host::preflight::Check;
+use ops::Result;
+use render::{
+    certificates::{CA, Entry},
+    kubeconfig::{Credentials, Identity},
+    paths,
+    pods::Component,
+};
+
+use super::Init;
+use crate::steps::{control_plane, kubelet, preflight::Preflight};
+
+pub async fn preflight(init: &mut Init) -> Result {
+    init.site.say("[preflight] Running pre-flight checks");
+    let preflight = Preflight::new(&init.site, &init.config.node_registration);
+    preflight.run(vec![Check::IsPrivilegedUser], Vec::new()).await?;
+    let (mut checks, findings) = preflight.control_plane_checks(&init.cluster, true).await?;
+    checks.extend(preflight.node_checks(Some(&init.cluster)));
+    preflight.run(checks, findings).await?;
+    preflight.pull_images(&init.cluster, Kind::Init).await
+}
+
+pub async fn announce_certificates(init: &mut Init) -> Result {
+    init.issuing.announce_certificates(&init.site);
+    Ok(())
+}
+
+pub fn certificate(init: &mut Init, entry: &'static Entry) -> Result {
+    init.issuing.certificate(&init.site, &init.cluster, entry)
+}
+
+pub async fn service_account(init: &mut Init) -> Result {
+    init.issuing.service_account(&init.site)
+}
+
+pub async fn announce_kubeconfigs(init: &mut Init) -> Result {
+    init.issuing.announce_kubeconfigs(&init.site);
+    Ok(())
+}
+
+pub fn kubeconfig(init: &mut Init, identity: Identity) -> Result {
+    init.issuing.kubeconfig(&init.site, identity)
+}
+
+pub async fn etcd(init: &mut Init) -> Result {
+    let site = &init.site;
+    if init.cluster.etcd.local().is_none() {
+        site.say("[etcd] External etcd mode: Skipping the creation of a manifest for local etcd");
+        return Ok(());
+    }
+    site.say(format!("[etcd] Creating static Pod manifest for local etcd in {:?}", site.folder(paths::MANIFESTS_DIR)));
+    control_plane::write_manifest(site, &init.cluster, Component::Etcd, Vec::new())
+}
+
+pub async fn announce_pods(init: &mut Init) -> Result {
+    control_plane::announce_folder(&init.site);
+    Ok(())
+}
+
+pub fn pod(init: &mut Init, component: Component) -> Result {
+    control_plane::create_pod(&init.site, &init.cluster, component)
+}
+
+pub async fn start_kubelet(init: &mut Init) -> Result {
+    kubelet::start(&init.site, &init.cluster, &init.kubelet.document, paths::KUBELET_CONF)
+}
+
+pub async fn wait_control_plane(init: &mut Init) -> Result {
+    let site = &init.site;
+    if site.only_would("wait for the control plane") {
+        return Ok(());
+    }
+    site.say(format!(
+        "[wait-control-plane] Waiting for the kubelet to boot up the control plane as static Pods from directory {:?}",
+        paths::MANIFESTS_DIR
+    ));
+    kubelet::wait_healthy(site).await?;
+    control_plane::wait(site, &init.cluster).await
+}
+
+/// The kubelet uses its own store of certificates from the start, so this takes no restart. It is for later starts,
+/// when the certificate that `kubelet.conf` began with has expired.
+pub async fn rotate_kubelet_certificate(init: &mut Init) -> Result {
+    let site = &init.site;
+    if site.only_would("point kubelet.conf at a rotatable kubelet client certificate and key") {
+        return Ok(());
+    }
+    let folder = config::Arg::last(&site.node.kubelet_extra_args, "cert-dir").unwrap_or(paths::KUBELET_PKI_DIR);
+    let current = paths::join(folder, "kubelet-client-current.pem");
+    let deadline = cluster::Deadline::after(Duration::from_secs(if site.alone { 0 } else { 5 }));
+    while !Path::new(&current).exists() {
+        if !deadline.pause().await {
+            site.report
+                .warn(&format!("[kubelet-finalize] There is no {current}: the kubelet's certificate will not rotate"));
+            return Ok(());
+        }
+    }
+    let files = Credentials::CertificateFiles { cert: &current, key: &current };
+    let verb = if ops::kubelet::edit_kubeconfig(|kubeconfig| kubeconfig.set_credentials(files))?.is_yes() {
+        format!("Updating {:?} to point", paths::KUBELET_CONF)
+    } else {
+        format!("{:?} already points", paths::KUBELET_CONF)
+    };
+    site.say(format!("[kubelet-finalize] {verb} to a rotatable kubelet client certificate and key"));
+    Ok(())
+}
+
+pub async fn balancer(init: &mut Init) -> Result {
+    kubelet::use_balancer(&init.site, &init.site.node.cluster_url(&init.cluster)?, &CA.cert_path(&init.cluster)).await
+}

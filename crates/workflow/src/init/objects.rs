@@ -1,0 +1,96 @@
+//! The phases of `init` that store the cluster's own API objects.
+
+use config::Extras;
+use host::files;
+use ops::{Failure, Result};
+use render::{certificates::CA, objects};
+
+use super::Init;
+use crate::steps::{control_plane, kubelet};
+
+pub async fn cluster_config(init: &mut Init) -> Result {
+    init.site.say(r#"[upload-config] Storing the configuration used in ConfigMap "kubeadm-config" in the "kube-system" Namespace"#);
+    let mut wanted = objects::kubeadm_config(&init.cluster);
+    // Run by itself, the phase must not turn on what the cluster was made without.
+    let asked = !init.site.alone || init.site.documents.has(config::Kind::Extras);
+    if asked && (init.extras != Extras::NONE || init.site.alone) {
+        wanted.extend(objects::extras_config(&init.extras));
+    }
+    init.store(&wanted).await
+}
+
+pub async fn kubelet_config(init: &mut Init) -> Result {
+    init.site.say(r#"[kubelet] Creating a ConfigMap "kubelet-config" in namespace kube-system with the configuration for the kubelets in the cluster"#);
+    init.store(&objects::kubelet_config(&init.kubelet)).await?;
+    if init.site.is_dry_run() {
+        return Ok(());
+    }
+    let api = init.api().await?;
+    kubelet::record_cri_socket(&init.site, &init.cluster, &api).await
+}
+
+pub async fn shared_certificates(init: &mut Init) -> Result {
+    let Some(key) = init.uploaded_key().cloned() else {
+        init.site.say("[upload-certs] Skipping phase. Please see --upload-certs");
+        return Ok(());
+    };
+    init.site
+        .say(r#"[upload-certs] Storing the certificates in Secret "kubeadm-certs" in the "kube-system" Namespace"#);
+    if !init.site.only_would("store the certificates") {
+        let mut found = Vec::new();
+        for file in objects::shared_files(&init.cluster) {
+            found.extend(files::read_optional(&file.path)?.map(|content| (file, content)));
+        }
+        let ca = CA.cert_path(&init.cluster);
+        if !found.iter().any(|(file, _)| file.path == ca) {
+            return Err(Failure::new(format!("there is no {ca} to upload"))
+                .line("give --config if certificatesDir is elsewhere"));
+        }
+        let api = init.api().await?;
+        cluster::shared_certs::upload(&api, &init.cluster, &found, &key, ops::secrets::token()?).await?;
+    }
+    if !init.options.skip_certificate_key_print {
+        init.site.say(format!("[upload-certs] Using certificate key:\n{}", key.expose()));
+    }
+    Ok(())
+}
+
+pub async fn mark_node(init: &mut Init) -> Result {
+    control_plane::announce_marks(&init.site);
+    if init.site.is_dry_run() {
+        return Ok(());
+    }
+    let api = init.api().await?;
+    control_plane::mark(&init.site, &api).await
+}
+
+pub async fn bootstrap_tokens(init: &mut Init) -> Result {
+    let tokens: Vec<_> = init.tokens().map(|token| token.expose()).collect();
+    match tokens.as_slice() {
+        _ if init.options.skip_token_print => {}
+        [token] => init.site.say(format!("[bootstrap-token] Using token: {token}")),
+        _ => init.site.say(format!("[bootstrap-token] Using tokens: [{}]", tokens.join(" "))),
+    }
+    init.site.say("[bootstrap-token] Configuring bootstrap tokens, cluster-info ConfigMap, RBAC Roles");
+    let (tokens, now) = (init.config.bootstrap_tokens.clone(), jiff::Timestamp::now());
+    let mut wanted =
+        tokens.iter().map(|token| objects::token_secret(token, now)).collect::<render::Result<Vec<_>>>()?;
+    wanted.extend(objects::bootstrap_rbac());
+    wanted.extend(objects::cluster_info_rbac());
+    init.store(&wanted).await?;
+    for purpose in [
+        "Node Bootstrap tokens to get nodes",
+        "Node Bootstrap tokens to post CSRs in order for nodes to get long term certificate credentials",
+        "the csrapprover controller automatically approve CSRs from a Node Bootstrap Token",
+        "certificate rotation for all node client certificates in the cluster",
+    ] {
+        init.site.say(format!("[bootstrap-token] Configured RBAC rules to allow {purpose}"));
+    }
+
+    // Last, since a node that is already waiting sets off as soon as this appears.
+    init.site.say(r#"[bootstrap-token] Creating the "cluster-info" ConfigMap in the "kube-public" namespace"#);
+    // admin.conf knows the cluster's address even when this phase is run with no configuration.
+    let (admin, ca) = crate::join_command::read_kubeconfig(&init.admin_kubeconfig())?;
+    let text = objects::cluster_info_kubeconfig(&init.cluster, admin.server(), &ca);
+    init.store(&[objects::cluster_info(&text, &tokens)]).await
+}

@@ -1,0 +1,207 @@
+//! The phases of `join` that only a control plane has.
+
+use cluster::{Api, Error};
+use config::{ClusterConfiguration, gates};
+use host::files;
+use ops::{
+    Failure, Result,
+    etcd::{Arrival, Seat},
+};
+use render::{
+    certificates,
+    kubeconfig::Identity,
+    paths,
+    pods::{Component, etcd_client_url, etcd_peer_url},
+};
+
+use super::{Join, discovery::persist};
+use crate::{
+    site::Site,
+    steps::{certificates::Issuing, control_plane},
+};
+
+/// The kubelet gets its own by TLS bootstrap, and only the first control plane has a super-admin.
+const KUBECONFIGS: [Identity; 3] = [Identity::Admin, Identity::ControllerManager, Identity::Scheduler];
+
+/// Starts generating the keys that later phases will need.
+pub fn start_keys(join: &mut Join, cluster: &ClusterConfiguration) -> Result {
+    if !join.site.alone {
+        let is_leaf = |name: &str| certificates::ALL.iter().any(|entry| entry.name == name && entry.issuer.is_some());
+        issuing(&mut join.issuing, &join.site, cluster)?.start_keys(cluster, |phase| match phase.split_once('/') {
+            Some(("certs", name)) => is_leaf(name),
+            Some((_, name)) => KUBECONFIGS.iter().any(|identity| identity.name() == name),
+            None => false,
+        });
+    }
+    Ok(())
+}
+
+pub async fn download_certificates(join: &mut Join) -> Result {
+    let Some(key) = join.config.control_plane.as_ref().and_then(|settings| settings.certificate_key.clone()) else {
+        return Ok(());
+    };
+    let found = join.found().await?;
+    let (site, cluster) = (&join.site, &found.stored.cluster);
+    let wanted = render::objects::shared_files(cluster);
+    // The upload may have expired since the earlier run.
+    if site.resuming && wanted.iter().all(|file| std::path::Path::new(&file.path).exists()) {
+        site.say("[download-certs] The shared certificates have been downloaded already");
+        return Ok(());
+    }
+    site.say(
+        r#"[download-certs] Downloading the certificates in Secret "kubeadm-certs" in the "kube-system" Namespace"#,
+    );
+    let shared = cluster::shared_certs::download(&found.api, cluster, &key).await.map_err(|error| {
+        let upload =
+            format!("'{} init phase upload-certs --upload-certs' on a control plane gives a new key", site.program);
+        let gone = matches!(error, Error::Missing(_) | Error::Refused { code: 403, .. });
+        Failure::from(error).lines(gone.then_some("no certificates were uploaded in the last two hours")).line(upload)
+    })?;
+    site.say(format!(
+        "[download-certs] Saving the certificates to the folder: {:?}",
+        site.folder(&cluster.certificates_dir)
+    ));
+    let place = |path: &str| site.certificate_file(cluster, path);
+    for (file, content) in shared.iter().filter(|(file, _)| file.private) {
+        if files::read_optional(place(&file.path))?.is_some_and(|present| !same_key(&present, content)) {
+            return Err(Failure::new(format!("{} is not the cluster's key, and was left as it is", file.path))
+                .line("move it away, and run the same command again"));
+        }
+    }
+    for (file, content) in shared {
+        let public = file.key.ends_with(".crt");
+        files::write(place(&file.path), content, if public { files::PUBLIC } else { files::PRIVATE })?;
+    }
+    Ok(())
+}
+
+fn same_key(one: &[u8], other: &[u8]) -> bool {
+    matches!((pki::PrivateKey::from_pem(one), pki::PrivateKey::from_pem(other)), (Ok(one), Ok(other)) if one == other)
+}
+
+pub async fn certificates(join: &mut Join) -> Result {
+    let found = join.found().await?;
+    let (site, cluster) = (&join.site, &found.stored.cluster);
+    let issuing = issuing(&mut join.issuing, site, cluster)?;
+    issuing.announce_certificates(site);
+    issuing.pki.check_shared()?;
+    for entry in certificates::for_cluster(cluster).filter(|entry| entry.issuer.is_some()) {
+        issuing.certificate(site, cluster, entry)?;
+    }
+    site.say(format!("[certs] Valid certificates and keys now exist in {:?}", site.folder(&cluster.certificates_dir)));
+    Ok(())
+}
+
+pub async fn kubeconfigs(join: &mut Join) -> Result {
+    let found = join.found().await?;
+    let (site, cluster) = (&join.site, &found.stored.cluster);
+    let issuing = issuing(&mut join.issuing, site, cluster)?;
+    site.say("[kubeconfig] Generating kubeconfig files");
+    issuing.announce_kubeconfigs(site);
+    KUBECONFIGS.into_iter().try_for_each(|identity| issuing.kubeconfig(site, identity))
+}
+
+pub async fn pods(join: &mut Join) -> Result {
+    let found = join.found().await?;
+    control_plane::announce_folder(&join.site);
+    Component::KUBERNETES
+        .into_iter()
+        .try_for_each(|pod| control_plane::create_pod(&join.site, &found.stored.cluster, pod))
+}
+
+pub async fn check_etcd(join: &mut Join) -> Result {
+    let found = join.found().await?;
+    let site = &join.site;
+    if found.stored.cluster.etcd.local().is_none() {
+        site.say("[check-etcd] Skipping etcd check in external mode");
+        return Ok(());
+    }
+    site.say("[check-etcd] Checking that the etcd cluster is healthy");
+    let seat = seat(site, &found.stored.cluster, &admin(site).await?).await?;
+    ops::etcd::check_members(&seat.client()?, &seat).await.map(drop)
+}
+
+pub async fn etcd_before_bootstrap(join: &mut Join) -> Result {
+    join_etcd(join, true).await
+}
+
+pub async fn etcd_after_bootstrap(join: &mut Join) -> Result {
+    join_etcd(join, false).await
+}
+
+/// Of the two phases that may join etcd, the cluster's ControlPlaneKubeletLocalMode picks one.
+async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
+    let found = join.found().await?;
+    let (site, cluster) = (&join.site, &found.stored.cluster);
+    if cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE) != for_local_mode && !site.alone {
+        return Ok(());
+    }
+    if cluster.etcd.local().is_none() {
+        site.say("[control-plane-join] Using external etcd - no local stacked instance added");
+        return Ok(());
+    }
+    if site.only_would("add this node to etcd as a learner, and promote it") {
+        return Ok(());
+    }
+    let api = admin(site).await?;
+    let seat = seat(site, cluster, &api).await?;
+    if let Some(journal) = &mut join.journal {
+        journal.etcd = Some(seat.clone());
+        journal.store()?;
+    }
+    let write_manifest = |members| {
+        site.say(r#"[etcd] Creating static Pod manifest for "etcd""#);
+        control_plane::write_manifest(site, cluster, Component::Etcd, members)
+    };
+    let arrival = Arrival {
+        seat: &seat,
+        node: &site.node,
+        api: &api,
+        write_manifest: &write_manifest,
+        blame: &|component, line| site.blame(component, line),
+        timeout: site.timeouts.etcd_api_call.as_std(),
+        report: &*site.report,
+    };
+    arrival.carry_out().await
+}
+
+pub async fn mark(join: &mut Join) -> Result {
+    control_plane::announce_marks(&join.site);
+    if join.site.is_dry_run() {
+        return Ok(());
+    }
+    control_plane::mark(&join.site, &admin(&join.site).await?).await
+}
+
+pub async fn wait(join: &mut Join) -> Result {
+    let found = join.found().await?;
+    if join.site.only_would("wait for the control plane") {
+        return Ok(());
+    }
+    control_plane::wait(&join.site, &found.stored.cluster).await
+}
+
+fn issuing<'a>(slot: &'a mut Option<Issuing>, site: &Site, cluster: &ClusterConfiguration) -> Result<&'a mut Issuing> {
+    let issuing = slot.take().map_or_else(|| Issuing::new(site, cluster, paths::KUBERNETES_DIR), Ok)?;
+    Ok(slot.insert(issuing))
+}
+
+async fn admin(site: &Site) -> Result<Api> {
+    ops::admin::connect(&site.file(paths::ADMIN_CONF), site.patience()).await
+}
+
+async fn seat(site: &Site, cluster: &ClusterConfiguration, api: &Api) -> Result<Seat> {
+    let address = site.node.api_endpoint()?.advertise_address;
+    let ask = async || cluster::etcd_endpoints(api).await;
+    let mut endpoints = persist(site, site.timeouts.kubernetes_api_call, ask, Error::may_pass).await?;
+    // This host's own member may be one that has been removed, and would answer with a list that is out of date.
+    endpoints.retain(|url| *url != etcd_client_url(address));
+    let etcd = cluster.etcd.local().ok_or(render::Error::ExternalEtcd)?;
+    let chosen = config::Arg::last(&etcd.extra_args, "initial-advertise-peer-urls");
+    Ok(Seat {
+        peer_url: chosen.map_or_else(|| etcd_peer_url(address), str::to_owned),
+        endpoints,
+        data_dir: etcd.data_dir.clone(),
+        certificates_dir: site.folder(&cluster.certificates_dir).to_owned(),
+    })
+}

@@ -1,0 +1,78 @@
+//! Whether this host can join, and this cluster can take it.
+
+use std::path::Path;
+
+use cluster::{Address, nodes};
+use config::{DiscoveryMethod, Kind};
+use host::preflight::{self, Check};
+use ops::{
+    Failure, Result,
+    pki::{Folders, Pki},
+};
+use render::paths;
+
+use super::{Join, discovery::Found};
+use crate::{site::Site, steps::preflight::Preflight};
+
+pub async fn check(join: &mut Join) -> Result {
+    join.site.say("[preflight] Running pre-flight checks");
+    check_host(join).await?;
+    let found = join.found().await?;
+    refuse_taken_name(&join.site, &found).await?;
+    let cluster = &found.stored.cluster;
+    if join.is_control_plane() {
+        super::control_plane::start_keys(join, cluster)?;
+    }
+
+    let preflight = Preflight::new(&join.site, &join.config.node_registration);
+    let mut checks = preflight.node_checks(Some(cluster));
+    checks.retain(|check| matches!(check, Check::KubeletVersion(_)));
+    let Some(control_plane) = &join.config.control_plane else { return preflight.run(checks, Vec::new()).await };
+
+    join.site.say("[preflight] Running pre-flight checks before initializing the new control plane instance");
+    if cluster.control_plane_endpoint.is_none() {
+        return Err(Failure::new("this cluster cannot take a second control plane: it has no controlPlaneEndpoint")
+            .line("that is one name or address that leads to any control plane, and is given to 'init'"));
+    }
+    let copied_by_hand = control_plane.certificate_key.is_none();
+    if copied_by_hand {
+        Pki::new(cluster, Folders::of(cluster)).check_shared()?;
+    }
+    let (more, findings) = preflight.control_plane_checks(cluster, copied_by_hand).await?;
+    preflight.run([checks, more].concat(), findings).await?;
+    preflight.pull_images(cluster, Kind::Join).await
+}
+
+async fn check_host(join: &Join) -> Result {
+    let preflight = Preflight::new(&join.site, &join.config.node_registration);
+    preflight.run(vec![Check::IsPrivilegedUser], Vec::new()).await?;
+    let set = preflight::Join {
+        kubernetes_dir: Path::new(paths::KUBERNETES_DIR),
+        ca_cert_path: (!join.is_control_plane()).then(|| Path::new(&join.config.ca_cert_path)),
+        discovery_host: match &join.config.discovery.method {
+            DiscoveryMethod::BootstrapToken(token) => Some(token.api_server_endpoint.host()),
+            DiscoveryMethod::File(_) => None,
+        },
+    };
+    preflight.run([set.checks(), preflight.node_checks(None)].concat(), Vec::new()).await
+}
+
+/// Two kubelets under one name would fight over its pods. A Node that is this very host is no second one.
+async fn refuse_taken_name(site: &Site, found: &Found) -> Result {
+    let name = site.node.registered_name();
+    let node = match found.api.get(&Address::node(&name)).await {
+        Err(error) if error.status() == Some(403) => None,
+        other => other?,
+    };
+    let machine_id = host::files::read_optional("/etc/machine-id")?.unwrap_or_default();
+    let (machine_id, addresses) = (String::from_utf8_lossy(&machine_id), host::net::local_addresses()?);
+    if node.is_some_and(|node| nodes::is_ready(&node) && !nodes::describes(&node, machine_id.trim(), &addresses)) {
+        return Err(Failure::new(format!(
+            "a Node with name {name:?} and status \"Ready\" already exists in the cluster"
+        ))
+        .line(format!(
+            "give this host another with --node-name or, if that one is gone, run 'kubewright node remove {name}'"
+        )));
+    }
+    Ok(())
+}

@@ -1,0 +1,210 @@
+//! What `init` or `join` set out to do on this host, so that the same command can finish it and another is refused.
+
+use std::path::Path;
+
+use config::{CertificateKey, Extras, Token};
+use ops::{Failure, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::{
+    Program,
+    difference::{self, Difference},
+};
+
+const FILE: &str = "journal.json";
+
+/// Fields that shape only what a run writes afresh. After a failure they may change, as one of them is often its cause.
+const AMENDABLE: [&str; 13] = [
+    "extraArgs",
+    "extraEnvs",
+    "extraVolumes",
+    "kubeletExtraArgs",
+    "imageRepository",
+    "imageTag",
+    "taints",
+    "patches",
+    "kubelet",
+    "kubeProxy",
+    "extras",
+    "bootstrapTokens",
+    "certificateKey",
+];
+
+/// The record of this host's `init` or `join`.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Journal {
+    pub command: Command,
+    pub state: State,
+    /// The resolved configuration, less what only steers a run, such as timeouts.
+    pub config: Value,
+    /// The node's own inputs to what is rendered for it.
+    pub node: render::Node,
+    /// The extras that were in force.
+    pub extras: Extras,
+    /// Where the cluster's CA lies on this host.
+    pub ca_file: String,
+    /// That CA's pin, once it is known.
+    pub ca_pin: Option<String>,
+    /// The phases of the runs that finished.
+    pub done: Vec<String>,
+    /// The bootstrap tokens of `init`, generated ones included.
+    pub tokens: Vec<Token>,
+    /// The key of the uploaded certificates.
+    pub certificate_key: Option<CertificateKey>,
+    /// Set before this host asks to become an etcd member, so that `reset` can undo that with no manifest to go by.
+    pub etcd: Option<ops::etcd::Seat>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Command {
+    Init,
+    Join,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum State {
+    /// Under way, or killed.
+    Running,
+    /// Ended with an error.
+    Failed,
+    Finished,
+}
+
+impl Journal {
+    /// The journal of the run that this one takes up, if any. A run that is not the recorded one is refused.
+    pub fn resume(command: Command, config: &Value, program: Program) -> Result<Option<Self>> {
+        crate::reset::refuse_if_unfinished(program)?;
+        // kubeadm fails a second run in its preflight checks, and carries it out if those are ignored.
+        let earlier =
+            Self::current()?.filter(|journal| program == Program::Kubewright || journal.state != State::Finished);
+        earlier.map(|journal| journal.admit(command, config, program).map(|()| journal)).transpose()
+    }
+
+    /// The journal of a new run, with what is to be kept of the `earlier` one.
+    pub fn next(earlier: Option<Self>, command: Command, config: Value, node: &render::Node, ca_file: String) -> Self {
+        match earlier {
+            Some(earlier) if earlier.state == State::Finished => earlier,
+            earlier => Self {
+                command,
+                state: State::Running,
+                config,
+                node: node.clone(),
+                extras: Extras::NONE,
+                ca_file,
+                ca_pin: None,
+                done: Vec::new(),
+                tokens: Vec::new(),
+                certificate_key: None,
+                etcd: earlier.and_then(|earlier| earlier.etcd),
+            },
+        }
+    }
+
+    /// The journal, unless there is none or the work that it describes has been wiped, as by `kubeadm reset`.
+    pub fn current() -> Result<Option<Self>> {
+        let Some(journal) = ops::state::load::<Self>(FILE)? else { return Ok(None) };
+        // A damaged CA file is no sign of a reset, and is reported by whatever needs it.
+        let same_ca = ops::facts::ca_pins(&journal.ca_file).map_or(true, |found| {
+            found.iter().any(|found| journal.ca_pin.as_ref().is_none_or(|pin| *pin == found.to_string()))
+        });
+        // A reset leaves a certificates folder that is not the default one.
+        let kubelet = [render::paths::KUBELET_CONF, render::paths::KUBELET_CONFIG].map(|file| Path::new(file).exists());
+        let wiped = journal.state == State::Finished && !kubelet.contains(&true);
+        Ok((same_ca && !wiped).then_some(journal))
+    }
+
+    pub fn store(&self) -> Result {
+        ops::state::store(FILE, self)
+    }
+
+    pub fn remove() -> Result {
+        ops::state::remove(FILE)
+    }
+
+    /// Records how a run of `phases` ended. A node that was finished stays so.
+    pub fn close<T>(&mut self, phases: Vec<String>, result: Result<T>) -> Result<T> {
+        if result.is_ok() {
+            self.state = State::Finished;
+            self.done.extend(phases);
+            self.done.sort();
+            self.done.dedup();
+            self.ca_pin = ops::facts::ca_pins(&self.ca_file)?.first().map(ToString::to_string);
+        } else if self.state != State::Finished {
+            self.state = State::Failed;
+        }
+        let stored = self.store();
+        result.and_then(|value| stored.map(|()| value))
+    }
+
+    /// Refuses a run that is not the one recorded here.
+    fn admit(&self, command: Command, config: &Value, program: Program) -> Result {
+        let start_over = format!("to start over, run '{program} reset' first, which deletes this node's keys and data");
+        if command != self.command {
+            let origin = if self.command == Command::Init { "was set up by 'init'" } else { "has joined a cluster" };
+            return Err(Failure::new(format!("this host {origin} already; nothing was changed")).line(start_over));
+        }
+        let differences = blocking(self.state, &self.config, config);
+        if differences.is_empty() {
+            return Ok(());
+        }
+        let (what, instead) = match self.state {
+            State::Finished => ("was set up", format!("to change one part of it, use '{program} init phase'")),
+            _ => ("is partly set up", "to finish, run the command again with the earlier configuration".to_owned()),
+        };
+        let failure = Failure::new(format!("this host {what} with another configuration; nothing was changed"));
+        Err(failure.lines(differences).line(instead).line(start_over))
+    }
+}
+
+/// Removes the fields of a serialised Init- or JoinConfiguration that steer one run and leave no mark on the node.
+pub fn without_steering(mut config: Value) -> Value {
+    let steering = [
+        ("", &["dryRun", "skipPhases", "timeouts", "discovery"][..]),
+        ("/nodeRegistration", &["ignorePreflightErrors", "imagePullPolicy", "imagePullSerial"]),
+        ("/controlPlane", &["certificateKey"]),
+    ];
+    for (parent, fields) in steering {
+        if let Some(object) = config.pointer_mut(parent).and_then(Value::as_object_mut) {
+            object.retain(|key, _| !fields.contains(&key.as_str()));
+        }
+    }
+    config
+}
+
+/// Stands for a node's patches in a configuration, as their text may hold secrets.
+pub fn digest(patches: &render::patches::Patches) -> Value {
+    format!("sha256:{}", pki::sha256_hex(serde_json::json!(patches).to_string())).into()
+}
+
+fn blocking(state: State, recorded: &Value, wanted: &Value) -> Vec<Difference> {
+    let amendable = |field: &str| state == State::Failed && field.split('.').any(|part| AMENDABLE.contains(&part));
+    difference::between(recorded, wanted).into_iter().filter(|found| !amendable(&found.field)).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn only_a_failed_run_may_be_amended_and_never_in_its_identity() {
+        let recorded = json!({"cluster": {"apiServer": {"extraArgs": ["typo"]}, "kubernetesVersion": "v1.34.3"}});
+        let mut wanted = recorded.clone();
+        wanted["cluster"]["apiServer"]["extraArgs"] = json!(["fixed"]);
+        let count = |state, wanted: &Value| blocking(state, &recorded, wanted).len();
+        assert_eq!([State::Failed, State::Running, State::Finished].map(|state| count(state, &wanted)), [0, 1, 1]);
+        wanted["cluster"]["kubernetesVersion"] = json!("v1.33.4");
+        assert_eq!(count(State::Failed, &wanted), 1);
+    }
+
+    #[test]
+    fn steering_fields_do_not_count() {
+        let config = json!({"timeouts": {}, "nodeRegistration": {"name": "a", "ignorePreflightErrors": ["Swap"]}});
+        assert_eq!(without_steering(config), json!({"nodeRegistration": {"name": "a"}}));
+    }
+}

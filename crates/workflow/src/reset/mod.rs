@@ -1,0 +1,126 @@
+//! `reset`: taking a host out of its cluster.
+
+mod etcd;
+mod node;
+
+use std::{path::Path, rc::Rc};
+
+use config::{Kind, ResetConfiguration};
+use host::preflight::{self, Check, Ignored};
+use ops::{Failure, Report, Result};
+use render::paths;
+use serde::{Deserialize, Serialize};
+
+use crate::{Phase, Program, Run, phase::Schedule};
+
+const MARKER: &str = "reset.json";
+
+/// The flags of `reset` that no configuration file has a field for.
+pub struct Options {
+    /// `--kubeconfig`.
+    pub kubeconfig: Option<String>,
+    /// `--allow-quorum-loss`.
+    pub allow_quorum_loss: bool,
+}
+
+/// The state of one `reset`.
+pub struct Reset {
+    config: ResetConfiguration,
+    options: Options,
+    program: Program,
+    report: Rc<dyn Report>,
+}
+
+/// Says that a reset has begun to delete things, and keeps what it would otherwise forget in doing so.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Marker {
+    etcd_data_dir: Option<String>,
+}
+
+/// The phases of `reset`, in kubeadm's order.
+pub fn phases() -> Vec<Phase<Reset>> {
+    vec![
+        Phase::new("preflight", "Ask for confirmation").flags(&["force", "ignore-preflight-errors"]).run(confirm),
+        Phase::new("remove-etcd-member", "Take this node out of etcd, and delete its data")
+            .flags(&["allow-quorum-loss", "cri-socket", "kubeconfig"])
+            .run(etcd::leave),
+        Phase::new("cleanup-node", "Stop the kubelet, and remove its pods and this node's files")
+            .flags(&["cert-dir", "cleanup-tmp-dir", "cri-socket"])
+            .run(node::clean),
+    ]
+}
+
+/// Runs `reset`. Killed at any point, it finishes when run again.
+pub async fn run(run: Run, options: Options) -> Result {
+    let config = run.documents.reset(&ops::facts::for_config(&run.documents, Kind::Reset)?)?;
+    let tree = phases();
+    let schedule = Schedule::new(&tree, &run.selection(&config.skip_phases))?;
+    let _lock = if config.dry_run { None } else { run.lock()? };
+    let mut reset = Reset { config, options, program: run.program, report: run.report.clone() };
+    schedule.run(&mut reset).await?;
+    if run.phase.is_none() {
+        run.report.say(LEFT_ALONE);
+    }
+    Ok(())
+}
+
+const LEFT_ALONE: &str = "
+The reset process does not perform cleanup of CNI plugin configuration,
+network filtering rules and kubeconfig files.
+
+For information on how to perform this cleanup manually, please see:
+    https://k8s.io/docs/reference/setup-tools/kubeadm/kubeadm-reset/
+";
+
+/// Fails if a reset was interrupted, and something of the old node is still there.
+pub(crate) fn refuse_if_unfinished(program: Program) -> Result {
+    let Some(marker) = ops::state::load::<Marker>(MARKER)? else { return Ok(()) };
+    let remains =
+        [paths::KUBELET_CONF, paths::KUBELET_CONFIG, paths::CA_CERT].iter().any(|file| Path::new(file).exists());
+    if remains || marker.etcd_data_dir.is_some_and(|folder| ops::etcd::has_data(&folder)) {
+        return Err(Failure::new("a reset of this host was begun and not finished")
+            .line(format!("run '{program} reset' again")));
+    }
+    ops::state::remove(MARKER)
+}
+
+async fn confirm(reset: &mut Reset) -> Result {
+    if !reset.config.force && !reset.config.dry_run {
+        let program = reset.program;
+        reset.report.warn(&format!(
+            "[reset] WARNING: Changes made to this host by '{program} init' or '{program} join' will be reverted."
+        ));
+        if !reset.report.confirm("[reset] Are you sure you want to proceed?") {
+            return Err(Failure::new("aborted reset operation; nothing was changed"));
+        }
+    }
+    reset.report.say("[preflight] Running pre-flight checks");
+    let findings =
+        preflight::run(&[Check::IsPrivilegedUser], &Ignored::new(&reset.config.ignore_preflight_errors)).await;
+    crate::steps::preflight::judge(findings, &*reset.report)
+}
+
+impl Reset {
+    /// Says `doing` and returns true, or in a dry run says what it `would` do and returns false.
+    fn announce(&self, doing: &str, would: &str, object: &str) -> bool {
+        let dry_run = self.config.dry_run;
+        self.report.say(&if dry_run {
+            format!("[dryrun] Would {would} {object}")
+        } else {
+            format!("[reset] {doing} {object}")
+        });
+        !dry_run
+    }
+
+    /// From here on, `init` and `join` have nothing to resume.
+    fn begin_deleting(&self, etcd_data_dir: Option<&str>) -> Result {
+        let earlier = ops::state::load::<Marker>(MARKER).ok().flatten().and_then(|marker| marker.etcd_data_dir);
+        let marker = Marker { etcd_data_dir: etcd_data_dir.map(str::to_owned).or(earlier) };
+        // A full disk is a common reason to reset, and must not stand in the way.
+        if let Err(failure) = ops::state::store(MARKER, &marker) {
+            self.report.warn(&format!("[reset] Going on with no record of this reset: {failure}"));
+        }
+        crate::journal::Journal::remove()
+    }
+}

@@ -1,0 +1,85 @@
+//! Stopping what runs on a node, and removing its files.
+
+use std::{path::Path, time::Duration};
+
+use cluster::Access;
+use host::{
+    cri::Runtime,
+    files,
+    mounts::{self, UnmountFlags},
+};
+use ops::{Failure, Result};
+use render::{kubeconfig::Kubeconfig, paths};
+
+use super::{MARKER, Reset};
+use crate::join_command::read_source;
+
+const KUBECONFIGS: [&str; 6] = [
+    paths::ADMIN_CONF,
+    paths::SUPER_ADMIN_CONF,
+    paths::KUBELET_CONF,
+    paths::BOOTSTRAP_KUBELET_CONF,
+    paths::CONTROLLER_MANAGER_CONF,
+    paths::SCHEDULER_CONF,
+];
+
+pub async fn clean(reset: &mut Reset) -> Result {
+    if reset.announce("Stopping", "stop", "the kubelet service") {
+        reset.begin_deleting(None)?;
+        if ops::kubelet::is_managed()? {
+            host::systemd::stop(ops::kubelet::UNIT)?;
+        }
+        if let Ok(Err(failure)) = tokio::time::timeout(Duration::from_secs(3), report_not_ready()).await {
+            tracing::info!("could not report the Node as not ready: {failure}");
+        }
+    }
+    if reset.announce("Removing", "remove", "all pods") {
+        // Should the host lose power now, the kubelet must not bring a control plane back.
+        files::empty_dir(paths::MANIFESTS_DIR)?;
+        match Runtime::connect(&reset.config.cri_socket).await {
+            Ok(runtime) => drop(runtime.remove_all_pods().await?),
+            Err(error) => reset.report.warn(&format!("[reset] Containers may be left behind: {error}")),
+        }
+        ops::balancer::remove()?;
+        ops::units::remove_kept_binary()?;
+    }
+    // Deleting through a mount would delete a volume's data.
+    if reset.announce("Unmounting", "unmount", &format!("mounted directories in {:?}", paths::KUBELET_DIR)) {
+        let flags: Vec<_> = reset.config.unmount_flags.iter().map(|flag| flag.as_str()).collect();
+        mounts::unmount_under(paths::KUBELET_DIR, UnmountFlags::parse(&flags)?)?;
+    }
+
+    if reset.config.certificates_dir != paths::PKI_DIR {
+        reset.report.warn(&format!(
+            "[reset] WARNING: Cleaning a non-default certificates directory: {:?}",
+            reset.config.certificates_dir
+        ));
+    }
+    let mut folders = vec![paths::MANIFESTS_DIR, paths::KUBELET_DIR, &reset.config.certificates_dir];
+    folders.extend(reset.config.cleanup_tmp_dir.then_some(paths::TMP_DIR));
+    if reset.announce("Deleting", "delete", &format!("contents of directories: [{}]", folders.join(" "))) {
+        folders.iter().try_for_each(|folder| files::empty_dir(folder).map(drop))?;
+    }
+    if reset.announce("Deleting", "delete", &format!("files: [{}]", KUBECONFIGS.join(" "))) {
+        KUBECONFIGS.iter().try_for_each(|file| files::remove(file).map(drop))?;
+        ops::state::remove(MARKER)?;
+    }
+    Ok(())
+}
+
+/// A Node that still reads Ready would be given pods, and would keep its name from being used again.
+async fn report_not_ready() -> Result {
+    let kubeconfig = Kubeconfig::parse(&files::read(paths::KUBELET_CONF)?)?;
+    let certificate = kubeconfig.client_certificate().ok_or_else(|| Failure::new("kubelet.conf has no certificate"))?;
+    let certificate = pki::Certificate::from_pem(read_source(certificate, paths::KUBELET_CONF)?)?;
+    let name = certificate.spec().common_name.trim_start_matches("system:node:");
+
+    // A control plane's own API server has lost its etcd by now, so the cluster's endpoint is tried too.
+    let access = Access::from_file(Path::new(paths::KUBELET_CONF)).await?;
+    let mut ways = vec![access.clone()];
+    let admin = files::read_optional(paths::ADMIN_CONF)?.and_then(|bytes| Kubeconfig::parse(&bytes).ok());
+    ways.extend(admin.and_then(|admin| access.at(admin.server()).ok()));
+    let mark = |way: Access| Box::pin(async move { cluster::nodes::mark_reset(&way.client()?, name).await });
+    futures::future::select_ok(ways.into_iter().map(mark)).await?;
+    Ok(())
+}

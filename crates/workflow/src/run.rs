@@ -1,0 +1,69 @@
+//! What every workflow is started with.
+
+use std::{fmt, rc::Rc};
+
+use config::Documents;
+use host::lock::{self, Attempt, Lock};
+use ops::{Report, Result};
+
+use crate::Selection;
+
+const LOCK: &str = "/run/kubewright.lock";
+
+/// The name that the binary was started under.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Program {
+    /// A new cluster gets the extras, and a finished command may be repeated.
+    Kubewright,
+    /// It builds what kubeadm would, and fails where kubeadm would.
+    Kubeadm,
+}
+
+/// One invocation of `init`, `join` or `reset`, or of one of their phases.
+pub struct Run {
+    /// The binary's name.
+    pub program: Program,
+    /// The configuration file, with the flags laid over it.
+    pub documents: Documents,
+    /// The one phase to run, as `group/phase`. With none, all run that the configuration does not skip.
+    pub phase: Option<String>,
+    /// Where output goes.
+    pub report: Rc<dyn Report>,
+}
+
+impl Run {
+    pub(crate) fn selection(&self, skip: &[String]) -> Selection {
+        self.phase.clone().map_or_else(|| Selection::AllBut(skip.to_vec()), Selection::Only)
+    }
+
+    /// Takes the host's lock, waiting for any run that has it.
+    pub(crate) fn lock(&self) -> Result<Option<Lock>> {
+        match lock::try_acquire(LOCK) {
+            Ok(Attempt::Acquired(lock)) => Ok(Some(lock)),
+            Ok(Attempt::Held { pid }) => {
+                let process = pid.map(|pid| format!(" (process {pid})")).unwrap_or_default();
+                self.report.warn(&format!("[preflight] Waiting for another run on this host{process} to end"));
+                Ok(Some(lock::acquire(LOCK)?))
+            }
+            // Someone who is not root can only make files in folders of their own, as with `init phase certs`.
+            Err(host::Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::PermissionDenied => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
+impl Program {
+    /// The name.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kubewright => "kubewright",
+            Self::Kubeadm => "kubeadm",
+        }
+    }
+}
+
+impl fmt::Display for Program {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.name())
+    }
+}

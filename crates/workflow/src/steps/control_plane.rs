@@ -1,0 +1,126 @@
+//! A control plane's static pods, and its Node's labels.
+
+use std::path::Path;
+
+use cluster::{Access, Address, Api};
+use config::{ClusterConfiguration, gates, yaml};
+use host::files;
+use ops::{Failure, Result, watch::Watch};
+use render::{
+    certificates::CA,
+    objects::{self, CONTROL_PLANE_LABELS},
+    patches::Target,
+    paths,
+    pods::{Component, Situation},
+};
+use serde_json::Value;
+
+use crate::site::Site;
+
+/// Renders what this node will run and drops it, so that a patch that does not apply is found before anything is written.
+pub fn rehearse(site: &Site, cluster: &ClusterConfiguration, kubelet: &Value) -> Result {
+    let runs_here = |component: &Component| {
+        site.node.local_api_endpoint.is_some() && (*component != Component::Etcd || cluster.etcd.local().is_some())
+    };
+    for component in Component::ALL.into_iter().filter(runs_here) {
+        render::pods::manifest(component, cluster, &site.node, &Situation::default())?;
+    }
+    render::kubelet::flags_env(cluster, &site.node)?;
+    render::kubelet::node_config(cluster, &site.node, kubelet)?;
+    Ok(())
+}
+
+pub fn announce_folder(site: &Site) {
+    site.say(format!("[control-plane] Using manifest folder {:?}", site.folder(paths::MANIFESTS_DIR)));
+}
+
+/// Writes the manifest of a Kubernetes component.
+pub fn create_pod(site: &Site, cluster: &ClusterConfiguration, component: Component) -> Result {
+    site.say(format!("[control-plane] Creating static Pod manifest for {:?}", component.name()));
+    write_manifest(site, cluster, component, Vec::new())
+}
+
+/// Writes any component's manifest. `etcd_initial_cluster` is empty except for an etcd member that joins.
+pub fn write_manifest(
+    site: &Site,
+    cluster: &ClusterConfiguration,
+    component: Component,
+    etcd_initial_cluster: Vec<(String, String)>,
+) -> Result {
+    let external_ca = Path::new(&CA.cert_path(cluster)).exists() && !Path::new(&CA.key_path(cluster)).exists();
+    let pod = render::pods::manifest(component, cluster, &site.node, &Situation { external_ca, etcd_initial_cluster })?;
+    announce_patches(site, Target::Pod(component));
+    if let (Component::Etcd, Some(etcd), false) = (component, cluster.etcd.local(), site.is_dry_run()) {
+        files::make_dir(&etcd.data_dir, 0o700)?;
+    }
+    files::make_dir(site.folder(paths::MANIFESTS_DIR), 0o700)?;
+    let path = component.manifest_path();
+    if !site.write(&path, &yaml::to_string(&pod), files::PRIVATE)?.is_yes() {
+        site.say(format!("[control-plane] {path:?} is already up to date"));
+    }
+    Ok(())
+}
+
+pub fn announce_patches(site: &Site, target: Target) {
+    for patch in site.node.patches.of(target) {
+        site.say(format!(
+            "[patches] Applied patch of type {:?} to target {:?}",
+            patch.kind.media_type(),
+            target.name()
+        ));
+    }
+}
+
+/// Waits for the components, all of them unless the cluster asks for the API server alone.
+pub async fn wait(site: &Site, cluster: &ClusterConfiguration) -> Result {
+    let all = cluster.feature_gate(gates::WAIT_FOR_ALL_CONTROL_PLANE_COMPONENTS);
+    wait_for(site, if all { &Component::KUBERNETES } else { &[Component::ApiServer] }).await
+}
+
+/// Waits for `components`, and fails as soon as any static pod is seen to crash.
+pub async fn wait_for(site: &Site, components: &[Component]) -> Result {
+    let Some(address) = ops::pods::local_api_server() else {
+        return Err(Failure::new(format!("{} is missing or names no address", Component::ApiServer.manifest_path()))
+            .line(format!("'{} init phase control-plane all' writes it", site.program)));
+    };
+    let timeout = site.timeouts.control_plane_component_health_check;
+    site.say(format!(
+        "[control-plane-check] Waiting for healthy control plane components. This can take up to {timeout}"
+    ));
+    let api = Access::from_file(Path::new(paths::ADMIN_CONF)).await?.at(&format!("https://{address}"))?.client()?;
+    let blame = |component, line: &str| site.blame(component, line);
+    let mut watch = Watch::begin(&site.node, &Component::ALL, &blame).await?;
+    watch.look().await?;
+    // As when the API server started long before this node's turn to join etcd came.
+    if watch.any_backing_off() && ops::kubelet::is_managed()? {
+        ops::kubelet::restart()?;
+    }
+    watch.until_ready(components, &api, timeout.as_std(), &*site.report).await
+}
+
+/// Says which labels and taints the Node gets.
+pub fn announce_marks(site: &Site) {
+    let marking = format!("[mark-control-plane] Marking the node {} as control-plane by adding the", site.node.name);
+    site.say(format!("{marking} labels: [{}]", CONTROL_PLANE_LABELS.join(" ")));
+    let taints: Vec<_> = site.node.taints.iter().map(render::kubelet::taint).collect();
+    if !taints.is_empty() {
+        site.say(format!("{marking} taints [{}]", taints.join(" ")));
+    }
+}
+
+/// Gives the Node its labels and taints.
+pub async fn mark(site: &Site, api: &Api) -> Result {
+    patch_node(site, api, |current| objects::control_plane_patch(&site.node, current)).await
+}
+
+/// Waits for this host's Node, and applies a JSON merge patch that is made from it.
+pub async fn patch_node(site: &Site, api: &Api, patch: impl Fn(&Value) -> Value) -> Result {
+    ops::kubelet::wait_registered(api, &site.node, site.timeouts.tls_bootstrap.as_std()).await?;
+    let change = |node: &mut Value| {
+        let patch = patch(node);
+        json_patch::merge(node, &patch);
+    };
+    let address = Address::node(&site.node.registered_name());
+    api.edit(&address, change).await?.ok_or(cluster::Error::Missing(address))?;
+    Ok(())
+}

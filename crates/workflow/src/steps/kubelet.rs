@@ -1,0 +1,82 @@
+//! The kubelet's files and service, and the balancer in front of it.
+
+use cluster::Api;
+use config::{ClusterConfiguration, yaml};
+use host::{files, systemd};
+use ops::{Result, balancer::Settings};
+use render::{kubelet, patches::Target, paths};
+use serde_json::Value;
+
+use super::control_plane;
+use crate::site::Site;
+
+/// Writes the kubelet's files from the cluster's `document`, and has it run with them and with `kubeconfig`.
+pub fn start(site: &Site, cluster: &ClusterConfiguration, document: &Value, kubeconfig: &str) -> Result {
+    let flags = kubelet::flags_env(cluster, &site.node)?;
+    let config = yaml::to_string(&kubelet::node_config(cluster, &site.node, document)?);
+    let write = |what, path, content: &str| {
+        site.say(format!("[kubelet-start] Writing kubelet {what} to file {:?}", site.file(path)));
+        site.write(path, content, files::PUBLIC)
+    };
+    files::make_dir(site.folder(paths::KUBELET_DIR), 0o700)?;
+    write("environment file with flags", paths::KUBELET_FLAGS_ENV, &flags)?;
+    if let Some(instance) = kubelet::instance_config(cluster, &site.node) {
+        write("configuration", paths::KUBELET_INSTANCE_CONFIG, &instance)?;
+    }
+    control_plane::announce_patches(site, Target::KubeletConfiguration);
+    write("configuration", paths::KUBELET_CONFIG, &config)?;
+
+    if site.only_would("start the kubelet") {
+    } else if !ops::kubelet::is_managed()? {
+        site.report.warn("[kubelet-start] There is no kubelet.service under systemd here: start the kubelet yourself");
+    } else if ops::kubelet::is_current(kubeconfig)? {
+        site.say("[kubelet-start] The kubelet is already running with these settings");
+    } else {
+        site.say("[kubelet-start] Starting the kubelet");
+        files::make_dir(paths::MANIFESTS_DIR, 0o700)?;
+        // Its package may have been installed, or its drop-in edited, since systemd last looked.
+        systemd::daemon_reload()?;
+        ops::kubelet::restart()?;
+    }
+    Ok(())
+}
+
+pub async fn wait_healthy(site: &Site) -> Result {
+    let Some(url) = kubelet::healthz_url(&site.node, &ops::kubelet::config()?) else {
+        site.say("[kubelet-check] Skipping the kubelet health check because the healthz port is set to 0");
+        return Ok(());
+    };
+    let (timeout, start) = (site.timeouts.kubelet_health_check, std::time::Instant::now());
+    site.say(format!("[kubelet-check] Waiting for a healthy kubelet at {url}. This can take up to {timeout}"));
+    ops::kubelet::wait_healthy(&url, timeout.as_std()).await?;
+    site.say(format!("[kubelet-check] The kubelet is healthy after {:.3?}", start.elapsed()));
+    Ok(())
+}
+
+/// Annotates the Node with its CRI socket, in the Kubernetes versions that look for it there.
+pub async fn record_cri_socket(site: &Site, cluster: &ClusterConfiguration, api: &Api) -> Result {
+    match render::objects::cri_socket_patch(cluster, &site.node) {
+        Some(patch) => control_plane::patch_node(site, api, |_| patch.clone()).await,
+        None => Ok(()),
+    }
+}
+
+/// Puts the balancer between the kubelet and the API. `cluster_url` is the URL that the cluster is known by.
+pub async fn use_balancer(site: &Site, cluster_url: &str, ca_file: &str) -> Result {
+    if site.only_would("start the node-local balancer and point the kubelet at it") {
+        return Ok(());
+    }
+    if !ops::kubelet::is_managed()? {
+        site.report.warn("[balancer] The kubelet does not run under systemd here, and so goes without the balancer");
+        return Ok(());
+    }
+    let authority = ops::watch::split_url(cluster_url).0.trim_start_matches("https://");
+    let endpoint = authority.parse::<config::Endpoint>()?.with_default_port(443).to_string();
+    let settings = Settings { local: ops::pods::local_api_server(), endpoint, ca_file: ca_file.to_owned() };
+    if !ops::balancer::install(&settings, site.patience()).await? {
+        site.say("[balancer] The kubelet uses the node-local balancer already");
+        return Ok(());
+    }
+    site.say(format!("[balancer] The kubelet now reaches every API server through {}", ops::balancer::ADDRESS));
+    wait_healthy(site).await
+}

@@ -25,6 +25,8 @@ pub fn command(name: &'static str) -> Command {
             commands::token::command(),
             commands::node::command(),
             commands::etcd::command(),
+            commands::agent::command(),
+            commands::render::command(),
             commands::version::command(),
             sandbox.about("Run a cluster of unprivileged hosts on this machine"),
             Command::new("balancer").about("Run the node-local balancer, as its unit does").hide(true),
@@ -50,7 +52,7 @@ pub fn run(mut arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
         // It enters namespaces, which a process with threads cannot.
         return Ok(commands::sandbox::run(commands::sandbox::Args::from_arg_matches(inner)?)?);
     }
-    let is_service = name == "balancer";
+    let is_service = name == "balancer" || name == "agent" && inner.subcommand().is_none();
     start_logging(matches.get_one("v").copied().unwrap_or(u32::from(is_service)));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(dispatch(program, name, inner));
@@ -67,6 +69,8 @@ async fn dispatch(program: Program, name: &str, matches: &ArgMatches) -> Result 
         "token" => commands::token::run(program, matches).await,
         "node" => commands::node::run(matches).await,
         "etcd" => commands::etcd::run(matches).await,
+        "agent" => commands::agent::run(matches).await,
+        "render" => commands::render::run(matches).await,
         "balancer" => agent::balancer::run().await,
         _ => commands::version::run(program, matches),
     }

@@ -1,9 +1,11 @@
 //! One module for each command: its flags, and the step from them to the work.
 
+pub mod agent;
 pub mod etcd;
 pub mod init;
 pub mod join;
 pub mod node;
+pub mod render;
 pub mod reset;
 pub mod sandbox;
 pub mod token;

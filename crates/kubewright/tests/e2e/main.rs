@@ -4,4 +4,9 @@
 
 pub mod harness;
 
+mod agent;
+mod assets;
+mod callers;
+mod differential;
+mod interop;
 mod sandbox;

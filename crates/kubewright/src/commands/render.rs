@@ -1,0 +1,12 @@
+//! `render`.
+
+use clap::{ArgMatches, Command};
+use ops::{Failure, Result};
+
+pub fn command() -> Command {
+    Command::new("render").hide(true)
+}
+
+pub async fn run(_: &ArgMatches) -> Result {
+    Err(Failure::new("this release does not have that command"))
+}

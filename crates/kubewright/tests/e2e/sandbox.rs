@@ -1,12 +1,13 @@
 //! The sandbox itself.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use serde_json::json;
 
-use crate::harness::{BUSYBOX, CURRENT, Lab, PREVIOUS, Running, eventually, secs};
+use crate::harness::{BUSYBOX, CURRENT, Lab, Outcome, PREVIOUS, Running, eventually, secs};
 
 /// Long enough for a first run, which builds the cache.
 const FIRST_RUN: u64 = 900;
@@ -98,6 +99,64 @@ fn hosts_lose_power_and_their_network_and_come_back() {
 }
 
 #[test]
+fn the_machine_reaches_a_dual_stack_cluster_whose_pods_outlive_a_power_cut() {
+    let lab = Lab::reserve("kubeconfig");
+    let kubeconfig = lab.sandbox("up --workers 1 --ip-family dual").success();
+    assert_eq!(fs::metadata(&kubeconfig).unwrap().permissions().mode() & 0o777, 0o600);
+    let kubectl = |arguments: &str| kubectl_on_the_machine(&lab, arguments);
+    assert_eq!(lab.status()["kubeconfig"], kubeconfig);
+    let ready = r#"get nodes -o jsonpath={.items[*].status.conditions[?(@.type=="Ready")].status}"#;
+    assert_eq!(kubectl(ready).success(), "True True");
+
+    kubectl(&format!("run probe --image {BUSYBOX} -- sleep inf")).success();
+    // The pod runs on the worker, so the pings cross hosts.
+    let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
+    let pod_network_works = || {
+        let addresses = kubectl("get pod probe -o jsonpath={.status.podIPs[*].ip}").stdout;
+        addresses.split(' ').filter(|address| cp.try_run(&format!("busybox ping -c 1 -W 1 {address}")).ok()).count()
+            == 2
+            && kubectl("exec probe -- nslookup kubernetes.default.svc.cluster.local.").ok()
+    };
+    eventually("the pod to have a network", secs(120), pod_network_works);
+
+    worker.off();
+    worker.on();
+    eventually("the pod to have a network again", secs(120), pod_network_works);
+
+    // A new kube-proxy finds the rules of the last, as after a reset and a join.
+    worker.run("nft add element ip kube-proxy cluster-ips { 10.96.9.9 }; kill $(pgrep -x kube-proxy)");
+    let stale = || worker.run("nft list set ip kube-proxy cluster-ips").contains("10.96.9.9");
+    eventually("the new kube-proxy to bring its rules up to date", secs(120), || !stale());
+    eventually("Services to work under the new kube-proxy", secs(10), pod_network_works);
+}
+
+#[test]
+fn a_lone_ipv6_control_plane_runs_pods() {
+    let lab = Lab::up("lone", "--ip-family ipv6");
+    let cp = lab.host("cp-1");
+
+    cp.kubectl(&format!("run probe --image {BUSYBOX} -- sleep inf"));
+    cp.kubectl("wait --for=condition=Ready pod/probe --timeout=120s");
+
+    let answer = kubectl_on_the_machine(&lab, "exec probe -- nslookup kubernetes.default.svc.cluster.local.").success();
+    assert!(answer.contains("Address: fd00:96::1"), "{answer}");
+}
+
+#[test]
+fn down_leaves_nothing_of_a_failed_up() {
+    let lab = Lab::reserve("failed");
+    let mut up = Running::on_the_machine(lab.command("up --workers 1"));
+    up.wait_for_line("Running kubewright init", secs(FIRST_RUN));
+    let cp = lab.host("cp-1");
+    eventually("etcd to run", secs(120), || cp.try_run("pgrep -x etcd").ok());
+
+    cp.off();
+
+    up.wait().failure("the sandbox is left as it is");
+    down_leaves_nothing(&lab);
+}
+
+#[test]
 fn down_leaves_nothing_of_an_interrupted_up() {
     let lab = Lab::reserve("interrupted");
     // From before the first host has a process until all are about to answer.
@@ -112,6 +171,15 @@ fn down_leaves_nothing_of_an_interrupted_up() {
 
         down_leaves_nothing(&lab);
     }
+}
+
+fn kubectl_on_the_machine(lab: &Lab, arguments: &str) -> Outcome {
+    let status = lab.status();
+    let kubeconfig = Path::new(status["kubeconfig"].as_str().unwrap());
+    let mut kubectl = Command::new(status["kubectl"].as_str().unwrap());
+    kubectl.env("KUBECONFIG", kubeconfig).env("KUBECACHEDIR", kubeconfig.with_file_name("kubectl-cache"));
+    kubectl.args(arguments.split(' '));
+    Running::on_the_machine(kubectl).wait()
 }
 
 /// Runs `down` and checks the machine for what the sandbox had before.

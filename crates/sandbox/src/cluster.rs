@@ -94,6 +94,11 @@ fn await_ready(first: &Host, hosts: &[Host]) -> Result<()> {
     let ready = format!("wait --for=condition=Ready --timeout=10s {}", nodes.join(" "));
     until_it_works("Ready nodes", || kubectl(first, &ready))?;
     until_it_works("CoreDNS", || kubectl(first, "-n kube-system rollout status deployment/coredns --timeout=10s"))?;
+    // Logs and exec need a kubelet's serving certificate, which may be signed after its Node is Ready.
+    for name in hosts.iter().map(|host| &host.node.name) {
+        let health = format!("get --request-timeout=10s --raw /api/v1/nodes/{name}/proxy/healthz");
+        until_it_works(&format!("the kubelet on {name}"), || kubectl(first, &health))?;
+    }
     // No pod can be created before it exists.
     until_it_works("the default service account", || kubectl(first, "get serviceaccount default"))?;
     // An answer through the Service shows that this host's kube-proxy and its routes to pods work too.

@@ -2,38 +2,41 @@
 
 use std::rc::Rc;
 
-use config::{Documents, Kind, yaml};
-use ops::{Failure, Report, Result};
-use serde_json::Value;
+use config::{Documents, HostFacts, Kind, yaml};
+use ops::{Failure, Result};
+use serde_json::{Value, json};
 use workflow::{Program, Run};
 
 use crate::{
     flags::{Given, parse_bool},
-    terminal::Terminal,
+    terminal::{Terminal, caution},
 };
 
 /// Flags that stand for fields: the flag, the document, and the field's path in it.
-pub type Fields = &'static [(&'static str, Kind, &'static str)];
+pub type Fields<'a> = &'a [(&'static str, Kind, &'static str)];
 
 /// The flags that stand for a field and may still be given with `--config`. The others are refused, as in kubeadm.
 const WITH_CONFIG: [&str; 5] = ["dry-run", "force", "ignore-preflight-errors", "node-name", "skip-phases"];
 
-/// Reads `--config`, if it was given, and lays the flags of `fields` over it.
+/// As [`load_mixed`], for the commands in which kubeadm refuses most flags beside `--config`.
 pub fn load(given: Given, fields: Fields) -> Result<Documents> {
-    let mut documents = Documents::default();
-    if let Some(file) = given.text("config") {
-        let clashes = |name: &&str| fields.iter().any(|field| field.0 == *name) && !WITH_CONFIG.contains(name);
-        let mixed: Vec<_> = given.names().filter(clashes).collect();
-        if !mixed.is_empty() {
-            let failure = Failure::new(format!("can not mix '--config' with arguments [{}]", mixed.join(" ")));
-            return Err(failure.line(format!("write those settings in {file}")));
-        }
-        documents = Documents::parse(file, &host::files::read_limited(file, yaml::MAX_BYTES as u64)?)?;
+    let clashes = |name: &&str| fields.iter().any(|field| field.0 == *name) && !WITH_CONFIG.contains(name);
+    let mixed: Vec<_> = given.names().filter(clashes).collect();
+    if let Some(file) = given.text("config").filter(|_| !mixed.is_empty()) {
+        let failure = Failure::new(format!("can not mix '--config' with arguments [{}]", mixed.join(" ")));
+        return Err(failure.line(format!("write those settings in {file}")));
     }
+    load_mixed(given, fields)
+}
+
+/// Reads `--config`, if it was given, and lays the flags of `fields` over it.
+pub fn load_mixed(given: Given, fields: Fields) -> Result<Documents> {
+    let mut documents = given.text("config").map(read).transpose()?.unwrap_or_default();
     for &(flag, kind, path) in fields {
         let value = match (flag, given.value(flag)) {
             (_, None) => continue,
             ("feature-gates", _) => feature_gates(&given.list(flag))?,
+            _ if flag.ends_with("-extra-args") => extra_args(flag, &given.list(flag))?,
             ("ignore-preflight-errors", Some(Value::Array(more))) => {
                 let written = documents.get(kind, path).and_then(Value::as_array).cloned();
                 [written.unwrap_or_default(), more].concat().into()
@@ -45,9 +48,24 @@ pub fn load(given: Given, fields: Fields) -> Result<Documents> {
     Ok(documents)
 }
 
+/// Reads a configuration file.
+pub fn read(file: &str) -> Result<Documents> {
+    Ok(Documents::parse(file, &host::files::read_limited(file, yaml::MAX_BYTES as u64)?)?)
+}
+
+/// The host's facts, for a command that has no use for a container runtime and so must not mind there being two.
+pub fn facts(documents: &Documents) -> Result<HostFacts> {
+    ops::facts::for_config(documents, Kind::Cluster)
+}
+
+/// The first control plane that `init` would make of this host, without its patches.
+pub fn control_plane(init: &config::InitConfiguration) -> render::Node {
+    render::Node::new(&init.node_registration, Some(init.local_api_endpoint), Default::default(), Default::default())
+}
+
 /// Prints what is doubtful in a configuration.
 pub fn warn(documents: &Documents) {
-    documents.warnings().iter().for_each(|warning| Terminal::default().warn(&format!("warning: {warning}")));
+    documents.warnings().iter().for_each(caution);
 }
 
 /// Starts a workflow's run. With `-o json`, standard output is left to the result.
@@ -59,6 +77,14 @@ pub fn start(program: Program, documents: Documents, phase: Option<String>, give
     };
     warn(&documents);
     Ok(Run { program, documents, phase, report: Rc::new(terminal) })
+}
+
+fn extra_args(flag: &str, pairs: &[String]) -> Result<Value> {
+    let argument = |pair: &String| match pair.split_once('=') {
+        Some((name, value)) => Ok(json!({"name": name.trim(), "value": value.trim()})),
+        None => Err(Failure::new(format!("--{flag}: {pair:?} is not NAME=VALUE"))),
+    };
+    pairs.iter().map(argument).collect()
 }
 
 fn feature_gates(pairs: &[String]) -> Result<Value> {

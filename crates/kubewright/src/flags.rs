@@ -18,16 +18,22 @@ enum Kind {
 
 #[rustfmt::skip]
 const FLAGS: &[(&str, Kind, &str)] = &[
+    ("allow-experimental-api", Switch, "Accept experimental API versions, of which 1.33 and 1.34 have none"),
+    ("allow-missing-template-keys", Switch, "Let a template name a field that is not there [default: true]"),
     ("allow-quorum-loss", Switch, "Go on even if etcd's other members lose their quorum, or have lost it"),
     ("apiserver-advertise-address", Text("IP"), "The address at which this node's API server is reached [default: that of the default route]"),
     ("apiserver-bind-port", Port, "The port of this node's API server [default: 6443]"),
     ("apiserver-cert-extra-sans", List("NAMES"), "More names and addresses for the API server's certificate"),
+    ("apiserver-extra-args", List("NAME=VALUE"), "Deprecated: write apiServer.extraArgs"),
     ("cert-dir", Text("DIR"), "The folder of certificates and keys [default: /etc/kubernetes/pki]"),
     ("certificate-key", Text("HEX"), "The 32-byte key that encrypts the uploaded control-plane certificates"),
     ("cleanup-tmp-dir", Switch, "Also empty /etc/kubernetes/tmp"),
+    ("client-name", Text("NAME"), "The user's name, and the common name of its certificate"),
+    ("component-configs", List("KINDS"), "Also print these: KubeletConfiguration, KubeProxyConfiguration"),
     ("config", Text("FILE"), "A kubeadm configuration file"),
     ("control-plane", Switch, "Make this node a control plane"),
     ("control-plane-endpoint", Text("HOST[:PORT]"), "A name or address that leads to any control plane"),
+    ("controller-manager-extra-args", List("NAME=VALUE"), "Deprecated: write controllerManager.extraArgs"),
     ("cri-socket", Text("URL"), "The container runtime's socket [default: the one that is found]"),
     ("description", Text("TEXT"), "What the token is for"),
     ("discovery-file", Text("FILE|URL"), "A kubeconfig that gives the cluster's address and CA"),
@@ -43,14 +49,19 @@ const FLAGS: &[(&str, Kind, &str)] = &[
     ("kubeconfig", Text("FILE"), "The kubeconfig for talking to the cluster [default: /etc/kubernetes/admin.conf]"),
     ("kubeconfig-dir", Text("DIR"), "The folder of kubeconfig files [default: /etc/kubernetes]"),
     ("kubernetes-version", Text("VERSION"), "The version of the control plane [default: that of the installed kubelet]"),
+    ("new-config", Text("FILE"), "Where to write the result, with mode 0600 [default: standard output]"),
     ("node-name", Text("NAME"), "This node's name [default: the host name]"),
+    ("old-config", Text("FILE"), "The configuration file to convert"),
+    ("org", List("GROUPS"), "The user's groups, which are the organizations of its certificate"),
     ("output", Text("FORMAT"), "The format of the output"),
     ("patches", Text("DIR"), "A folder of patches, each named target[suffix][+strategic|merge|json].yaml or .json"),
     ("pod-network-cidr", Text("CIDR"), "The range of pod addresses, from which each node is given a part"),
     ("print-join-command", Switch, "Print the whole join command, not only the token"),
     ("print-manifest", Switch, "Print the add-on's objects, and do not install them"),
+    ("scheduler-extra-args", List("NAME=VALUE"), "Deprecated: write scheduler.extraArgs"),
     ("service-cidr", Text("CIDR"), "The range of Service addresses [default: 10.96.0.0/12]"),
     ("service-dns-domain", Text("DOMAIN"), "The DNS domain of Services [default: cluster.local]"),
+    ("show-managed-fields", Switch, "Keep managedFields in the output; this command's objects have none"),
     ("skip-certificate-key-print", Switch, "Keep the certificate key out of the output"),
     ("skip-phases", List("PHASES"), "Phases to leave out"),
     ("skip-token-print", Switch, "Keep the bootstrap token out of the output"),
@@ -60,6 +71,7 @@ const FLAGS: &[(&str, Kind, &str)] = &[
     ("ttl", Text("DURATION"), "How long the token lasts; 0 is for ever [default: 24h]"),
     ("upload-certs", Switch, "Store the shared certificates, encrypted, for other control planes to fetch"),
     ("usages", List("USAGES"), "What the token may be used for [default: signing,authentication]"),
+    ("validity-period", Text("DURATION"), "How long the certificate lasts [default: 8760h]"),
 ];
 
 const SHORT: &[(&str, char)] = &[("force", 'f'), ("output", 'o')];
@@ -69,6 +81,17 @@ pub fn command(name: &'static str, about: impl Into<String>, flags: &[&str]) -> 
     debug_assert!(flags.iter().all(|name| FLAGS.iter().any(|flag| flag.0 == *name)), "a flag of {name} is unknown");
     let picked = FLAGS.iter().filter(|flag| flags.contains(&flag.0));
     Command::new(name).about(about.into()).args(picked.map(|&(name, kind, help)| argument(name, kind, help)))
+}
+
+/// A flag that is true when given, and may be written `--flag=false`.
+pub fn switch(name: &'static str, help: &'static str) -> Arg {
+    argument(name, Switch, help)
+}
+
+/// A flag of kubeadm's that we cannot honour. Any value but the empty one is an error that gives `reason`.
+pub fn refused(name: &'static str, reason: &'static str) -> Arg {
+    let parser = move |value: &str| if value.is_empty() { Ok(String::new()) } else { Err(reason) };
+    Arg::new(name).long(name).value_name("VALUE").help(format!("Refused: {reason}")).value_parser(parser)
 }
 
 fn argument(name: &'static str, kind: Kind, help: &'static str) -> Arg {
@@ -106,6 +129,11 @@ impl<'a> Given<'a> {
     /// An empty value counts as none, since templates write `--flag=` for what is not set.
     pub fn text(self, name: &str) -> Option<&'a str> {
         self.one::<String>(name).map(String::as_str).filter(|text| !text.is_empty())
+    }
+
+    /// A value that the command cannot do without.
+    pub fn required(self, name: &str) -> ops::Result<&'a str> {
+        self.text(name).ok_or_else(|| ops::Failure::new(format!("the --{name} flag is mandatory")))
     }
 
     pub fn list(self, name: &str) -> Vec<String> {

@@ -4,6 +4,7 @@ mod cli;
 mod commands;
 mod documents;
 mod flags;
+mod globals;
 mod output;
 mod phases;
 mod terminal;

@@ -8,6 +8,14 @@ use crate::flags;
 /// The flags that every phase takes.
 const COMMON: [&str; 2] = ["config", "dry-run"];
 
+/// Other spellings that kubeadm has for a phase's subcommand. They are no names for `--skip-phases`.
+const SPELLINGS: [(&str, &str); 4] = [
+    ("init/bootstrap-token", "bootstraptoken"),
+    ("init/upload-config", "uploadconfig"),
+    ("reset/cleanup-node", "cleanupnode"),
+    ("reset/preflight", "pre-flight"),
+];
+
 /// Adds `phase` and the list of phases to a workflow's command. `leaf` adds what each runnable phase takes besides flags.
 pub fn attach<C>(workflow: Command, tree: &[Phase<C>], leaf: impl Fn(Command) -> Command) -> Command {
     let runnable = |name, about: &str, own: Vec<&str>| leaf(flags::command(name, about, &[&COMMON, &*own].concat()));
@@ -21,8 +29,13 @@ pub fn attach<C>(workflow: Command, tree: &[Phase<C>], leaf: impl Fn(Command) ->
         let children = phase.children.iter().map(|child| runnable(child.name, &child.about, flags_of(child)));
         group(phase.name, phase.about.clone()).subcommand(all).subcommands(children)
     };
-    let phase = group("phase", format!("Run one phase of {}", workflow.get_name()));
-    workflow.subcommand(phase.subcommands(tree.iter().map(subcommand))).after_help(listing(tree))
+    let name = workflow.get_name().to_owned();
+    let spelled = |phase: &Phase<C>| {
+        let others = SPELLINGS.iter().filter(|(path, _)| path.split_once('/') == Some((&name, phase.name)));
+        subcommand(phase).aliases(others.map(|(_, other)| *other))
+    };
+    let phase = group("phase", format!("Run one phase of {name}"));
+    workflow.subcommand(phase.subcommands(tree.iter().map(spelled))).after_help(listing(tree))
 }
 
 /// A command that only holds others.

@@ -35,6 +35,11 @@ pub fn print(text: &str) -> ops::Result {
     }
 }
 
+/// Writes a warning to standard error.
+pub fn caution(warning: impl std::fmt::Display) {
+    Terminal::default().warn(&format!("warning: {warning}"));
+}
+
 impl Report for Terminal {
     fn say(&self, line: &str) {
         if self.steps_to_stderr {

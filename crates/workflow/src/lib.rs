@@ -17,4 +17,4 @@ mod site;
 mod steps;
 
 pub use phase::{Phase, Selection, Timing};
-pub use run::{Program, Run};
+pub use run::{Program, Run, lock_host};

@@ -36,19 +36,23 @@ impl Run {
         self.phase.clone().map_or_else(|| Selection::AllBut(skip.to_vec()), Selection::Only)
     }
 
-    /// Takes the host's lock, waiting for any run that has it.
     pub(crate) fn lock(&self) -> Result<Option<Lock>> {
-        match lock::try_acquire(LOCK) {
-            Ok(Attempt::Acquired(lock)) => Ok(Some(lock)),
-            Ok(Attempt::Held { pid }) => {
-                let process = pid.map(|pid| format!(" (process {pid})")).unwrap_or_default();
-                self.report.warn(&format!("[preflight] Waiting for another run on this host{process} to end"));
-                Ok(Some(lock::acquire(LOCK)?))
-            }
-            // Someone who is not root can only make files in folders of their own, as with `init phase certs`.
-            Err(host::Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::PermissionDenied => Ok(None),
-            Err(error) => Err(error.into()),
+        lock_host(&*self.report)
+    }
+}
+
+/// Takes the host's lock, waiting for any run that has it.
+pub fn lock_host(report: &dyn Report) -> Result<Option<Lock>> {
+    match lock::try_acquire(LOCK) {
+        Ok(Attempt::Acquired(lock)) => Ok(Some(lock)),
+        Ok(Attempt::Held { pid }) => {
+            let process = pid.map(|pid| format!(" (process {pid})")).unwrap_or_default();
+            report.warn(&format!("[preflight] Waiting for another run on this host{process} to end"));
+            Ok(Some(lock::acquire(LOCK)?))
         }
+        // Someone who is not root can only make files in folders of their own, as with `init phase certs`.
+        Err(host::Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::PermissionDenied => Ok(None),
+        Err(error) => Err(error.into()),
     }
 }
 

@@ -7,12 +7,12 @@ use serde_json::{Value, json};
 
 use crate::{
     flags,
-    output::{Format, table},
+    output::{self, Format, table},
     phases,
 };
 
 pub fn command() -> Command {
-    let members = flags::command("members", "Show etcd's members and their health", &["output"]);
+    let members = output::attach(flags::command("members", "Show etcd's members and their health", &[]));
     phases::group("etcd", "Look after the cluster's etcd, from a control plane").subcommand(members)
 }
 

@@ -35,11 +35,23 @@ pub const FIELDS: Fields = &[
     ("token-ttl", Init, "bootstrapTokens[0].ttl"),
 ];
 
+/// Flags that only the phases of `control-plane` have, and that kubeadm's help no longer shows.
+const EXTRA_ARGS: Fields = &[
+    ("apiserver-extra-args", Cluster, "apiServer.extraArgs"),
+    ("controller-manager-extra-args", Cluster, "controllerManager.extraArgs"),
+    ("scheduler-extra-args", Cluster, "scheduler.extraArgs"),
+];
+
 pub fn command() -> Command {
     let mut names = vec!["config", "output", "skip-certificate-key-print", "skip-token-print", "upload-certs"];
     names.extend(FIELDS.iter().map(|field| field.0));
     let command = flags::command("init", "Make this host the first control plane of a new cluster", &names);
-    phases::attach(command, &init::phases(), |phase| phase)
+    let mut tree = init::phases();
+    for phase in tree.iter_mut().filter(|phase| phase.name == "control-plane").flat_map(|group| &mut group.children) {
+        let own = EXTRA_ARGS.iter().map(|field| field.0).filter(|flag| flag.starts_with(phase.name));
+        phase.flags.extend(own);
+    }
+    phases::attach(command, &tree, |phase| phase)
 }
 
 pub async fn run(program: Program, matches: &ArgMatches) -> Result {
@@ -52,6 +64,7 @@ pub async fn run(program: Program, matches: &ArgMatches) -> Result {
         kubeconfig: given.text("kubeconfig").map(str::to_owned),
         kubeconfig_dir: given.text("kubeconfig-dir").map(str::to_owned),
     };
-    let outcome = init::run(documents::start(program, documents::load(given, FIELDS)?, phase, given)?, options).await?;
+    let documents = documents::load(given, &[FIELDS, EXTRA_ARGS].concat())?;
+    let outcome = init::run(documents::start(program, documents, phase, given)?, options).await?;
     Format::of(given)?.print(&[outcome], String::new)
 }

@@ -1,9 +1,13 @@
 //! One module for each command: its flags, and the step from them to the work.
 
 pub mod agent;
+pub mod certs;
+pub mod completion;
+pub mod config;
 pub mod etcd;
 pub mod init;
 pub mod join;
+pub mod kubeconfig;
 pub mod node;
 pub mod render;
 pub mod reset;

@@ -10,7 +10,7 @@ use workflow::{Program, join_command::JoinCommand};
 use crate::{
     documents::{self, Fields},
     flags::{self, Given},
-    output::{Format, short_duration, table},
+    output::{self, Format, short_duration, table},
     phases::group,
     terminal::{Terminal, print},
 };
@@ -30,7 +30,7 @@ pub fn command() -> Command {
     let create = ["certificate-key", "config", "description", "groups", "print-join-command", "ttl", "usages"];
     group("token", "Manage the bootstrap tokens by which nodes join").subcommands([
         leaf("create", "Create a token, and print it", &create).arg(value("The token [default: a random one]")),
-        leaf("list", "List the tokens", &["output"]),
+        output::attach(leaf("list", "List the tokens", &[])),
         leaf("delete", "Delete tokens", &[])
             .arg(value("Tokens, or their ids").required(true).action(ArgAction::Append)),
         leaf("generate", "Print a random token, and do not create it", &[]),
@@ -116,7 +116,7 @@ async fn connect(given: Given<'_>) -> Result<Api> {
 fn object(token: &BootstrapToken) -> Value {
     let mut object = json!(token);
     object["kind"] = json!("BootstrapToken");
-    object["apiVersion"] = json!("output.kubeadm.k8s.io/v1alpha3");
+    object["apiVersion"] = json!(output::API_VERSION);
     object
 }
 

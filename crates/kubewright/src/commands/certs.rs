@@ -1,0 +1,198 @@
+//! `certs`.
+
+use std::time::Duration;
+
+use clap::{ArgMatches, Command};
+use config::{ClusterConfiguration, Documents, HostFacts, Kind};
+use jiff::Timestamp;
+use ops::{
+    Failure, Report, Result,
+    pki::{Expiry, Folders, Pki, Renewable, Renewal},
+    pods::Manifest,
+};
+use render::{certificates, kubeconfig::Identity, paths, pods::Component};
+use serde_json::{Value, json};
+
+use crate::{
+    documents::{self, Fields},
+    flags::{self, Given},
+    output::{self, Format, table},
+    phases::{self, group},
+    terminal::{Terminal, caution, print},
+};
+
+const FIELDS: Fields = &[("cert-dir", Kind::Cluster, "certificatesDir")];
+
+/// These commands are needed most when the cluster is down, so it is not waited for any longer.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+pub fn command() -> Command {
+    let leaf = |name, about: &str| flags::command(name, about, &["cert-dir", "config", "kubeconfig"]);
+    let each = Renewable::all().into_iter().map(|one| leaf(one.name(), &format!("Renew the {}", one.description())));
+    let requests = ["cert-dir", "config", "kubeconfig-dir"];
+    group("certs", "Check, renew and request this control plane's certificates").alias("certificates").subcommands([
+        output::attach(leaf("check-expiration", "Show when each certificate ends")),
+        group("renew", "Issue certificates again, with new keys and the names that they have")
+            .subcommand(leaf("all", "Renew all of these"))
+            .subcommands(each),
+        flags::command("generate-csr", "Write keys and signing requests, for a CA that is kept elsewhere", &requests),
+        flags::command("certificate-key", "Print a random key for --certificate-key", &[]),
+    ])
+}
+
+pub async fn run(matches: &ArgMatches) -> Result {
+    let (certificate, given) = phases::chosen(matches);
+    match matches.subcommand_name() {
+        Some("check-expiration") => check_expiration(given).await,
+        Some("renew") => renew(certificate.as_deref().unwrap_or_default(), given).await,
+        Some("generate-csr") => generate_requests(given),
+        _ => print(&(ops::secrets::certificate_key()?.expose() + "\n")),
+    }
+}
+
+async fn check_expiration(given: Given<'_>) -> Result {
+    let format = Format::of(given)?;
+    let terminal = if matches!(format, Format::Text) { Terminal::default() } else { Terminal::for_data() };
+    let cluster = configuration("check-expiration", given, &terminal).await?;
+    let (found, now) = (Pki::new(&cluster, Folders::of(&cluster)).expiration()?, Timestamp::now());
+    let objects = |list: &[Expiry]| list.iter().map(|expiry| object(expiry, now)).collect::<Vec<_>>();
+    let object = json!({
+        "apiVersion": output::API_VERSION,
+        "kind": "CertificateExpirationInfo",
+        "certificates": objects(&found.certificates),
+        "certificateAuthorities": objects(&found.authorities),
+    });
+    format.print(&[object], || {
+        let (ca, ends, left, external) = ("CERTIFICATE AUTHORITY", "EXPIRES", "RESIDUAL TIME", "EXTERNALLY MANAGED");
+        let leaves = found.certificates.iter().map(|expiry| row(expiry, now));
+        let authorities = found.authorities.iter().map(|expiry| row(expiry, now));
+        let authorities = authorities.map(|[name, ends, left, _, external]| [name, ends, left, external]);
+        table(["CERTIFICATE", ends, left, ca, external], leaves)
+            + "\n"
+            + &table([ca, ends, left, external], authorities)
+    })
+}
+
+async fn renew(name: &str, given: Given<'_>) -> Result {
+    let terminal = Terminal::default();
+    let cluster = configuration("renew", given, &terminal).await?;
+    let mut wanted = Renewable::all();
+    wanted.retain(|one| one.name() == name || name == "all" && one.applies_to(&cluster));
+    let _lock = workflow::lock_host(&terminal)?;
+    let pki = Pki::new(&cluster, Folders::of(&cluster));
+    pki.prepare_keys(wanted.len());
+    let mut warned = Vec::new();
+    for one in wanted {
+        let (outcome, what) = (pki.renew(one, Timestamp::now())?, one.description());
+        outcome.warnings.iter().filter(|warning| !warned.contains(*warning)).for_each(caution);
+        warned.extend(outcome.warnings);
+        terminal.say(&match outcome.result {
+            Renewal::Renewed(_) => format!("{what} renewed"),
+            Renewal::External => format!("Detected external {}, {what} can't be renewed", one.issuer().base_name),
+            Renewal::Missing => format!("MISSING! {what}"),
+        });
+    }
+    if name == "all" {
+        terminal.say(
+            "\nDone renewing certificates. You must restart the kube-apiserver, kube-controller-manager, \
+             kube-scheduler and etcd, so that they can use the new certificates.",
+        );
+    }
+    Ok(())
+}
+
+fn generate_requests(given: Given) -> Result {
+    let documents = documents::load_mixed(given, FIELDS)?;
+    documents::warn(&documents);
+    let config::Init { init, cluster, .. } = documents.init(&documents::facts(&documents)?)?;
+    let (node, terminal) = (documents::control_plane(&init), Terminal::default());
+    let kubeconfigs = given.text("kubeconfig-dir").unwrap_or(paths::KUBERNETES_DIR);
+    let leaves: Vec<_> = certificates::for_cluster(&cluster).filter(|entry| entry.issuer.is_some()).collect();
+    let _lock = workflow::lock_host(&terminal)?;
+    let pki = Pki::new(&cluster, Folders { kubeconfigs: kubeconfigs.into(), ..Folders::of(&cluster) });
+    pki.prepare_keys(leaves.len() + Identity::ALL.len());
+    terminal.say(&format!("generating keys and CSRs in {}", cluster.certificates_dir));
+    for entry in leaves {
+        pki.request_certificate(entry, &node)?;
+        terminal.say(&format!("  {}", entry.base_name));
+    }
+    terminal.say(&format!("generating keys and CSRs in {kubeconfigs}"));
+    for identity in Identity::ALL {
+        pki.request_kubeconfig(identity, &node)?;
+        terminal.say(&format!("  {}", identity.file_name()));
+    }
+    Ok(())
+}
+
+/// That of `--config`, or else the cluster's own, or else the defaults. `--cert-dir` has the last word.
+async fn configuration(tag: &str, given: Given<'_>, terminal: &Terminal) -> Result<ClusterConfiguration> {
+    let mut documents = documents::load_mixed(given, FIELDS)?;
+    if given.text("config").is_some() {
+        documents::warn(&documents);
+        return Ok(documents.cluster(&documents::facts(&documents)?)?);
+    }
+    // Not $KUBECONFIG or the user's own, which may be for another cluster than this host's files are.
+    let kubeconfig = given.text("kubeconfig").unwrap_or(paths::ADMIN_CONF);
+    if given.text("kubeconfig").is_some() || std::path::Path::new(kubeconfig).exists() {
+        terminal.say(&format!(
+            "[{tag}] Reading configuration from the \"kubeadm-config\" ConfigMap in namespace \"kube-system\"..."
+        ));
+        match stored(kubeconfig).await {
+            Ok(mut cluster) => {
+                terminal.say("");
+                cluster.certificates_dir = given.text("cert-dir").map_or(cluster.certificates_dir, str::to_owned);
+                return Ok(cluster);
+            }
+            Err(failure) => caution(failure),
+        }
+        terminal.say(&format!(
+            "[{tag}] Error reading configuration from the Cluster. Falling back to default configuration\n"
+        ));
+    }
+    if given.text("cert-dir").is_none() {
+        follow_api_server(&mut documents);
+    }
+    Ok(documents.cluster(&HostFacts::default())?)
+}
+
+async fn stored(kubeconfig: &str) -> Result<ClusterConfiguration> {
+    let fetch = async { Ok(cluster::stored::cluster(&ops::admin::connect(kubeconfig, Duration::ZERO).await?).await?) };
+    let late = |_| Err(Failure::new(format!("the cluster of {kubeconfig} did not answer in {PATIENCE:?}")));
+    tokio::time::timeout(PATIENCE, fetch).await.unwrap_or_else(late)
+}
+
+/// Expired certificates are what keeps a cluster from saying where they are, but its API server's pod shows it.
+fn follow_api_server(documents: &mut Documents) {
+    let manifest = Manifest::read(Component::ApiServer).ok().flatten();
+    if let Some(folder) = manifest.as_ref().and_then(|manifest| manifest.host_path("k8s-certs")) {
+        documents.set(Kind::Cluster, "certificatesDir", folder, "the manifest of kube-apiserver");
+    }
+}
+
+fn object(expiry: &Expiry, now: Timestamp) -> Value {
+    let end = expiry.validity.map(|validity| validity.not_after);
+    let mut object = json!({
+        "name": expiry.name,
+        "expirationDate": end.map(|end| format!("{end:.0}")),
+        "residualTime": end.map_or(0, |end| end.duration_since(now).as_secs()),
+        "externallyManaged": end.is_some() && expiry.externally_managed,
+        "missing": end.is_none(),
+    });
+    if let Some(ca) = end.and(expiry.ca_name) {
+        object["caName"] = json!(ca);
+    }
+    object
+}
+
+fn row(expiry: &Expiry, now: Timestamp) -> [String; 5] {
+    let Some(end) = expiry.validity.map(|validity| validity.not_after) else {
+        return [&format!("!MISSING! {}", expiry.name), "", "", "", ""].map(str::to_owned);
+    };
+    [
+        expiry.name.to_owned(),
+        end.strftime("%b %d, %Y %H:%M UTC").to_string(),
+        output::duration(end.duration_since(now).as_secs()),
+        expiry.ca_name.unwrap_or_default().to_owned(),
+        if expiry.externally_managed { "yes" } else { "no" }.to_owned(),
+    ]
+}

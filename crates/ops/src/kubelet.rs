@@ -9,6 +9,7 @@ use render::{
     Node,
     kubeconfig::Kubeconfig,
     paths::{KUBELET_CONF, KUBELET_CONFIG, KUBELET_FLAGS_ENV},
+    pods::Component,
 };
 use serde_json::Value;
 use tokio::time::Instant;
@@ -35,9 +36,15 @@ pub fn restart() -> Result {
 }
 
 /// Whether the kubelet runs, and was started after its files and `kubeconfig` were last written.
+///
+/// Manifests count too: until it has reached an API server once, a kubelet lets go of no pod, and so replaces none.
 pub fn is_current(kubeconfig: &str) -> Result<bool> {
     let Some(started) = systemd::state(UNIT)?.running_since else { return Ok(false) };
-    let inputs = [KUBELET_CONFIG, KUBELET_FLAGS_ENV, kubeconfig].into_iter().chain(USER_FLAGS);
+    let manifests = Component::ALL.map(Component::manifest_path);
+    let inputs = [KUBELET_CONFIG, KUBELET_FLAGS_ENV, kubeconfig]
+        .into_iter()
+        .chain(USER_FLAGS)
+        .chain(manifests.iter().map(String::as_str));
     Ok(inputs.filter_map(files::modified).all(|written| written <= started))
 }
 

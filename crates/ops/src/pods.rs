@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use render::pods::{API_ENDPOINT_ANNOTATION, Component};
 use serde_json::Value;
 
-use crate::{Failure, Result};
+use crate::{Failure, Result, kubelet};
 
 /// A component's manifest as it lies on disk, whoever wrote it.
 #[derive(Clone)]
@@ -60,7 +60,11 @@ pub async fn is_running(runtime: &Runtime, component: Component) -> Result<bool>
 
 /// Removes a component's manifest, and returns when its container has stopped.
 pub async fn retire(runtime: &Runtime, component: Component) -> Result {
-    files::remove(component.manifest_path())?;
+    let was_there = files::remove(component.manifest_path())?.is_yes();
+    // Until it has reached an API server once, a kubelet keeps a pod whose manifest is gone.
+    if was_there && kubelet::is_managed()? && host::systemd::state(kubelet::UNIT)?.is_active() {
+        kubelet::restart()?;
+    }
     let deadline = Deadline::after(Duration::from_secs(60));
     loop {
         let ids = running(runtime, component).await?;

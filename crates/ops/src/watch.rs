@@ -61,6 +61,7 @@ impl<'a> Watch<'a> {
         self.vigil.check()?;
         for pod in &mut self.pods {
             let mut containers = self.runtime.pod_containers(KUBE_SYSTEM, &pod.pod_name).await?;
+            pod.stop_replaced(&self.runtime, &containers).await?;
             containers.retain(|container| pod.is_current(container));
             let exited = |container: &&Container| container.finished_at.is_some_and(|end| end >= self.since);
             pod.exits.extend(containers.iter().filter(exited).map(|container| container.id.clone()));
@@ -166,6 +167,17 @@ impl Watched {
         let seen = container.pod.annotations.get("kubernetes.io/config.seen").and_then(|time| time.parse().ok());
         let settled = written.checked_add(SETTLED).is_ok_and(|settled| settled < Timestamp::now());
         container.name == self.manifest.component.name() && (settled || seen.unwrap_or(container.created_at) >= written)
+    }
+
+    /// The container of an earlier manifest holds the ports, and a kubelet that has no API server yet leaves it running.
+    async fn stop_replaced(&self, runtime: &Runtime, newest_first: &[Container]) -> Result {
+        let Some(newest) = newest_first.first().filter(|newest| self.is_current(newest)) else { return Ok(()) };
+        for old in
+            newest_first.iter().filter(|old| old.pod.uid != newest.pod.uid && old.state == ContainerState::Running)
+        {
+            runtime.stop_container(&old.id, Duration::from_secs(1)).await?;
+        }
+        Ok(())
     }
 
     fn running_id(&self) -> Option<String> {

@@ -118,7 +118,8 @@ impl Runtime {
             let stop = v1::StopPodSandboxRequest { pod_sandbox_id: pod.id.clone() };
             within(REMOVE_TIMEOUT, self.runtime().stop_pod_sandbox(stop)).await?;
             let remove = v1::RemovePodSandboxRequest { pod_sandbox_id: pod.id.clone() };
-            within(REMOVE_TIMEOUT, self.runtime().remove_pod_sandbox(remove)).await
+            let removed = within(REMOVE_TIMEOUT, self.runtime().remove_pod_sandbox(remove)).await;
+            removed.inspect_err(|status| self.delete_leaked_task(status.message()))
         };
         found(retry(remove).await).map(drop).map_err(self.failed(format!("remove pod {}/{}", pod.namespace, pod.name)))
     }
@@ -146,6 +147,20 @@ impl Runtime {
         }
         let detail = "new ones keep appearing, so a kubelet must still be running".into();
         Err(Error::Cri { endpoint: self.endpoint.clone(), action: "remove all pods".into(), detail })
+    }
+
+    /// When the kubelet stops while containerd is starting a container for it, containerd can be left with a task that
+    /// CRI knows nothing of and cannot remove. Its own tool can.
+    fn delete_leaked_task(&self, error: &str) {
+        let Some((id, _)) = error.split_once("cannot delete running task ").and_then(|(_, rest)| rest.split_once(':'))
+        else {
+            return;
+        };
+        let socket = self.endpoint.trim_start_matches("unix://");
+        let arguments = ["--address", socket, "--namespace", "k8s.io", "tasks", "delete", "--force", id];
+        if let Err(error) = crate::command::output("ctr", &arguments) {
+            tracing::debug!("{error}");
+        }
     }
 
     async fn sandboxes_labelled(&self, label_selector: HashMap<String, String>) -> Result<Vec<PodSandbox>> {

@@ -3,10 +3,14 @@
 #![allow(clippy::expect_used, clippy::panic, clippy::unwrap_used, reason = "a test's helpers fail by panicking too")]
 
 pub mod harness;
+pub mod steps;
 
 mod agent;
 mod assets;
 mod callers;
 mod differential;
+mod ha;
+mod init;
 mod interop;
+mod lifecycle;
 mod sandbox;

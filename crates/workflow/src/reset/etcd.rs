@@ -53,6 +53,9 @@ pub async fn leave(reset: &mut Reset) -> Result {
         remove_member(reset, seat, runtime.as_ref().ok(), never_served).await?;
     }
     reset.begin_deleting(Some(&data_dir))?;
+    if !reset.alone && ops::kubelet::is_managed()? {
+        host::systemd::stop(ops::kubelet::UNIT)?;
+    }
     match &runtime {
         Ok(runtime) => pods::retire(runtime, Component::Etcd).await?,
         Err(_) => drop(files::remove(Component::Etcd.manifest_path())?),

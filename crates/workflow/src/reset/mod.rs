@@ -28,6 +28,8 @@ pub struct Reset {
     config: ResetConfiguration,
     options: Options,
     program: Program,
+    /// Whether one phase runs by itself.
+    alone: bool,
     report: Rc<dyn Report>,
 }
 
@@ -57,7 +59,8 @@ pub async fn run(run: Run, options: Options) -> Result {
     let tree = phases();
     let schedule = Schedule::new(&tree, &run.selection(&config.skip_phases))?;
     let _lock = if config.dry_run { None } else { run.lock()? };
-    let mut reset = Reset { config, options, program: run.program, report: run.report.clone() };
+    let mut reset =
+        Reset { config, options, program: run.program, alone: run.phase.is_some(), report: run.report.clone() };
     schedule.run(&mut reset).await?;
     if run.phase.is_none() {
         run.report.say(LEFT_ALONE);

@@ -4,7 +4,7 @@ use std::{path::Path, time::Duration};
 
 use cluster::Access;
 use host::{
-    cri::Runtime,
+    cri::{ContainerState, Runtime},
     files,
     mounts::{self, UnmountFlags},
 };
@@ -37,7 +37,7 @@ pub async fn clean(reset: &mut Reset) -> Result {
         // Should the host lose power now, the kubelet must not bring a control plane back.
         files::empty_dir(paths::MANIFESTS_DIR)?;
         match Runtime::connect(&reset.config.cri_socket).await {
-            Ok(runtime) => drop(runtime.remove_all_pods().await?),
+            Ok(runtime) => remove_pods(reset, &runtime).await?,
             Err(error) => reset.report.warn(&format!("[reset] Containers may be left behind: {error}")),
         }
         ops::balancer::remove()?;
@@ -64,6 +64,16 @@ pub async fn clean(reset: &mut Reset) -> Result {
         KUBECONFIGS.iter().try_for_each(|file| files::remove(file).map(drop))?;
         ops::state::remove(MARKER)?;
     }
+    Ok(())
+}
+
+/// A pod that the runtime cannot remove does no harm as long as nothing in it runs.
+async fn remove_pods(reset: &Reset, runtime: &Runtime) -> Result {
+    let Err(error) = runtime.remove_all_pods().await else { return Ok(()) };
+    if runtime.containers().await?.iter().any(|container| container.state == ContainerState::Running) {
+        return Err(error.into());
+    }
+    reset.report.warn(&format!("[reset] A stopped pod is left behind: {error}"));
     Ok(())
 }
 

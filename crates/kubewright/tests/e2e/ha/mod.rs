@@ -1,0 +1,5 @@
+//! Clusters of several control planes.
+
+mod joining;
+mod outages;
+mod soak;

@@ -1,0 +1,145 @@
+//! `init` and `join` killed everywhere, and control planes that come and go.
+
+use std::{thread, time::Duration};
+
+use crate::{
+    harness::{Host, Lab, eventually, secs},
+    steps::{
+        assert_clean, assert_etcd, await_ready, configure, control_plane_join, footprint, init_with_upload,
+        kill_at_phase, with_cluster_fields, worker_join,
+    },
+};
+
+const SEED: u64 = 0x6b75_6265;
+const RANDOM_KILLS: usize = 5;
+
+#[derive(Debug)]
+enum Kill {
+    AtPhase(String),
+    After(Duration),
+    PowerLossAfter(Duration),
+}
+
+/// Kills `command` at each boundary between its phases and at seeded times, twice each: once to run it again, which
+/// has to leave things `converged`, and once to reset, which has to leave things `undone`.
+fn kill_everywhere(host: &Host, command: &str, converged: impl Fn(), undone: impl Fn()) {
+    let reset = || {
+        host.run("kubewright reset -f");
+        assert_clean(host);
+        undone();
+    };
+    let whole = host.try_run(&format!("{command} -o json"));
+    let result: serde_json::Value = serde_json::from_str(&whole.success()).unwrap();
+    reset();
+
+    let phases = result["phases"].as_array().unwrap().iter();
+    let mut kills: Vec<_> = phases.map(|phase| Kill::AtPhase(phase["name"].as_str().unwrap().to_owned())).collect();
+    let mut state = SEED;
+    let mut moment = || {
+        state = state.wrapping_mul(6364136223846793005).wrapping_add(1442695040888963407);
+        whole.elapsed.mul_f64((state >> 40) as f64 / (1 << 24) as f64)
+    };
+    kills.extend((0..RANDOM_KILLS).map(|_| Kill::After(moment())));
+    kills.push(Kill::PowerLossAfter(moment()));
+
+    for kill in &kills {
+        eprintln!("{} {kill:?}", host.name());
+        strike(host, command, kill);
+        host.run(command);
+        converged();
+        let before = footprint(host);
+        host.run(command);
+        assert_eq!(footprint(host), before);
+        reset();
+
+        strike(host, command, kill);
+        reset();
+    }
+    eprintln!("{} kills, each twice", kills.len());
+}
+
+fn strike(host: &Host, command: &str, kill: &Kill) {
+    match kill {
+        Kill::AtPhase(phase) => drop(kill_at_phase(host, command, phase)),
+        Kill::After(delay) => drop(host.try_run(&format!("timeout -s KILL {} {command}", delay.as_secs_f64()))),
+        Kill::PowerLossAfter(delay) => {
+            let running = host.spawn(command);
+            thread::sleep(*delay);
+            host.off();
+            running.wait();
+            host.on();
+        }
+    }
+}
+
+/// These keys take no time to make, which is most of what the many early kills would cost.
+fn configure_with_quick_keys(host: &Host) {
+    configure(host, |config| with_cluster_fields(&config, "encryptionAlgorithm: ECDSA-P256"));
+}
+
+fn assert_healthy(first: &Host) {
+    eventually("the API", secs(90), || first.try_run("kubectl get --raw /readyz").ok());
+    assert_etcd(first, &["cp-1"]);
+}
+
+#[test]
+fn init_killed_anywhere() {
+    let lab = Lab::bare("kill-init", 1, 0);
+    let cp = lab.host("cp-1");
+    configure_with_quick_keys(&cp);
+    let converged = || {
+        await_ready(&cp, &["cp-1"]);
+        cp.kubectl(
+            "-n kube-system get deployment/coredns daemonset/kube-proxy secret/kubeadm-certs configmap/kubelet-config",
+        );
+        assert_eq!(cp.run("kubewright token list | grep -c signing"), "1");
+    };
+    kill_everywhere(&cp, &init_with_upload("kubewright"), converged, || {});
+}
+
+#[test]
+fn a_workers_join_killed_anywhere() {
+    let lab = Lab::bare("kill-worker", 1, 1);
+    let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
+    configure_with_quick_keys(&cp);
+    cp.run(&init_with_upload("kubewright"));
+    let converged = || {
+        await_ready(&cp, &["cp-1", "worker-1"]);
+        worker.run(
+            "test ! -e /etc/kubernetes/bootstrap-kubelet.conf; grep -q 127.0.0.1:6445 /etc/kubernetes/kubelet.conf",
+        );
+    };
+    kill_everywhere(&worker, &worker_join(&cp), converged, || assert_healthy(&cp));
+}
+
+#[test]
+fn a_control_planes_join_killed_anywhere() {
+    let lab = Lab::bare("kill-control-plane", 2, 0);
+    let (one, two) = (lab.host("cp-1"), lab.host("cp-2"));
+    configure_with_quick_keys(&one);
+    one.run(&init_with_upload("kubewright"));
+    let converged = || {
+        assert_etcd(&two, &["cp-1", "cp-2"]);
+        await_ready(&two, &["cp-1", "cp-2"]);
+    };
+    kill_everywhere(&two, &control_plane_join(&one), converged, || assert_healthy(&one));
+}
+
+#[test]
+fn a_control_plane_joins_and_is_reset_five_times_with_the_reset_killed_once_in_each() {
+    let lab = Lab::bare("rounds", 2, 0);
+    let (one, two) = (lab.host("cp-1"), lab.host("cp-2"));
+    configure_with_quick_keys(&one);
+    one.run(&init_with_upload("kubewright"));
+    let join = control_plane_join(&one);
+    for moment in [" phase remove-etcd-member", ":2380)", "/var/lib/etcd", "all pods", "/etc/kubernetes/pki]"] {
+        two.run(&join);
+        assert_etcd(&two, &["cp-1", "cp-2"]);
+        crate::steps::kill_at_line(&two, "kubewright reset -f", moment);
+        two.off();
+        two.on();
+        two.run("kubewright reset -f");
+        assert_clean(&two);
+        assert_healthy(&one);
+    }
+}

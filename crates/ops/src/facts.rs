@@ -63,7 +63,8 @@ pub fn ca_pins(file: &str) -> Result<Vec<CaPin>> {
     Ok(chain.iter().map(Certificate::pin).collect())
 }
 
-fn read_patches(folder: &str, report: &dyn Report) -> Result<Patches> {
+/// Reads a folder of patches, and warns of the files in it that are none.
+pub fn read_patches(folder: &str, report: &dyn Report) -> Result<Patches> {
     if !Path::new(folder).is_dir() {
         return Err(Failure::new(format!("the patches folder {folder} does not exist")));
     }

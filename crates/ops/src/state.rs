@@ -13,14 +13,23 @@ pub const DIR: &str = "/var/lib/kubewright";
 
 /// Reads the file `name`, if it exists.
 pub fn load<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
-    let path = path(name);
-    host::files::read_optional(&path)?.map(|bytes| decode(&path, &bytes)).transpose()
+    load_from(&path(name))
+}
+
+/// [`load`] for a file outside [`DIR`].
+pub fn load_from<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
+    host::files::read_optional(path)?.map(|bytes| decode(path, &bytes)).transpose()
 }
 
 /// Writes the file `name`.
 pub fn store(name: &str, content: &impl Serialize) -> Result {
     host::files::make_dir(DIR, 0o700)?;
-    host::files::write(path(name), encode(content)?, 0o600)?;
+    store_at(&path(name), content)
+}
+
+/// [`store`] for a file outside [`DIR`].
+pub fn store_at(path: &Path, content: &impl Serialize) -> Result {
+    host::files::write(path, encode(content)?, 0o600)?;
     Ok(())
 }
 
@@ -48,8 +57,9 @@ fn encode(content: &impl Serialize) -> Result<String> {
 fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     // serde's own message may quote a value, and the journal holds secrets.
     let damaged = |error: serde_json::Error| {
+        let otherwise = ", or move it away to have this node treated as one that kubeadm made";
         Failure::new(format!("{} is damaged at line {}", path.display(), error.line()))
-            .line("restore it from a backup, or move it away to have this node treated as one that kubeadm made")
+            .line(format!("restore it from a backup{}", if path.starts_with(DIR) { otherwise } else { "" }))
     };
     let value: Value = serde_json::from_slice(bytes).map_err(damaged)?;
     match value["formatVersion"].as_u64() {

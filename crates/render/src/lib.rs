@@ -4,6 +4,7 @@
 //! Everything here is a pure function of the cluster's configuration and a [`Node`]. This crate reads no file, makes no
 //! key and talks to no server: callers gather the facts, and write or apply the results.
 
+pub mod assets;
 pub mod certificates;
 mod component_config;
 mod error;

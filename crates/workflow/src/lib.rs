@@ -3,6 +3,7 @@
 //! This crate decides what happens in which order, and what the operator is told. It parses no command line and owns
 //! no terminal.
 
+pub mod assets;
 mod difference;
 pub mod etcd_members;
 pub mod init;

@@ -111,6 +111,13 @@ pub fn make_dir(path: impl AsRef<Path>, mode: u32) -> Result<Changed> {
     sync(parent).map(|()| Changed::Yes)
 }
 
+/// Makes a folder that only its owner can enter, or makes an existing one so.
+pub fn make_private_dir(path: impl AsRef<Path>) -> Result<()> {
+    let path = path.as_ref();
+    make_dir(path, 0o700)?;
+    fs::set_permissions(path, Permissions::from_mode(0o700)).at("set the mode of", path)
+}
+
 /// Removes a file, a symlink (not what it points to) or an empty folder, if it is there.
 pub fn remove(path: impl AsRef<Path>) -> Result<Changed> {
     let path = path.as_ref();

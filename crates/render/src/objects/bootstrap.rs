@@ -12,6 +12,10 @@ use crate::{Error, Result, kubeconfig::Kubeconfig};
 pub const CLUSTER_INFO: &str = "cluster-info";
 /// The `type` of a bootstrap token's Secret.
 pub const TOKEN_SECRET_TYPE: &str = "bootstrap.kubernetes.io/token";
+/// The group of the token in a rendered worker's files.
+pub const RENDERED_GROUP: &str = "system:bootstrappers:kubewright:rendered";
+
+const APPROVAL: &str = "system:certificates.k8s.io:certificatesigningrequests";
 
 /// The name of the Secret of the token with this id.
 pub fn token_secret_name(token_id: &str) -> String {
@@ -69,7 +73,6 @@ pub fn read_token_secret(secret: &Value) -> Result<BootstrapToken> {
 
 /// The rights of token holders to become nodes, and of nodes to renew their certificates.
 pub fn bootstrap_rbac() -> Vec<Value> {
-    const APPROVAL: &str = "system:certificates.k8s.io:certificatesigningrequests";
     vec![
         rbac::cluster_role("kubeadm:get-nodes", json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}])),
         rbac::cluster_binding("kubeadm:get-nodes", "kubeadm:get-nodes", joiners()),
@@ -80,6 +83,18 @@ pub fn bootstrap_rbac() -> Vec<Value> {
             &format!("{APPROVAL}:selfnodeclient"),
             rbac::group(NODES_GROUP),
         ),
+    ]
+}
+
+/// The rights of [`RENDERED_GROUP`], if one of `tokens` is in it: to get a node's certificate, and to read nothing else.
+pub fn rendered_rbac(tokens: &[BootstrapToken]) -> Vec<Value> {
+    if !tokens.iter().flat_map(|token| &token.groups).any(|group| group == RENDERED_GROUP) {
+        return Vec::new();
+    }
+    let bind = |name, role: &str| rbac::cluster_binding(name, role, rbac::group(RENDERED_GROUP));
+    vec![
+        bind("kubewright:rendered-bootstrap", "system:node-bootstrapper"),
+        bind("kubewright:rendered-autoapprove", &format!("{APPROVAL}:nodeclient")),
     ]
 }
 

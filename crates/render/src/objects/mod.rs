@@ -9,8 +9,8 @@ mod rbac;
 mod shared_certs;
 
 pub use bootstrap::{
-    CLUSTER_INFO, TOKEN_SECRET_TYPE, bootstrap_rbac, cluster_info, cluster_info_kubeconfig, cluster_info_rbac,
-    read_token_secret, signature_key, token_secret, token_secret_name,
+    CLUSTER_INFO, RENDERED_GROUP, TOKEN_SECRET_TYPE, bootstrap_rbac, cluster_info, cluster_info_kubeconfig,
+    cluster_info_rbac, read_token_secret, rendered_rbac, signature_key, token_secret, token_secret_name,
 };
 use config::{BootstrapToken, ClusterConfiguration, yaml};
 pub use coredns::coredns;

@@ -92,6 +92,11 @@ impl Patches {
         Ok((Self(patches), ignored))
     }
 
+    /// The names of the files that hold a patch.
+    pub fn files(&self) -> std::collections::BTreeSet<&str> {
+        self.0.iter().map(|patch| patch.file.as_str()).collect()
+    }
+
     /// The patches of one target, in order.
     pub fn of(&self, target: Target) -> impl Iterator<Item = &Patch> {
         self.0.iter().filter(move |patch| patch.target == target)

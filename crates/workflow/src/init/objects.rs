@@ -73,6 +73,8 @@ pub async fn bootstrap_tokens(init: &mut Init) -> Result {
     }
     init.site.say("[bootstrap-token] Configuring bootstrap tokens, cluster-info ConfigMap, RBAC Roles");
     let (tokens, now) = (init.config.bootstrap_tokens.clone(), jiff::Timestamp::now());
+    // Ahead of the token, as a rendered worker is already asking, and waits longer after each refusal.
+    init.store(&objects::rendered_rbac(&tokens)).await?;
     let mut wanted =
         tokens.iter().map(|token| objects::token_secret(token, now)).collect::<render::Result<Vec<_>>>()?;
     wanted.extend(objects::bootstrap_rbac());

@@ -124,6 +124,11 @@ impl Reset {
         if let Err(failure) = ops::state::store(MARKER, &marker) {
             self.report.warn(&format!("[reset] Going on with no record of this reset: {failure}"));
         }
+        // On a host that booted from rendered assets, a retry of init may be waiting for our lock.
+        let unit = render::assets::INIT_UNIT;
+        if host::systemd::is_running() && host::systemd::state(unit)?.exists() {
+            host::systemd::stop(unit)?;
+        }
         crate::journal::Journal::remove()
     }
 }

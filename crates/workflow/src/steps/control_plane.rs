@@ -19,14 +19,19 @@ use crate::site::Site;
 
 /// Renders what this node will run and drops it, so that a patch that does not apply is found before anything is written.
 pub fn rehearse(site: &Site, cluster: &ClusterConfiguration, kubelet: &Value) -> Result {
+    rehearse_node(&site.node, cluster, kubelet)
+}
+
+/// [`rehearse`] for a node that need not be this host.
+pub fn rehearse_node(node: &render::Node, cluster: &ClusterConfiguration, kubelet: &Value) -> Result {
     let runs_here = |component: &Component| {
-        site.node.local_api_endpoint.is_some() && (*component != Component::Etcd || cluster.etcd.local().is_some())
+        node.local_api_endpoint.is_some() && (*component != Component::Etcd || cluster.etcd.local().is_some())
     };
     for component in Component::ALL.into_iter().filter(runs_here) {
-        render::pods::manifest(component, cluster, &site.node, &Situation::default())?;
+        render::pods::manifest(component, cluster, node, &Situation::default())?;
     }
-    render::kubelet::flags_env(cluster, &site.node)?;
-    render::kubelet::node_config(cluster, &site.node, kubelet)?;
+    render::kubelet::flags_env(cluster, node)?;
+    render::kubelet::node_config(cluster, node, kubelet)?;
     Ok(())
 }
 

@@ -34,7 +34,8 @@ pub fn load_mixed(given: Given, fields: Fields) -> Result<Documents> {
     let mut documents = given.text("config").map(read).transpose()?.unwrap_or_default();
     for &(flag, kind, path) in fields {
         let value = match (flag, given.value(flag)) {
-            (_, None) => continue,
+            // Its field is a mapping, which `join` settles once the flags inside it are in.
+            (_, None) | ("control-plane", _) => continue,
             ("feature-gates", _) => feature_gates(&given.list(flag))?,
             _ if flag.ends_with("-extra-args") => extra_args(flag, &given.list(flag))?,
             ("ignore-preflight-errors", Some(Value::Array(more))) => {

@@ -63,11 +63,11 @@ fn data_without_its_pki_is_refused(cp: &Host) {
 }
 
 fn a_full_disk_leaves_no_half_written_file(cp: &Host) {
-    cp.run("mount -t tmpfs -o size=36k tmpfs /etc/kubernetes");
+    cp.run("mount -t tmpfs -o size=1060k tmpfs /etc/kubernetes; head -c 1M /dev/zero >/etc/kubernetes/ballast");
     cp.try_run(&init()).failure("disk is full");
     assert_eq!(cp.run("find /etc/kubernetes -type f -name '.*' -o -type f -empty"), "");
     cp.run("cd /etc/kubernetes/pki; for key in *.key; do openssl pkey -noout -in $key; done; for crt in *.crt; do openssl x509 -noout -in $crt; done");
-    cp.run("mount -o remount,size=1m /etc/kubernetes");
+    cp.run("rm /etc/kubernetes/ballast");
     cp.run(&format!("{} --skip-phases=kubelet-start,wait-control-plane,upload-config,mark-control-plane,bootstrap-token,kubelet-finalize,addon", init()));
     cp.run("test -s /etc/kubernetes/manifests/kube-scheduler.yaml");
 }

@@ -14,6 +14,12 @@ pub(crate) fn any(text: &str) -> Verdict {
     Ok(text.to_owned())
 }
 
+/// With v1beta3's mapping, people repeat a flag by writing part of its value into the name, after `=`.
+pub(crate) fn flag_name(text: &str) -> Verdict {
+    let mut name = text.chars().take_while(|c| *c != '=');
+    require(name.all(|c| c.is_ascii_graphic()), text, "a flag's name, which is ASCII with no spaces")
+}
+
 pub(crate) fn parses<T: FromStr<Err: Display>>(text: &str) -> Verdict {
     text.parse::<T>().map(|_| text.to_owned()).map_err(|error| error.to_string())
 }

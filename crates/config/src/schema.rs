@@ -171,7 +171,7 @@ pub(crate) const EXTRAS: Shape = Shape::Object(&[
     object("snapshots", &[ENABLED, text("every", checks::period), field("keep", Shape::Count(u32::MAX as u64))]),
 ]);
 
-pub(crate) const ARG: Shape = Shape::Object(&[NAME, VALUE]);
+pub(crate) const ARG: Shape = Shape::Object(&[text("name", checks::flag_name).required(), VALUE]);
 pub(crate) const LEAF_VALIDITY: Field = text("certificateValidityPeriod", checks::period).or("8760h").v1beta4();
 pub(crate) const CA_VALIDITY: Field = text("caCertificateValidityPeriod", checks::period).or("87600h").v1beta4();
 

@@ -66,7 +66,12 @@ pub(crate) fn documents(bytes: &[u8]) -> Result<Vec<Node>, Error> {
                 message if message.contains("recursion limit") => too_deep(),
                 message => format!("not valid YAML: {}", message.escape_debug().to_string().replace("\\'", "'")),
             };
-            Error::at(error.marker().line(), message)
+            let line = error.marker().line();
+            // It looks like a space, and the parser may stumble only on the line after it.
+            match text.lines().take(line).position(|line| line.contains(":\u{a0}") || line.starts_with('\u{a0}')) {
+                Some(index) => Error::at(line, format!("{message}; line {} has a no-break space", index + 1)),
+                None => Error::at(line, message),
+            }
         })?;
         let line = span.start.line();
         tree.take(event, line).map_err(|message| Error::at(line, message))?;

@@ -44,6 +44,7 @@ fn cluster_rules() {
         ("apiServer: {certSANs: [a, a_b]}", "apiServer.certSANs[1]: \"a_b\""),
         ("apiServer: {extraArgs: {v: '2'}}", "apiServer.extraArgs: must be a list of name and value"),
         ("apiServer: {extraArgs: [{value: a}]}", "apiServer.extraArgs[0].name: is required"),
+        ("apiServer: {extraArgs: [{name: 'v ', value: a}]}", "apiServer.extraArgs[0].name: \"v \" is not a flag's name"),
         ("scheduler: {extraArgs: [{name: a, value: no}]}", "scheduler.extraArgs[0].value: must be a string, not a boolean"),
         ("scheduler: {extraVolumes: [{name: a, hostPath: /a}]}", "scheduler.extraVolumes[0].mountPath: is required"),
         ("etcd: {local: {}, external: {endpoints: ['http://a']}}", "etcd: local and external exclude"),

@@ -147,3 +147,9 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_no_break_space_from_a_web_page_is_pointed_out() {
+    let error = yaml::from_slice("a:\u{a0}1\nb: 2\n".as_bytes()).unwrap_err();
+    assert!(error.message.ends_with("line 1 has a no-break space"), "{error}");
+}

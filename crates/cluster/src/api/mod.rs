@@ -82,9 +82,13 @@ impl Api {
     pub async fn converge(&self, wanted: &Value) -> Result<Value> {
         let address = Address::of(wanted);
         loop {
-            if let Some(created) = self.create(wanted).await? {
-                return Ok(created);
-            }
+            let invalid = match self.create(wanted).await {
+                Ok(Some(created)) => return Ok(created),
+                Ok(None) => None,
+                // A Service that exists is refused for its address, which is taken, before its name is looked at.
+                Err(error) if error.status() == Some(422) => Some(error),
+                Err(error) => return Err(error),
+            };
             let overwrite = |stored: &mut Value| {
                 if !covers(stored, wanted) {
                     overlay(stored, wanted);
@@ -93,6 +97,7 @@ impl Api {
             if let Some(stored) = self.edit(&address, overwrite).await? {
                 return Ok(stored);
             }
+            invalid.map_or(Ok(()), Err)?;
         }
     }
 
@@ -235,6 +240,14 @@ mod tests {
         let script = Script::new([(409, json!({})), (200, stored.clone())]);
         assert_eq!(script.api().converge(&config_map("a")).await.unwrap(), stored);
         assert_eq!(script.methods(), ["POST", "GET"]);
+    }
+
+    #[tokio::test]
+    async fn an_object_is_invalid_only_if_it_is_not_there_already() {
+        let taken = (422, json!({"message": "provided IP is already allocated"}));
+        let script = Script::new([taken.clone(), (200, config_map("a")), taken, (404, json!({}))]);
+        assert_eq!(script.api().converge(&config_map("a")).await.unwrap(), config_map("a"));
+        assert_eq!(script.api().converge(&config_map("a")).await.unwrap_err().status(), Some(422));
     }
 
     #[tokio::test]

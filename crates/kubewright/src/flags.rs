@@ -78,9 +78,13 @@ const SHORT: &[(&str, char)] = &[("force", 'f'), ("output", 'o')];
 
 /// A subcommand with the named flags.
 pub fn command(name: &'static str, about: impl Into<String>, flags: &[&str]) -> Command {
-    debug_assert!(flags.iter().all(|name| FLAGS.iter().any(|flag| flag.0 == *name)), "a flag of {name} is unknown");
-    let picked = FLAGS.iter().filter(|flag| flags.contains(&flag.0));
-    Command::new(name).about(about.into()).args(picked.map(|&(name, kind, help)| argument(name, kind, help)))
+    Command::new(name).about(about.into()).args(arguments(flags))
+}
+
+/// The named flags.
+pub fn arguments(names: &[&str]) -> impl Iterator<Item = Arg> {
+    debug_assert!(names.iter().all(|name| FLAGS.iter().any(|flag| flag.0 == *name)), "one of {names:?} is unknown");
+    FLAGS.iter().filter(|flag| names.contains(&flag.0)).map(|&(name, kind, help)| argument(name, kind, help))
 }
 
 /// A flag that is true when given, and may be written `--flag=false`.

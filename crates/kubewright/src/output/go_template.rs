@@ -23,8 +23,9 @@ fn convert(value: &serde_json::Value) -> Value {
     match value {
         Json::Null => Value::Nil,
         Json::Bool(on) => Value::Bool(*on),
-        // As in kubeadm, whose users' templates therefore say `lt .residualTime 86400.0`.
-        Json::Number(number) => number.as_f64().map_or(Value::Nil, Value::Float),
+        Json::Number(number) => {
+            number.as_i64().map(Value::Int).or(number.as_f64().map(Value::Float)).unwrap_or(Value::Nil)
+        }
         Json::String(text) => Value::String(text.as_str().into()),
         Json::Array(items) => Value::List(items.iter().map(convert).collect()),
         Json::Object(fields) => {

@@ -34,8 +34,8 @@ pub enum Format {
 
 /// Adds `-o` with every format, and the flags that go with it.
 pub fn attach(command: Command) -> Command {
-    let flags = flags::command("", "", &["allow-missing-template-keys", "output", "show-managed-fields"]);
-    command.args(flags.get_arguments()).mut_arg("output", |output| output.help(format!("One of {FORMATS}")))
+    let flags = flags::arguments(&["allow-missing-template-keys", "output", "show-managed-fields"]);
+    command.args(flags).mut_arg("output", |output| output.help(format!("One of {FORMATS}")))
 }
 
 impl Format {

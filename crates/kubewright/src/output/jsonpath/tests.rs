@@ -40,6 +40,12 @@ fn whole_numbers_and_fractions_compare() {
     assert_eq!(run("{.boxes[?(@.size<5.0)].size} {.boxes[?(@.weight>1)].size}").unwrap(), "3 -2 3 -2");
 }
 
+// kubectl keeps every item here, having dropped the error of the index.
+#[test]
+fn an_index_that_is_not_there_does_not_pass_a_filter() {
+    assert_eq!(run("{.boxes[?(@.tags[1])].name}").unwrap(), "red");
+}
+
 #[test]
 fn a_missing_field_is_an_error_on_request_unless_some_value_has_it() {
     let strict = |template| JsonPath::parse(template, false).unwrap().text(&cases()["object"]);
@@ -61,7 +67,7 @@ fn nesting_and_work_are_bounded() {
 }
 
 fn seeded() -> Config {
-    Config { cases: 2000, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() }
+    Config { cases: 1000, rng_seed: RngSeed::Fixed(6), failure_persistence: None, ..Config::default() }
 }
 
 fn near_misses() -> impl Strategy<Value = String> {

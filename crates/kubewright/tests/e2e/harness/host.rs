@@ -1,5 +1,6 @@
 //! What a test can do to one host.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use serde_json::Value;
@@ -94,6 +95,27 @@ impl<'a> Host<'a> {
     #[track_caller]
     pub fn use_version(&self, version: &str) {
         self.run(&format!("cd /opt/kubernetes/{version}; ln -sf \"$PWD\"/* /usr/bin/"));
+    }
+
+    /// Makes `kubeadm` a link to our binary. The real ones stay in `/opt/kubernetes`.
+    #[track_caller]
+    pub fn stand_in_for_kubeadm(&self) {
+        self.run("ln -sf /usr/local/bin/kubewright /usr/bin/kubeadm; kubeadm version | grep Kubewright");
+    }
+
+    /// Runs a dry run, which must change no file outside its temporary folder and start no unit. Returns its output.
+    #[track_caller]
+    pub fn rehearse(&self, script: &str) -> String {
+        let state = r"
+            find /etc /root /run /srv /tmp /usr/local /var/lib -regextype egrep \
+                -regex '/(run|var/lib)/(containerd|log|systemd)|/etc/kubernetes/tmp/kubeadm-[a-z]+-dryrun[0-9]+' -prune \
+                -o -regex '/etc/kubernetes(/tmp)?' -o -type d -printf '%p %m\n' -o -printf '%p %m %s %C@\n' | sort
+            systemctl list-units --plain --no-legend --state=active 'kube*'";
+        let (before, output, after) = (self.run(state), self.run(script), self.run(state));
+        let [before, after] = [&before, &after].map(|state| state.lines().collect::<BTreeSet<_>>());
+        let changed: Vec<_> = before.symmetric_difference(&after).collect();
+        assert!(changed.is_empty(), "`{script}` changed {changed:#?}");
+        output
     }
 
     /// Takes its power away.

@@ -1,11 +1,13 @@
 //! The simple checks. Messages that scripts and runbooks search for are kubeadm's.
 
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, Ipv6Addr, TcpListener, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, ToSocketAddrs};
 use std::ops::RangeInclusive;
 use std::path::Path;
 use std::sync::mpsc;
 use std::time::Duration;
+
+use tokio::net::TcpSocket;
 
 use super::Problem;
 use crate::cri::Runtime;
@@ -41,10 +43,15 @@ pub fn swap() -> Result<Option<Problem>> {
 }
 
 pub fn port(port: u16) -> Option<Problem> {
+    // The probe never listens: a program that another check is starting holds a copy of it for a moment, and a
+    // listening copy would be taken for a server.
+    let in_use = |socket: std::io::Result<TcpSocket>, address: IpAddr| {
+        let bound = socket.and_then(|socket| socket.set_reuseaddr(true).and(socket.bind((address, port).into())));
+        bound.is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
+    };
     // An IPv6 socket does not cover IPv4 where net.ipv6.bindv6only is set, and a host may lack either family.
-    let v4 = TcpListener::bind((Ipv4Addr::UNSPECIFIED, port)).map(drop);
-    let in_use = |bound: std::io::Result<()>| bound.is_err_and(|error| error.kind() == ErrorKind::AddrInUse);
-    let taken = in_use(v4) || in_use(TcpListener::bind((Ipv6Addr::UNSPECIFIED, port)).map(drop));
+    let taken = in_use(TcpSocket::new_v4(), Ipv4Addr::UNSPECIFIED.into())
+        || in_use(TcpSocket::new_v6(), Ipv6Addr::UNSPECIFIED.into());
     let fix = format!("`ss -ltnp 'sport = :{port}'` shows what listens there; {RESET}");
     taken.then(|| Problem::error(format!("Port {port} is in use"), fix))
 }

@@ -10,7 +10,7 @@ pub use quorum::{Removal, review_removal};
 
 use crate::{Error, Result, error::root_cause};
 
-const READ_TIMEOUT: Duration = Duration::from_secs(3);
+const READ_TIMEOUT: Duration = Duration::from_millis(2500);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The means to talk to any member of one etcd cluster.
@@ -139,7 +139,7 @@ impl Etcd {
                 std::error::Error::source(&status).map_or_else(|| status.message().to_owned(), root_cause)
             }
             Ok(Err(error)) => root_cause(&error),
-            Err(_) => format!("no answer in {} s", timeout.as_secs()),
+            Err(_) => format!("no answer in {} s", timeout.as_secs_f32()),
         };
         tracing::debug!("etcd at {endpoint}: {cause}");
         Err(Error::Etcd { endpoint: endpoint.to_owned(), cause })

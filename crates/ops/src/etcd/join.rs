@@ -20,8 +20,10 @@ use crate::{
 };
 
 const TURN: &str = "kubewright-etcd-join";
-/// How long a member may be silent before it counts as dead. With one request's timeout, this stays under 10 s.
-const SILENCE: Duration = Duration::from_secs(3);
+/// How long a member may be silent before a join is refused. That is two requests, which keeps the refusal under 10 s.
+const SILENCE: Duration = Duration::from_secs(4);
+/// The same once a join is under way, when giving up costs more and the member is most likely just busy.
+const SILENCE_UNDER_WAY: Duration = Duration::from_secs(20);
 /// Each round opens a TLS connection to every member.
 const ROUND: Duration = Duration::from_millis(100);
 
@@ -47,6 +49,10 @@ pub struct Arrival<'a> {
 ///
 /// etcd admits nobody while a member is dead, and does not say which.
 pub async fn check_members(etcd: &Etcd, seat: &Seat) -> Result<Vec<Health>> {
+    await_members(etcd, seat, SILENCE).await
+}
+
+async fn await_members(etcd: &Etcd, seat: &Seat, silence: Duration) -> Result<Vec<Health>> {
     let check = async || {
         let members = etcd.health(&seat.endpoints).await?;
         // A voter at this host's address is one that an earlier run made, unless its data is gone.
@@ -59,14 +65,14 @@ pub async fn check_members(etcd: &Etcd, seat: &Seat) -> Result<Vec<Health>> {
         }
         Err(Failure::new(format!("etcd takes no new member while {names} does not answer")).lines(lines))
     };
-    Deadline::after(SILENCE).retry(check, |_| true).await
+    Deadline::after(silence).retry(check, |_| true).await
 }
 
 impl Arrival<'_> {
     /// Returns when this host's etcd is a voting member.
     pub async fn carry_out(&self) -> Result {
         let etcd = self.seat.client()?;
-        let members = check_members(&etcd, self.seat).await?;
+        let members = await_members(&etcd, self.seat, SILENCE_UNDER_WAY).await?;
         if self.own(&members).is_some_and(|own| !own.learner) {
             self.report.say("[etcd] This node is a voting member of the etcd cluster already");
             if pods::Manifest::read(Component::Etcd)?.is_none() {
@@ -93,7 +99,7 @@ impl Arrival<'_> {
         let (deadline, delays) = (Deadline::after(self.timeout), Delays::new(self.report));
         let mut watch = None;
         loop {
-            let members = check_members(etcd, self.seat).await?;
+            let members = await_members(etcd, self.seat, SILENCE_UNDER_WAY).await?;
             let own = self.own(&members).cloned();
             if own.as_ref().is_some_and(|own| !own.learner) {
                 self.report.say("[etcd] The new member has caught up, and was promoted to a voting member");

@@ -54,8 +54,8 @@ struct Unit {
 pub struct Invitation<'a> {
     /// The cluster's URL.
     pub server: &'a str,
-    /// The certificates of its CA.
-    pub ca: &'a [Certificate],
+    /// Its CA.
+    pub ca: &'a Certificate,
     /// The bootstrap token.
     pub token: &'a Token,
 }
@@ -76,7 +76,7 @@ impl Set {
         invitation: Invitation,
     ) -> Result<Self> {
         let Invitation { server, ca, token } = invitation;
-        let (ca, token): (String, _) = (ca.iter().map(Certificate::to_pem).collect(), token.expose());
+        let (ca, token) = (ca.to_pem(), token.expose());
         let (release, name, user) = (cluster.release(), &cluster.cluster_name, "tls-bootstrap-token-user");
         let bootstrap = Kubeconfig::new(release, name, server, ca.as_bytes(), user, Credentials::Token(&token));
         let mut files = vec![

@@ -28,8 +28,8 @@ pub type Supplied = BTreeMap<String, String>;
 pub struct Keys {
     /// The CAs and the service account key, where a control plane has them.
     pub files: Vec<File>,
-    /// The certificates of the cluster's CA.
-    pub ca: Vec<Certificate>,
+    /// The cluster's CA.
+    pub ca: Certificate,
     pub admin_kubeconfig: PathBuf,
 }
 
@@ -92,9 +92,15 @@ pub fn keys(folder: &mut Folder, plan: &Plan, supplied: Supplied, report: &dyn R
         let outcome = pki.ensure_certificate(entry, &plan.control_plane, now)?;
         outcome.warnings.iter().for_each(warn);
         tell(outcome.result, entry.base_name);
+        let mut bundle = require_key(&pki, entry)?;
+        if *entry == CA && bundle.len() > 1 {
+            report
+                .warn("warning: nodes get only the first certificate of ca.crt: the controller manager takes no chain");
+            bundle.truncate(1);
+        }
         // Written afresh, as a supplied file may have its key in it too.
-        let bundle: String = require_key(&pki, entry)?.iter().map(Certificate::to_pem).collect();
-        carried.push(File::public(entry.cert_path(cluster), bundle));
+        carried
+            .push(File::public(entry.cert_path(cluster), bundle.iter().map(Certificate::to_pem).collect::<String>()));
         carried.push(File::private(entry.key_path(cluster), read_key(&pki.key_path(entry))?.to_pem()));
     }
     tell(pki.ensure_service_account()?, "sa");
@@ -113,7 +119,7 @@ pub fn keys(folder: &mut Folder, plan: &Plan, supplied: Supplied, report: &dyn R
         outcome = pki.ensure_kubeconfig(Identity::Admin, &plan.control_plane, now)?;
     }
     outcome.warnings.iter().for_each(warn);
-    Ok(Keys { files: carried, ca: pki.load_ca(&CA)?.bundle, admin_kubeconfig })
+    Ok(Keys { files: carried, ca: pki.load_ca(&CA)?.certificate, admin_kubeconfig })
 }
 
 /// The configuration's token, or else the one that was rendered before, or else a new one.

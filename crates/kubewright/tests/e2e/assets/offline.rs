@@ -170,6 +170,21 @@ fn no_format_gives_a_worker_a_key_or_an_administrators_credential() {
 }
 
 #[test]
+fn nodes_get_one_certificate_of_a_supplied_chain() {
+    let (desk, source) = (Desk::new(CLUSTER), Desk::new(CLUSTER));
+    source.render("").success();
+    let [cert, key, more] =
+        ["ca.crt", "ca.key", "etcd/ca.crt"].map(|name| source.read(&format!("out/secrets/pki/{name}")));
+    desk.write("cas/ca.crt", &format!("{cert}{more}"));
+    desk.write("cas/ca.key", &key);
+    let outcome = desk.render("--ca-dir cas");
+    assert!(outcome.ok() && outcome.stderr.contains("only the first certificate"), "{outcome}");
+    for name in ["control-plane", "worker"] {
+        assert_eq!(desk.set(name, "tree")["/etc/kubernetes/pki/ca.crt"].1, cert);
+    }
+}
+
+#[test]
 fn the_formats_hold_the_same_files_and_text_stays_text() {
     let text = r#"a "b" 'c' $(d) ${e} %n \n #f: {{ g }} é"#;
     let cluster = format!("{CLUSTER}certificatesDir: {}\n", json!(format!("/etc/kubernetes/{text}")));

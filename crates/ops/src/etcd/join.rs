@@ -45,20 +45,24 @@ pub struct Arrival<'a> {
     pub report: &'a dyn Report,
 }
 
-/// Returns the members once every voter but `seat` itself answers, or fails naming those that do not.
+/// Returns once every voter but `seat` itself answers, or fails naming those that do not.
 ///
 /// etcd admits nobody while a member is dead, and does not say which.
-pub async fn check_members(etcd: &Etcd, seat: &Seat) -> Result<Vec<Health>> {
-    await_members(etcd, seat, SILENCE).await
+pub async fn check_members(etcd: &Etcd, seat: &Seat, report: &dyn Report) -> Result {
+    await_members(etcd, seat, SILENCE, report).await.map(drop)
 }
 
-async fn await_members(etcd: &Etcd, seat: &Seat, silence: Duration) -> Result<Vec<Health>> {
+async fn await_members(etcd: &Etcd, seat: &Seat, silence: Duration, report: &dyn Report) -> Result<Vec<Health>> {
+    let delays = Delays::new(report);
     let check = async || {
         let members = etcd.health(&seat.endpoints).await?;
         // A voter at this host's address is one that an earlier run made, unless its data is gone.
         let is_resumed = |member: &Member| member.has_peer_url(&seat.peer_url) && seat.has_data();
         let dead: Vec<_> = super::dead_voters(&members).filter(|(member, _)| !is_resumed(member)).collect();
         let lines = dead.iter().flat_map(|(member, why)| [format!("{member}: {why}"), super::retire_advice(member)]);
+        for (member, _) in &dead {
+            delays.note(format!("[etcd] The member {member} does not answer: {}", super::retire_advice(member)));
+        }
         let names = dead.iter().map(|(member, _)| member.label()).collect::<Vec<_>>().join(", ");
         if dead.is_empty() {
             return Ok(members.clone());
@@ -72,7 +76,7 @@ impl Arrival<'_> {
     /// Returns when this host's etcd is a voting member.
     pub async fn carry_out(&self) -> Result {
         let etcd = self.seat.client()?;
-        let members = await_members(&etcd, self.seat, SILENCE_UNDER_WAY).await?;
+        let members = await_members(&etcd, self.seat, SILENCE_UNDER_WAY, self.report).await?;
         if self.own(&members).is_some_and(|own| !own.learner) {
             self.report.say("[etcd] This node is a voting member of the etcd cluster already");
             if pods::Manifest::read(Component::Etcd)?.is_none() {
@@ -99,7 +103,7 @@ impl Arrival<'_> {
         let (deadline, delays) = (Deadline::after(self.timeout), Delays::new(self.report));
         let mut watch = None;
         loop {
-            let members = await_members(etcd, self.seat, SILENCE_UNDER_WAY).await?;
+            let members = await_members(etcd, self.seat, SILENCE_UNDER_WAY, self.report).await?;
             let own = self.own(&members).cloned();
             if own.as_ref().is_some_and(|own| !own.learner) {
                 self.report.say("[etcd] The new member has caught up, and was promoted to a voting member");

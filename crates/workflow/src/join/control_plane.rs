@@ -118,7 +118,7 @@ pub async fn check_etcd(join: &mut Join) -> Result {
     }
     site.say("[check-etcd] Checking that the etcd cluster is healthy");
     let seat = seat(site, &found.stored.cluster, &admin(site).await?).await?;
-    ops::etcd::check_members(&seat.client()?, &seat).await.map(drop)
+    ops::etcd::check_members(&seat.client()?, &seat, &*site.report).await
 }
 
 pub async fn etcd_before_bootstrap(join: &mut Join) -> Result {

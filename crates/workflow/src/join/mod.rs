@@ -156,6 +156,10 @@ pub async fn run(mut run: Run) -> Result<Outcome> {
     let found = join.found().await?;
     crate::steps::control_plane::rehearse(&join.site, &found.stored.cluster, &found.stored.kubelet)?;
     journal.extras = found.stored.extras;
+    if join.is_control_plane() {
+        // It is the first file that a control plane gets, and may lie elsewhere than the kubelet's copy.
+        journal.ca_file = render::certificates::CA.cert_path(&found.stored.cluster);
+    }
     journal.store()?;
     join.journal = Some(journal.clone());
     let result = schedule.run(&mut join).await;

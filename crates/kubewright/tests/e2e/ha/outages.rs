@@ -70,11 +70,11 @@ fn a_lost_control_plane_is_replaced(one: &Host, two: &Host, three: &Host, spare:
         (worker_join(one), format!("{} --control-plane --certificate-key {key}", worker_join(one)));
     spare.run("kubewright reset -f");
     three.off();
+    eventually("the API to get over it", secs(60), || one.try_run("kubectl get --raw /readyz").ok());
 
-    let blocked = spare.try_run(&as_control_plane);
-    blocked.failure("cp-3 does not answer");
-    blocked.failure("kubewright node remove cp-3");
-    assert!(blocked.elapsed < secs(10), "{blocked}");
+    let mut blocked = spare.spawn(&as_control_plane);
+    blocked.wait_for_line("kubewright node remove cp-3", secs(10));
+    blocked.wait().failure("etcd takes no new member while cp-3 does not answer");
     spare.run("kubewright reset -f");
     assert_clean(spare);
     spare.run(&as_worker);

@@ -72,8 +72,13 @@ impl Lease {
             result = work => result,
             never = renew => never,
         };
-        self.write_if_ours(json!({})).await;
+        self.release().await;
         result
+    }
+
+    /// Gives the lock up, if it is ours.
+    pub async fn release(&self) {
+        self.write_if_ours(json!({})).await;
     }
 
     /// A failure is left alone: the work may itself be why the API is away, and an unrenewed lock frees itself.

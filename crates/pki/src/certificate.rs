@@ -199,7 +199,7 @@ fn parse(bytes: &[u8]) -> der::Result<Parsed> {
     })
 }
 
-fn attributes(name: &Name, oid: ObjectIdentifier) -> Vec<String> {
+pub(crate) fn attributes(name: &Name, oid: ObjectIdentifier) -> Vec<String> {
     name.iter().filter(|attribute| attribute.oid == oid).map(|attribute| text(&attribute.value)).collect()
 }
 
@@ -210,7 +210,7 @@ fn text(value: &Any) -> String {
     }
 }
 
-fn ip_address(octets: &[u8]) -> Option<IpAddr> {
+pub(crate) fn ip_address(octets: &[u8]) -> Option<IpAddr> {
     <[u8; 4]>::try_from(octets).map(IpAddr::from).or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
 }
 
@@ -228,7 +228,7 @@ fn dns_name_matches(pattern: &str, name: &str) -> bool {
 }
 
 /// The ways in which a signature of this algorithm may verify: the OID names neither the curve nor PSS's digest.
-fn verifiers(algorithm: ObjectIdentifier) -> Result<Vec<&'static dyn VerificationAlgorithm>> {
+pub(crate) fn verifiers(algorithm: ObjectIdentifier) -> Result<Vec<&'static dyn VerificationAlgorithm>> {
     use signature::*;
     Ok(match algorithm {
         asn1::RSA_SHA256 => vec![&RSA_PKCS1_2048_8192_SHA256],

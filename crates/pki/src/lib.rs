@@ -11,6 +11,7 @@ mod error;
 pub mod jws;
 mod key;
 mod pin;
+mod request;
 mod spec;
 
 pub use authority::{Authority, signing_request};
@@ -18,6 +19,7 @@ pub use certificate::Certificate;
 pub use error::{Error, Result};
 pub use key::{KeyAlgorithm, PrivateKey};
 pub use pin::CaPin;
+pub use request::{RequestError, SigningRequest};
 pub use spec::{CertSpec, Usage, Validity};
 
 /// Returns `N` bytes from the operating system's random number generator.

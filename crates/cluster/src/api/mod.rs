@@ -2,6 +2,7 @@
 
 mod address;
 mod connect;
+mod follow;
 #[cfg(test)]
 pub(crate) mod scripted;
 
@@ -9,6 +10,7 @@ use std::time::Duration;
 
 pub use address::Address;
 pub use connect::Access;
+pub use follow::Mirror;
 use http::{Method, Request, header::CONTENT_TYPE};
 use serde_json::Value;
 
@@ -121,7 +123,7 @@ impl Api {
         Ok(unless(404, self.send(Method::DELETE, &address.path(), None).await)?.is_some())
     }
 
-    async fn edit_through(
+    pub(crate) async fn edit_through(
         &self,
         address: &Address,
         subresource: &str,

@@ -14,10 +14,15 @@ pub fn service_account(name: &str) -> Value {
 
 /// A Role named `name` that may get one object, and its binding to `subjects`.
 pub fn readers(name: &str, namespace: &str, resource: &str, object: &str, subjects: &[Value]) -> [Value; 2] {
-    let metadata = json!({"name": name, "namespace": namespace});
     let rule = json!({"apiGroups": [""], "resources": [resource], "resourceNames": [object], "verbs": ["get"]});
+    bound_role(name, namespace, json!([rule]), subjects)
+}
+
+/// A Role, and its binding to `subjects`.
+pub fn bound_role(name: &str, namespace: &str, rules: Value, subjects: &[Value]) -> [Value; 2] {
+    let metadata = json!({"name": name, "namespace": namespace});
     [
-        json!({"apiVersion": API_VERSION, "kind": "Role", "metadata": metadata, "rules": [rule]}),
+        json!({"apiVersion": API_VERSION, "kind": "Role", "metadata": metadata, "rules": rules}),
         json!({
             "apiVersion": API_VERSION,
             "kind": "RoleBinding",

@@ -1,0 +1,135 @@
+//! Keeping a copy of a collection current, by listing it once and then watching.
+
+use std::{collections::BTreeMap, convert::Infallible, pin::pin, time::Duration};
+
+use futures::{AsyncBufReadExt, TryStreamExt};
+use http::Request;
+use serde_json::Value;
+use tokio::sync::watch::Sender;
+
+use super::{Address, Api, address::escape};
+use crate::{Error, Result, error::root_cause};
+
+/// Objects are cut down page by page, so that a large cluster is never in memory whole.
+const PAGE: usize = 50;
+/// The server is asked to end a watch after this long, so one that lasts much longer has lost its connection.
+const WATCH: Duration = Duration::from_secs(240);
+const SLACK: Duration = Duration::from_secs(15);
+
+/// What is kept of each member of a collection, by name. There is none until the first listing is complete.
+pub type Mirror<T> = Option<BTreeMap<String, T>>;
+
+impl Api {
+    /// Keeps `mirror` equal to what `keep` makes of the members that the field selector `fields` picks.
+    ///
+    /// Receivers are woken only when that changes. It returns only with an error, after which the mirror goes stale.
+    pub async fn follow<T: PartialEq>(
+        &self,
+        collection: &Address,
+        fields: &str,
+        keep: impl Fn(&Value) -> Option<T>,
+        mirror: &Sender<Mirror<T>>,
+    ) -> Result<Infallible> {
+        let path = format!("{}?fieldSelector={}", collection.collection(), escape(fields));
+        loop {
+            let (members, listed_at) = self.list_pages(&path, &keep).await?;
+            mirror.send_replace(Some(members));
+            let mut next = Some(listed_at);
+            while let Some(version) = next {
+                let watch = tokio::time::timeout(WATCH + SLACK, self.watch(&path, version, &keep, mirror));
+                next = watch.await.map_err(|_| self.unreachable("a watch has gone silent".to_owned()))??;
+                // A server that is shutting down ends each watch at once.
+                tokio::time::sleep(crate::POLL).await;
+            }
+        }
+    }
+
+    async fn list_pages<T>(
+        &self,
+        path: &str,
+        keep: impl Fn(&Value) -> Option<T>,
+    ) -> Result<(BTreeMap<String, T>, String)> {
+        let (mut members, mut rest) = (BTreeMap::new(), String::new());
+        loop {
+            let page = self.json(&format!("{path}&limit={PAGE}&continue={}", escape(&rest))).await?;
+            let items = page["items"].as_array().into_iter().flatten();
+            members.extend(items.filter_map(|item| Some((metadata(item, "name"), keep(item)?))));
+            rest = metadata(&page, "continue");
+            if rest.is_empty() {
+                return Ok((members, metadata(&page, "resourceVersion")));
+            }
+        }
+    }
+
+    /// Returns the version to go on from, or nothing if the server can no longer say what has happened since.
+    async fn watch<T: PartialEq>(
+        &self,
+        path: &str,
+        mut version: String,
+        keep: impl Fn(&Value) -> Option<T>,
+        mirror: &Sender<Mirror<T>>,
+    ) -> Result<Option<String>> {
+        let (from, seconds) = (escape(&version), WATCH.as_secs());
+        let path =
+            format!("{path}&watch=true&allowWatchBookmarks=true&resourceVersion={from}&timeoutSeconds={seconds}");
+        let request = Request::get(&path).body(Vec::new()).map_err(|_| Error::BadUrl(path.clone()))?;
+        let stream = self.client.request_stream(request).await.map_err(|error| self.unreachable(root_cause(&error)))?;
+        let mut lines = pin!(stream.lines());
+        while let Some(line) = lines.try_next().await.map_err(|error| self.unreachable(root_cause(&error)))? {
+            let event: Value = serde_json::from_str(&line).map_err(|error| Error::malformed(&path, error))?;
+            let object = &event["object"];
+            version = metadata(object, "resourceVersion");
+            let kept = match event["type"].as_str() {
+                Some("ADDED" | "MODIFIED") => keep(object),
+                Some("DELETED") => None,
+                Some("BOOKMARK") => continue,
+                _ => return Ok(None),
+            };
+            mirror.send_if_modified(|members| {
+                let (members, name) = (members.get_or_insert_default(), metadata(object, "name"));
+                let changed = members.get(&name) != kept.as_ref();
+                match kept {
+                    Some(kept) => members.insert(name, kept),
+                    None => members.remove(&name),
+                };
+                changed
+            });
+        }
+        Ok(Some(version))
+    }
+}
+
+fn metadata(object: &Value, field: &str) -> String {
+    object["metadata"][field].as_str().unwrap_or_default().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::api::scripted::Script;
+
+    #[tokio::test(start_paused = true)]
+    async fn pages_and_events_add_up_and_an_expired_watch_starts_over() {
+        let item = |name: &str, value: u64| json!({"metadata": {"name": name}, "value": value});
+        let event = |kind: &str, object: Value| (200, json!({"type": kind, "object": object}));
+        let first_life = [
+            (200, json!({"metadata": {"continue": "more"}, "items": [item("a", 1), item("b", 1)]})),
+            (200, json!({"items": [item("c", 1), item("d", 1)]})),
+            event("MODIFIED", item("a", 2)),
+            event("DELETED", item("b", 1)),
+            event("BOOKMARK", item("d", 0)),
+            event("MODIFIED", item("c", 0)),
+        ];
+        let expiry = [event("ERROR", json!({"code": 410})), (200, json!({"items": [item("e", 5)]}))];
+        for (answers, expected) in
+            [(first_life.to_vec(), json!({"a": 2, "d": 1})), ([&first_life[..], &expiry].concat(), json!({"e": 5}))]
+        {
+            let (api, mirror) = (Script::new(answers.into_iter().chain([(503, json!({}))])).api(), Sender::new(None));
+            let keep = |object: &Value| object["value"].as_u64().filter(|value| *value > 0);
+            assert!(api.follow(&Address::node(""), "", keep, &mirror).await.unwrap_err().may_pass());
+            assert_eq!(json!(*mirror.borrow()), expected);
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! The CertificateSigningRequests by which kubelets ask for serving certificates.
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use pki::{RequestError, SigningRequest};
+use render::serving::SIGNER;
+use serde_json::{Value, json};
+
+use crate::{Address, Api, Result};
+
+const API_VERSION: &str = "certificates.k8s.io/v1";
+const KIND: &str = "CertificateSigningRequest";
+/// Says why a request is left pending. A condition would keep the controller manager from ever clearing it away.
+const PENDING: &str = "kubewright.dev/pending";
+
+/// One request.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ServingRequest {
+    /// The object's name.
+    pub name: String,
+    /// The object's UID.
+    pub uid: String,
+    /// The user who made it, as the API server recorded.
+    pub requester: String,
+    /// That user's groups.
+    pub groups: Vec<String>,
+    /// The key usages that it asks for.
+    pub usages: Vec<String>,
+    /// What it asks to have signed.
+    pub content: Result<SigningRequest, RequestError>,
+    /// Why it was last left pending.
+    pub held_because: Option<String>,
+}
+
+/// What is done with a request, and why.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// It may be signed.
+    Approve,
+    /// It is doubtful, and waits for the facts to change or for an administrator.
+    Hold(String),
+    /// It is forbidden.
+    Deny(String),
+}
+
+/// The collection, and the field selector that picks this signer's requests from it.
+pub fn collection() -> (Address, String) {
+    (address(""), format!("spec.signerName={SIGNER}"))
+}
+
+/// Why the newest request of the user `requester` has been denied or left pending, if it has.
+pub async fn obstacle(api: &Api, requester: &str) -> Result<Option<String>> {
+    let (all, fields) = collection();
+    let all = api.list(&all, &[("fieldSelector", &fields)]).await?;
+    let own = all.iter().filter(|object| object["spec"]["username"] == requester);
+    Ok(own.max_by_key(|object| object["metadata"]["creationTimestamp"].as_str()).and_then(|newest| {
+        let (state, why) = match decision(newest) {
+            Some(condition) if condition["type"] == "Approved" => return None,
+            Some(condition) => ("denied", &condition["message"]),
+            None => ("pending", &newest["metadata"]["annotations"][PENDING]),
+        };
+        Some(format!("its request {} is {state}: {}", newest["metadata"]["name"].as_str()?, why.as_str()?))
+    }))
+}
+
+impl ServingRequest {
+    /// Reads an object that is for our signer, and on which nobody has decided.
+    pub fn undecided(object: &Value) -> Option<Self> {
+        let (metadata, spec) = (&object["metadata"], &object["spec"]);
+        if spec["signerName"] != SIGNER || decision(object).is_some() {
+            return None;
+        }
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let texts = |value: &Value| value.as_array().into_iter().flatten().map(text).collect();
+        Some(Self {
+            name: text(&metadata["name"]),
+            uid: text(&metadata["uid"]),
+            requester: text(&spec["username"]),
+            groups: texts(&spec["groups"]),
+            usages: texts(&spec["usages"]),
+            content: SigningRequest::from_pem(BASE64_STANDARD.decode(text(&spec["request"])).unwrap_or_default()),
+            held_because: metadata["annotations"][PENDING].as_str().map(str::to_owned),
+        })
+    }
+
+    /// A reference to it, for an Event.
+    pub fn reference(&self) -> Value {
+        json!({"apiVersion": API_VERSION, "kind": KIND, "name": self.name, "uid": self.uid})
+    }
+
+    /// Writes `verdict` on it, and says whether that was news. One that has been decided or replaced is left alone.
+    pub async fn answer(&self, api: &Api, verdict: &Verdict) -> Result<bool> {
+        let mut news = false;
+        let change = |object: &mut Value| {
+            let before = object.clone();
+            if object["metadata"]["uid"] == self.uid && decision(object).is_none() {
+                write(object, verdict);
+            }
+            news = *object != before;
+        };
+        // Even the annotation goes this way, so that the approver needs no right to update requests at large.
+        Ok(api.edit_through(&address(&self.name), "/approval", change).await?.is_some() && news)
+    }
+}
+
+fn write(object: &mut Value, verdict: &Verdict) {
+    let (kind, message) = match verdict {
+        Verdict::Hold(why) => return object["metadata"]["annotations"][PENDING] = json!(why),
+        Verdict::Approve => ("Approved", "the node owns every name and address that it asks for"),
+        Verdict::Deny(why) => ("Denied", why.as_str()),
+    };
+    if let Some(annotations) = object.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+        annotations.remove(PENDING);
+    }
+    let mut conditions = object["status"]["conditions"].as_array().cloned().unwrap_or_default();
+    conditions.push(json!({"type": kind, "status": "True", "reason": format!("Kubewright{kind}"), "message": message}));
+    object["status"]["conditions"] = conditions.into();
+}
+
+fn decision(object: &Value) -> Option<&Value> {
+    let is_final = |condition: &&Value| matches!(condition["type"].as_str(), Some("Approved" | "Denied" | "Failed"));
+    object["status"]["conditions"].as_array()?.iter().find(is_final)
+}
+
+fn address(name: &str) -> Address {
+    Address::new(API_VERSION, KIND, None, name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::scripted::Script;
+
+    #[tokio::test]
+    async fn a_verdict_is_written_only_on_the_request_that_was_judged() {
+        let object = |uid: &str, conditions: Value| json!({"metadata": {"name": "a", "uid": uid}, "spec": {"signerName": SIGNER}, "status": {"conditions": conditions}});
+        let judged = ServingRequest::undecided(&object("1", json!([]))).unwrap();
+        for (stored, written) in [
+            (object("1", json!([])), true),
+            (object("2", json!([])), false),
+            (object("1", json!([{"type": "Denied"}])), false),
+        ] {
+            let script = Script::new([(200, stored), (200, json!({}))]);
+            assert_eq!(judged.answer(&script.api(), &Verdict::Approve).await.unwrap(), written);
+            assert_eq!(script.last_body()["status"]["conditions"][0]["type"] == "Approved", written);
+        }
+    }
+}

@@ -4,6 +4,7 @@
 //! jobs, the journal and the host's lock are the caller's.
 
 pub mod admin;
+pub mod agent;
 pub mod balancer;
 pub mod etcd;
 pub mod facts;
@@ -14,9 +15,13 @@ mod logs;
 pub mod pki;
 pub mod pods;
 mod report;
+pub mod restart;
 pub mod secrets;
+pub mod serving;
 pub mod state;
+pub mod this_node;
 pub mod units;
+pub mod uptake;
 pub mod watch;
 
 pub use failure::{Failure, Result};

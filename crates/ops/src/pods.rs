@@ -1,8 +1,8 @@
 //! The static pods that this host has.
 
-use std::{net::SocketAddr, time::Duration};
+use std::{net::SocketAddr, path::Path, time::Duration};
 
-use cluster::Deadline;
+use cluster::{Access, Api, Deadline};
 use host::{
     cri::{ContainerState, Runtime},
     files,
@@ -51,6 +51,15 @@ impl Manifest {
 pub fn local_api_server() -> Option<SocketAddr> {
     let manifest = Manifest::read(Component::ApiServer).ok()??;
     manifest.pod["metadata"]["annotations"][API_ENDPOINT_ANNOTATION].as_str()?.parse().ok()
+}
+
+/// A client with a kubeconfig's identity, for this host's own API server if it has one.
+pub async fn local_client(kubeconfig: &str) -> Result<Api> {
+    let access = Access::from_file(Path::new(kubeconfig)).await?;
+    Ok(match local_api_server() {
+        Some(address) => access.at(&format!("https://{address}"))?.client()?,
+        None => access.client()?,
+    })
 }
 
 /// Whether a static pod's container of this component is running.

@@ -1,6 +1,6 @@
 //! A control plane's keys, certificates and kubeconfigs on disk: making what is missing, checking and renewing the rest.
 //!
-//! Only [`Pki::renew`] replaces a key or a certificate, and never a CA's. A key is written before its certificate, and
+//! Only renewal replaces a key or a certificate, and never a CA's. A key is written before its certificate, and
 //! a key found alone is used, so a run that was killed anywhere is finished by the next.
 //!
 //! Nothing here prints or takes the host's lock. Calls block, for as long as a key takes to generate.
@@ -14,6 +14,7 @@ mod requests;
 mod store;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 
 use std::path::{Path, PathBuf};
 
@@ -26,6 +27,7 @@ pub use error::{Error, Result, Warning};
 pub use kubeconfigs::{User, UserCredentials};
 pub use renewal::{Expiration, Expiry, Renewable, Renewal};
 pub use store::Ca;
+pub use upkeep::{Leaf, Standing};
 
 use keys::KeyPool;
 

@@ -14,10 +14,10 @@ use super::{Ca, Error, Outcome, Pki, Result, Warning};
 
 /// A certificate that `certs renew` knows. No CA is one, nor is `kubelet.conf`, which the kubelet renews itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Renewable(Place);
+pub struct Renewable(pub(super) Place);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-enum Place {
+pub(super) enum Place {
     Files(&'static Entry),
     Kubeconfig(Identity),
 }
@@ -167,7 +167,7 @@ fn replace_pair(cert_path: &Path, key_path: &Path, certificate: &Certificate, ke
     Ok(Pending::commit_together(staged)?)
 }
 
-fn replace_embedded(path: PathBuf, ca: &Ca, certificate: &Certificate, key: &PrivateKey) -> Result<()> {
+pub(super) fn replace_embedded(path: PathBuf, ca: &Ca, certificate: &Certificate, key: &PrivateKey) -> Result<()> {
     let embeds = |kubeconfig: &Kubeconfig| matches!(kubeconfig.client_certificate(), Some(Source::Data(_)));
     let Some(mut kubeconfig) = read_kubeconfig(&path)?.filter(embeds) else { return Err(Error::NotEmbedded { path }) };
     let (cert_pem, key_pem) = (certificate.to_pem(), key.to_pem());

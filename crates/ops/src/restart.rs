@@ -1,0 +1,90 @@
+//! Restarting a control-plane component, and taking turns to do so.
+
+use std::time::Duration;
+
+use cluster::{Api, Deadline, Lease, Turn};
+use host::{
+    cri::{Container, ContainerState, Runtime},
+    files,
+};
+use jiff::{SignedDuration, Timestamp};
+use render::{
+    Node,
+    objects::{DISRUPTION_LEASE, KUBE_SYSTEM},
+    pods::Component,
+};
+
+use crate::{Delays, Failure, Report, Result, pods::Manifest, watch::Watch};
+
+/// A pod's default, and long enough for an API server to finish its requests.
+const GRACE: Duration = Duration::from_secs(30);
+/// The kubelet delays the restart of a container that it has restarted within this time.
+const BACK_OFF_MEMORY: SignedDuration = SignedDuration::from_mins(11);
+
+/// Restarts the components of one node. The caller holds the host's lock and, where there is an API, the [`turn`].
+pub struct Restarter<'a> {
+    /// This node.
+    pub node: &'a Node,
+    /// A client for this node's own API server.
+    pub api: &'a Api,
+    /// How long a component may take to become ready.
+    pub timeout: Duration,
+    /// Whom to tell.
+    pub report: &'a dyn Report,
+}
+
+impl Restarter<'_> {
+    /// Stops a component, and returns once the container that the kubelet starts in its place is ready.
+    pub async fn restart(&self, component: Component) -> Result {
+        let runtime = Runtime::connect(&self.node.cri_socket).await?;
+        if let Some(old) = running(&runtime, self.node, component).await? {
+            runtime.stop_container(&old.id, GRACE).await?;
+            // The kubelet's back-off goes by the exited container, so it is only worth losing that to avoid one.
+            if old.attempt > 0 && Timestamp::now().duration_since(old.created_at) < BACK_OFF_MEMORY {
+                runtime.remove_pod_sandbox(&old.pod).await?;
+            }
+        }
+        self.until_ready(component).await
+    }
+
+    /// Restarts a component with another manifest. If it does not become ready with that, the old one is put back.
+    pub async fn replace(&self, component: Component, manifest: &str) -> Result {
+        let path = component.manifest_path();
+        let old = files::read(&path)?;
+        files::write(&path, manifest, files::PRIVATE)?;
+        let Err(failure) = self.until_ready(component).await else { return Ok(()) };
+        files::write(&path, old, files::PRIVATE)?;
+        Err(match self.until_ready(component).await {
+            Ok(()) => failure.line(format!("{path} was put back, and {component} is ready again")),
+            Err(again) => failure.line(format!("{path} was put back, but that has not helped: {again}")),
+        })
+    }
+
+    async fn until_ready(&self, component: Component) -> Result {
+        if Manifest::read(component)?.is_none() {
+            return Err(Failure::new(format!("there is no {}", component.manifest_path())));
+        }
+        let mut watch = Watch::begin(self.node, &[component], &|_, _| None).await?;
+        watch.until_ready(&[component], self.api, self.timeout, self.report).await
+    }
+}
+
+/// The running container of a component's static pod.
+pub async fn running(runtime: &Runtime, node: &Node, component: Component) -> Result<Option<Container>> {
+    let containers = runtime.pod_containers(KUBE_SYSTEM, &component.pod_name(&node.registered_name())).await?;
+    Ok(containers.into_iter().find(|found| found.name == component.name() && found.state == ContainerState::Running))
+}
+
+/// Waits until no other node's control plane is being disturbed. Do the work within [`Lease::hold_during`].
+pub async fn turn(api: &Api, holder: &str, timeout: Duration, report: &dyn Report) -> Result<Lease> {
+    let (mut lease, deadline) = (Lease::new(api, DISRUPTION_LEASE, holder), Deadline::after(timeout));
+    let delays = Delays::new(report);
+    while let Turn::Theirs(other) = lease.try_take().await? {
+        if deadline.passed() {
+            return Err(Failure::new(format!("{other} still holds the Lease {DISRUPTION_LEASE} after {timeout:?}")));
+        }
+        delays.note(format!("[restart] Waiting for {other} to finish"));
+        tokio::time::sleep(Duration::from_millis(500)).await;
+    }
+    Ok(lease)
+}

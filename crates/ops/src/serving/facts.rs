@@ -1,0 +1,94 @@
+//! What a request is judged against, besides the ledger.
+
+use std::collections::BTreeSet;
+
+use config::{ClusterConfiguration, Networking};
+use render::objects::CONTROL_PLANE_LABELS;
+use serde_json::Value;
+
+use super::Name;
+
+/// What matters of a Node.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct NodeFacts {
+    /// Its UID.
+    pub uid: String,
+    /// What its kubelet says that it is reached by, which may be a lie.
+    pub addresses: BTreeSet<Name>,
+    /// Whether it has a control plane's label, which no kubelet can give itself.
+    pub control_plane: bool,
+}
+
+/// The names and addresses that belong to the cluster rather than to a node.
+#[derive(Clone, Debug)]
+pub struct Reserved {
+    networking: Networking,
+    api_service: Name,
+    api_names: BTreeSet<Name>,
+    api_wildcards: Vec<String>,
+}
+
+/// Why a name is reserved.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Reason {
+    /// No host can be reached by it. The text finishes the sentence "it is".
+    NoHost(&'static str),
+    /// It lies in the range of Services or of pods.
+    InRange(&'static str),
+    /// Clients reach the API by it.
+    ApiServer,
+    /// A wildcard of the API server's certificate covers it.
+    ApiWildcard,
+}
+
+impl NodeFacts {
+    /// Reads a Node.
+    pub fn of(node: &Value) -> Self {
+        let addresses = node["status"]["addresses"].as_array().into_iter().flatten();
+        Self {
+            uid: node["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
+            addresses: addresses.filter_map(|entry| entry["address"].as_str()?.parse().ok()).collect(),
+            control_plane: !node["metadata"]["labels"][CONTROL_PLANE_LABELS[0]].is_null(),
+        }
+    }
+}
+
+impl Reserved {
+    /// Those of a configuration, and `more` names and addresses that API servers are found to have.
+    pub fn new(cluster: &ClusterConfiguration, more: impl IntoIterator<Item = String>) -> Self {
+        let endpoint = cluster.control_plane_endpoint.iter().map(|endpoint| endpoint.host().to_owned());
+        let all: Vec<String> = endpoint.chain(cluster.api_server.cert_sans.iter().cloned()).chain(more).collect();
+        Self {
+            networking: cluster.networking.clone(),
+            api_service: cluster.api_service_ip().into(),
+            api_names: all.iter().filter_map(|name| name.parse().ok()).collect(),
+            api_wildcards: all.iter().filter_map(|name| Some(name.strip_prefix("*.")?.to_lowercase())).collect(),
+        }
+    }
+
+    pub(super) fn reason(&self, name: &Name) -> Option<Reason> {
+        let Networking { service_subnet, pod_subnet, dns_domain } = &self.networking;
+        let holds = |subnets: &config::Subnets, address| subnets.iter().any(|subnet| subnet.contains(address));
+        let under = |text: &str, domain: &str| text.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
+        let in_cluster = ["svc".to_owned(), format!("svc.{dns_domain}"), format!("pod.{dns_domain}")];
+        let wildcard_covers = |domain: &str| self.api_wildcards.iter().any(|wildcard| wildcard == domain);
+        Some(match name {
+            Name::Dns(text) if text == "kubernetes" || format!("{text}.").starts_with("kubernetes.default.") => {
+                Reason::NoHost("a name of the API server")
+            }
+            Name::Dns(text) if text == "localhost" || under(text, "localhost") => Reason::NoHost("a loopback name"),
+            Name::Dns(text) if in_cluster.iter().any(|domain| under(text, domain)) => {
+                Reason::NoHost("a name in the cluster's DNS")
+            }
+            Name::Ip(ip) if ip.is_loopback() || ip.is_unspecified() => Reason::NoHost("a loopback address"),
+            _ if *name == self.api_service => Reason::NoHost("the address of the API server's Service"),
+            Name::Ip(ip) if holds(service_subnet, ip) => Reason::InRange("Services"),
+            Name::Ip(ip) if pod_subnet.is_some_and(|subnets| holds(&subnets, ip)) => Reason::InRange("pods"),
+            _ if self.api_names.contains(name) => Reason::ApiServer,
+            Name::Dns(text) if text.split_once('.').is_some_and(|(_, rest)| wildcard_covers(rest)) => {
+                Reason::ApiWildcard
+            }
+            _ => return None,
+        })
+    }
+}

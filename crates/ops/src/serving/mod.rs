@@ -1,0 +1,31 @@
+//! Kubelet serving certificates: who owns which address, which request may be signed, and whether a kubelet has one.
+
+mod facts;
+pub mod ledger;
+mod name;
+mod review;
+
+use cluster::tls;
+use config::Endpoint;
+pub use facts::{NodeFacts, Reserved};
+pub use name::Name;
+use pki::Certificate;
+pub use review::{Facts, requesting_node, review};
+use serde_json::Value;
+
+use crate::{Failure, Result};
+
+/// Succeeds if the kubelet of this Node presents a certificate that an API server which trusts `roots` would accept.
+pub async fn check_kubelet(node: &Value, roots: &[Certificate]) -> Result {
+    let of_type = |kind: &str| node["status"]["addresses"].as_array()?.iter().find(|entry| entry["type"] == kind);
+    let host = ["InternalIP", "ExternalIP", "Hostname"].into_iter().find_map(|kind| of_type(kind)?["address"].as_str());
+    let host = host.ok_or_else(|| Failure::new("its Node has no address"))?;
+    let port = node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"].as_u64().unwrap_or(10250);
+    let endpoint = if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") };
+    let certificate = tls::presented(&endpoint.parse::<Endpoint>()?).await?;
+    certificate.verify_chain(&[], roots)?;
+    if !certificate.covers(host) || !certificate.validity().contains(jiff::Timestamp::now()) {
+        return Err(Failure::new(format!("its certificate has expired, or is not for {host}")));
+    }
+    Ok(())
+}

@@ -3,6 +3,8 @@
 //! This crate decides what happens in which order, and what the operator is told. It parses no command line and owns
 //! no terminal.
 
+pub mod after_renewal;
+pub mod agent_install;
 pub mod assets;
 mod difference;
 pub mod etcd_members;

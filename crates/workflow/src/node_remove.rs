@@ -7,6 +7,7 @@ use config::Timeouts;
 use ops::{
     Failure, Report, Result,
     etcd::{Departed, Departure, QUORUM_FLAG, learners},
+    serving::ledger,
 };
 
 use crate::etcd_members::Reach;
@@ -25,9 +26,13 @@ pub async fn run(name: &str, kubeconfig: &str, allow_quorum_loss: bool, report: 
     };
     let api = ops::admin::connect(kubeconfig, Timeouts::default().kubernetes_api_call.as_std()).await?;
     learners::forget(&api, name).await?;
-    if api.delete(&Address::node(name)).await? {
+    let had_node = api.delete(&Address::node(name)).await?;
+    if had_node {
         report.say(&format!("[node] Deleted the Node {name}"));
-    } else if !had_member {
+    }
+    // The approver does this too, but there may be none running, and a declared entry may never have had a Node.
+    let had_addresses = ledger::forget(&api, name).await?;
+    if !had_member && !had_node && !had_addresses {
         return Err(Failure::new(format!("there is no Node and no etcd member called {name:?}"))
             .line("'kubectl get nodes' and 'kubewright etcd members' list them"));
     }

@@ -4,11 +4,9 @@ use std::{fmt, rc::Rc};
 
 use config::Documents;
 use host::lock::{self, Attempt, Lock};
-use ops::{Report, Result};
+use ops::{Report, Result, this_node::LOCK};
 
 use crate::Selection;
-
-const LOCK: &str = "/run/kubewright.lock";
 
 /// The name that the binary was started under.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

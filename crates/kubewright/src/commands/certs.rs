@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use clap::{ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command};
 use config::{ClusterConfiguration, Documents, HostFacts, Kind};
 use jiff::Timestamp;
 use ops::{
@@ -28,12 +28,15 @@ const PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn command() -> Command {
     let leaf = |name, about: &str| flags::command(name, about, &["cert-dir", "config", "kubeconfig"]);
-    let each = Renewable::all().into_iter().map(|one| leaf(one.name(), &format!("Renew the {}", one.description())));
+    let help = "Then restart the components that do not reload their certificates, one node at a time";
+    let restart = Arg::new("restart").long("restart").action(ArgAction::SetTrue).help(help);
+    let renewal = |name, about: &str| leaf(name, about).arg(&restart);
+    let each = Renewable::all().into_iter().map(|one| renewal(one.name(), &format!("Renew the {}", one.description())));
     let requests = ["cert-dir", "config", "kubeconfig-dir"];
     group("certs", "Check, renew and request this control plane's certificates").alias("certificates").subcommands([
         output::attach(leaf("check-expiration", "Show when each certificate ends")),
         group("renew", "Issue certificates again, with new keys and the names that they have")
-            .subcommand(leaf("all", "Renew all of these"))
+            .subcommand(renewal("all", "Renew all of these"))
             .subcommands(each),
         flags::command("generate-csr", "Write keys and signing requests, for a CA that is kept elsewhere", &requests),
         flags::command("certificate-key", "Print a random key for --certificate-key", &[]),
@@ -91,6 +94,10 @@ async fn renew(name: &str, given: Given<'_>) -> Result {
             Renewal::External => format!("Detected external {}, {what} can't be renewed", one.issuer().base_name),
             Renewal::Missing => format!("MISSING! {what}"),
         });
+    }
+    if given.switch("restart") {
+        let kubeconfig = given.text("kubeconfig").unwrap_or(paths::ADMIN_CONF);
+        return workflow::after_renewal::restart(&pki, kubeconfig, &terminal).await;
     }
     if name == "all" {
         terminal.say(

@@ -1,12 +1,13 @@
 //! `init`: the first control plane, and with it the cluster.
 
 mod addons;
+mod extras;
 mod node;
 mod objects;
 mod summary;
 
 use cluster::Api;
-use config::{BootstrapToken, CertificateKey, ClusterConfiguration, Extras, InitConfiguration, Kind, Token, gates};
+use config::{BootstrapToken, CertificateKey, ClusterConfiguration, Extras, InitConfiguration, Kind, Token};
 use ops::{Failure, Result};
 use render::{
     ComponentConfig,
@@ -19,7 +20,7 @@ use serde_json::{Value, json};
 pub use summary::Outcome;
 
 use crate::{
-    Phase, Program, Run,
+    Phase, Run,
     journal::{self, Command, Journal, State},
     phase::Schedule,
     site::Site,
@@ -127,13 +128,22 @@ pub fn phases() -> Vec<Phase<Init>> {
         Phase::new("bootstrap-token", "Create the tokens and rights by which nodes join")
             .flags(&["kubeconfig", "skip-token-print"])
             .run(objects::bootstrap_tokens),
-        Phase::new("kubelet-finalize", "Settle how the kubelet reaches the API").flags(&["cert-dir"]).with([
-            Phase::new("enable-client-cert-rotation", "Point kubelet.conf at the certificate that the kubelet renews")
+        Phase::new("kubelet-finalize", "Settle how the kubelet and the API reach each other")
+            .flags(&["cert-dir"])
+            .with([
+                Phase::new(
+                    "enable-client-cert-rotation",
+                    "Point kubelet.conf at the certificate that the kubelet renews",
+                )
                 .run(node::rotate_kubelet_certificate),
-            Phase::new("balancer", "Start the node-local balancer and point the kubelet at it")
-                .when(|init: &Init| init.extras.balancer.enabled)
-                .run(node::balancer),
-        ]),
+                Phase::new("agent", "Start the agent, which approves serving certificates and renews certificates")
+                    .flags(&["cri-socket", "node-name"])
+                    .when(|init: &Init| ops::agent::is_needed(&init.extras))
+                    .run(extras::start_agent),
+                Phase::new("balancer", "Start the node-local balancer and point the kubelet at it")
+                    .when(|init: &Init| init.extras.balancer.enabled)
+                    .run(node::balancer),
+            ]),
         Phase::new("addon", "Install the add-ons").flags(IMAGES).flags(&["kubeconfig", "print-manifest"]).with([
             Phase::new("coredns", "Install CoreDNS")
                 .flags(SERVICES)
@@ -146,6 +156,10 @@ pub fn phases() -> Vec<Phase<Init>> {
                 .when(|init: &Init| !init.cluster.proxy.disabled)
                 .run(addons::kube_proxy),
         ]),
+        Phase::new("serving-certificate", "Wait until the kubelet has its serving certificate")
+            .flags(&["cert-dir", "node-name"])
+            .when(|init: &Init| init.extras.serving_certificates.enabled)
+            .run(extras::wait_for_certificate),
         Phase::new("show-join-command", "Show how to use the cluster and how to join it").run(summary::show),
     ]
 }
@@ -196,7 +210,8 @@ impl Init {
             .iter()
             .chain(&kube_proxy.warnings)
             .for_each(|warning| run.report.warn(&format!("warning: {warning}")));
-        let extras = choose_extras(run.program, resolved)?;
+        let host = extras::Circumstances::of_this_host(&cluster, run.phase.is_some());
+        let extras = extras::choose(run.program, resolved, host)?;
         for token in config.bootstrap_tokens.iter_mut().filter(|token| token.token.is_none()) {
             token.token = Some(ops::secrets::token()?);
         }
@@ -206,7 +221,20 @@ impl Init {
         let site = Site::new(run, node, config.timeouts, config.dry_run.then_some("init"))?;
         let issuing =
             Issuing::new(&site, &cluster, options.kubeconfig_dir.as_deref().unwrap_or(paths::KUBERNETES_DIR))?;
-        Ok(Self { site, options, config, cluster, kubelet, kube_proxy, extras, issuing, api: None })
+        let mut init = Self { site, options, config, cluster, kubelet, kube_proxy, extras, issuing, api: None };
+        init.set_extras(resolved, extras);
+        Ok(init)
+    }
+
+    /// Takes `extras` in place of any earlier ones, with what they need of the stock components.
+    fn set_extras(&mut self, resolved: &config::Init, extras: Extras) {
+        self.extras = extras;
+        self.cluster = resolved.cluster.clone();
+        self.kubelet = render::kubelet::cluster_config(&self.cluster, resolved.kubelet.as_ref());
+        if extras.serving_certificates.enabled {
+            render::serving::request_certificates(&mut self.kubelet);
+            render::serving::verify_kubelets(&mut self.cluster);
+        }
     }
 
     /// Finds what would fail halfway, such as a patch that does not apply, and starts on the keys that will be needed.
@@ -232,7 +260,7 @@ impl Init {
             let key = resolved.init.certificate_key.clone().or_else(|| earlier.certificate_key.clone());
             self.config.certificate_key = key.or(self.config.certificate_key.take());
             if earlier.state != State::Failed {
-                self.extras = earlier.extras;
+                self.set_extras(resolved, earlier.extras);
             }
         }
         Ok(Journal {
@@ -290,22 +318,5 @@ impl Init {
             self.api().await?.converge_all(objects).await?;
         }
         Ok(())
-    }
-}
-
-fn choose_extras(program: Program, resolved: &config::Init) -> Result<Extras> {
-    let mut defaults = Extras::NONE;
-    // Turning the local mode off asks for kubelets that use the endpoint.
-    defaults.balancer.enabled = resolved.extras.balancer.kube_proxy == Some(true)
-        || program == Program::Kubewright && resolved.cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
-    let extras = resolved.extras.over(defaults);
-    let lacking = [
-        ("servingCertificates", extras.serving_certificates.enabled),
-        ("renewal", extras.renewal.enabled),
-        ("snapshots", extras.snapshots.enabled),
-    ];
-    match lacking.iter().find(|(_, wanted)| *wanted) {
-        Some((name, _)) => Err(Failure::new(format!("Extras: {name}.enabled: this release does not have that extra"))),
-        None => Ok(extras),
     }
 }

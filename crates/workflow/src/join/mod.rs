@@ -1,5 +1,6 @@
 //! `join`: a worker or a further control plane.
 
+mod agent;
 mod control_plane;
 mod discovery;
 mod kubelet;
@@ -14,7 +15,7 @@ use serde::Serialize;
 use serde_json::json;
 
 use crate::{
-    Phase, Run, Timing,
+    Phase, Program, Run, Timing,
     journal::{self, Command, Journal, State},
     phase::Schedule,
     site::Site,
@@ -115,6 +116,13 @@ pub fn phases() -> Vec<Phase<Join>> {
             .flags(&["control-plane"])
             .when(Join::is_control_plane)
             .run(control_plane::wait),
+        Phase::new("agent", "Start the agent, which approves serving certificates and renews certificates")
+            .flags(&["control-plane", "cri-socket", "node-name"])
+            .when(Join::is_control_plane)
+            .run(agent::start),
+        Phase::new("serving-certificate", "Wait until the kubelet has its serving certificate")
+            .flags(&["node-name"])
+            .run(agent::wait_for_certificate),
     ]
 }
 
@@ -136,10 +144,15 @@ pub async fn run(mut run: Run) -> Result<Outcome> {
     let mut config = journal::without_steering(json!(join.config));
     config["patches"] = journal::digest(&join.site.node.patches);
     let mut earlier = Journal::resume(Command::Join, &config, run.program)?;
+    let locked_out = run.program == Program::Kubewright && join.is_locked_out();
+    if locked_out {
+        join.site.say("[join] The kubelet's client certificate has expired: getting a new one. Its pods keep running");
+        join.site.resuming = true;
+    }
     if let Some(earlier) = &mut earlier {
         join.site.resuming = true;
         join.refuse_another_cluster(&earlier.ca_file).await?;
-        if !host::files::exists(render::paths::KUBELET_CONF)? && earlier.state == State::Finished {
+        if (locked_out || !host::files::exists(render::paths::KUBELET_CONF)?) && earlier.state == State::Finished {
             earlier.state = State::Running;
         }
     }
@@ -203,6 +216,16 @@ impl Join {
 
     fn is_control_plane(&self) -> bool {
         self.config.control_plane.is_some()
+    }
+
+    /// Whether this is a worker of that name already, whichever tool joined it, that has missed its own renewal.
+    fn is_locked_out(&self) -> bool {
+        let user = format!("system:node:{}", self.site.node.registered_name());
+        let expired =
+            |own: pki::Certificate| own.spec().common_name == user && own.validity().not_after < jiff::Timestamp::now();
+        !self.is_control_plane()
+            && ops::pods::local_api_server().is_none()
+            && ops::this_node::kubelet_certificate().is_ok_and(expired)
     }
 
     /// The cluster, which is discovered on first use.

@@ -26,6 +26,8 @@ const KUBECONFIGS: [&str; 6] = [
 pub async fn clean(reset: &mut Reset) -> Result {
     if reset.announce("Stopping", "stop", "the kubelet service") {
         reset.begin_deleting(None)?;
+        // First, since it may restart the kubelet.
+        ops::agent::remove()?;
         if ops::kubelet::is_managed()? {
             host::systemd::stop(ops::kubelet::UNIT)?;
         }

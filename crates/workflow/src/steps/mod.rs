@@ -1,5 +1,6 @@
 //! Work that both `init` and `join` do, with kubeadm's lines of output.
 
+pub mod agent;
 pub mod certificates;
 pub mod control_plane;
 pub mod kubelet;

@@ -1,0 +1,58 @@
+//! The agent's metrics, in Prometheus's text format.
+
+use std::{cell::RefCell, collections::BTreeMap};
+
+/// A metric with at most one label.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub struct Metric {
+    name: &'static str,
+    label: &'static str,
+    help: &'static str,
+}
+
+const fn metric(name: &'static str, label: &'static str, help: &'static str) -> Metric {
+    Metric { name, label, help }
+}
+
+pub static EXPIRY: Metric = metric("certificate_expiry_timestamp_seconds", "name", "When a certificate or CA ends.");
+pub static EXTERNAL: Metric = metric("certificate_external", "name", "1 if someone else has to renew a certificate.");
+pub static CA_AGEING: Metric = metric("ca_ageing", "name", "1 if a CA is near its end.");
+pub static RENEWALS: Metric = metric("certificate_renewals_total", "name", "Renewals by this process.");
+pub static RESTARTS: Metric = metric("component_restarts_total", "component", "Restarts by this process.");
+pub static LEADER: Metric = metric("approver_leader", "", "1 if this agent is the approver.");
+pub static VERDICTS: Metric = metric("approver_verdicts_total", "verdict", "Verdicts given by this process.");
+pub static PENDING: Metric = metric("approver_pending_requests", "", "Requests that this approver is holding.");
+pub static JOB_FAILING: Metric = metric("agent_job_failing", "job_name", "1 if a job's last round failed.");
+
+/// Each metric's values by label. Label values are the program's own words, and so need no escaping.
+#[derive(Default)]
+pub struct Metrics(RefCell<BTreeMap<&'static Metric, BTreeMap<&'static str, i64>>>);
+
+impl Metrics {
+    pub fn set(&self, metric: &'static Metric, label: &'static str, value: i64) {
+        self.0.borrow_mut().entry(metric).or_default().insert(label, value);
+    }
+
+    pub fn count(&self, metric: &'static Metric, label: &'static str) {
+        let mut all = self.0.borrow_mut();
+        let value = all.entry(metric).or_default().entry(label).or_default();
+        *value = value.saturating_add(1);
+    }
+
+    pub fn clear(&self, metric: &'static Metric) {
+        self.0.borrow_mut().remove(metric);
+    }
+
+    pub fn text(&self) -> String {
+        let mut text = String::new();
+        for (Metric { name, label, help }, values) in self.0.borrow().iter() {
+            let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+            text += &format!("# HELP kubewright_{name} {help}\n# TYPE kubewright_{name} {kind}\n");
+            for (which, value) in values {
+                let labels = if label.is_empty() { String::new() } else { format!("{{{label}=\"{which}\"}}") };
+                text += &format!("kubewright_{name}{labels} {value}\n");
+            }
+        }
+        text
+    }
+}

@@ -1,0 +1,42 @@
+//! `certs renew --restart`: what the agent does once certificates have been renewed, by hand.
+
+use config::Timeouts;
+use jiff::Timestamp;
+use ops::{
+    Report, Result,
+    pki::{Leaf, Pki},
+    restart::{self, Restarter},
+    uptake,
+};
+
+/// Returns when every component that runs here uses the certificates on disk. The caller holds the host's lock.
+pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result {
+    let now = Timestamp::now();
+    if pki.standing(&Leaf::Kubelet, now)?.and_then(|standing| standing.due).is_some_and(|due| due <= now) {
+        pki.renew_leaf(&Leaf::Kubelet, now)?;
+        report.say("[certs] The kubelet's client certificate had expired, and was renewed too");
+        if ops::kubelet::is_managed()? {
+            ops::kubelet::restart()?;
+        }
+    }
+    let (node, timeouts) = (ops::this_node::read()?, Timeouts::default());
+    let (mut behind, timeout) =
+        (uptake::behind(&node, Timestamp::MIN).await?, timeouts.control_plane_component_health_check.as_std());
+    if !behind.is_empty() {
+        let local = &ops::pods::local_client(kubeconfig).await?;
+        let restarter = Restarter { node: &node, api: local, timeout, report };
+        let catch_up = async |these: Vec<uptake::Behind>| -> Result {
+            for one in these {
+                uptake::catch_up(&restarter, one).await?;
+            }
+            Ok(())
+        };
+        // These may be why there is no API to take turns in.
+        catch_up(behind.extract_if(.., |one| one.expired).collect()).await?;
+        let api = ops::admin::connect(kubeconfig, timeouts.kubernetes_api_call.as_std()).await?;
+        let turn = restart::turn(&api, &format!("{} (certs renew)", node.name), timeout, report).await?;
+        turn.hold_during(catch_up(behind)).await?;
+    }
+    report.say("[certs] Every component that runs on this host uses the certificates on disk");
+    Ok(())
+}

@@ -1,0 +1,129 @@
+//! `agent install`: the agent on a control plane that was made without it, as by kubeadm.
+
+use cluster::{Address, Api, stored::Stored};
+use config::{Arg, ClusterConfiguration, Extras, Timeouts, yaml};
+use futures::StreamExt;
+use host::files;
+use ops::{
+    Failure, Result,
+    pki::{Folders, Pki},
+    pods::Manifest,
+    restart::{self, Restarter},
+};
+use pki::Certificate;
+use render::{
+    ComponentConfig,
+    certificates::CA,
+    objects, paths,
+    pods::Component,
+    serving::{self, BOOTSTRAP_FIELD, VERIFY_FLAG},
+};
+use serde_json::Value;
+
+use crate::{Run, site::Site, steps::agent};
+
+const PARALLEL_CHECKS: usize = 32;
+
+/// Installs the agent and turns its extras on. Run again, it takes the steps that had to wait for other nodes.
+pub async fn run(run: Run, kubeconfig: &str) -> Result {
+    let document = run.documents.extras()?;
+    let Some(manifest) = Manifest::read(Component::ApiServer)? else {
+        let missing = Component::ApiServer.manifest_path();
+        return Err(Failure::new(format!("the agent runs on control planes, and this host has no {missing}")));
+    };
+    let _lock = run.lock()?;
+    let site = Site::new(&run, ops::this_node::read()?, Timeouts::default(), None)?;
+    let api = ops::admin::connect(kubeconfig, site.patience()).await?;
+    let Stored { cluster, kubelet, extras: mut defaults } = Stored::fetch(&api).await?;
+    let ca = Pki::new(&cluster, Folders::of(&cluster)).load_ca(&CA)?;
+    if !ops::agent::is_needed(&defaults) {
+        let usual = !serving::has_own_signer(&cluster) && kubelet["tlsCertFile"].is_null();
+        defaults.serving_certificates.enabled = ca.authority.is_some() && (usual || kubelet[BOOTSTRAP_FIELD] == true);
+        defaults.renewal.enabled = true;
+    }
+    let extras: Extras = agent::refuse_lacking(document.over(defaults))?;
+    api.converge_all(&objects::extras_config(&extras)).await?;
+    agent::install(&site, &api, &cluster, extras).await?;
+    if !extras.serving_certificates.enabled {
+        return Ok(());
+    }
+    request_certificates(&site, &api, kubelet).await?;
+    agent::wait_for_certificate(&site, &cluster, &CA.cert_path(&cluster)).await?;
+    verify_kubelets(&site, &api, cluster, manifest, &ca.bundle).await
+}
+
+/// Has this host's kubelet ask for a certificate now, and every other when it next reads the cluster's configuration.
+async fn request_certificates(site: &Site, api: &Api, cluster_document: Value) -> Result {
+    let asking = |document: Value| {
+        let mut config = ComponentConfig { document, user_supplied: true, warnings: Vec::new() };
+        (config.document[BOOTSTRAP_FIELD] != true).then(|| {
+            serving::request_certificates(&mut config);
+            config
+        })
+    };
+    if let Some(config) = asking(cluster_document) {
+        site.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in the ConfigMap {:?}", objects::KUBELET_CONFIG));
+        api.converge_all(&objects::kubelet_config(&config)).await?;
+    }
+    if let Some(config) = asking(ops::kubelet::config()?) {
+        site.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in {:?}", paths::KUBELET_CONFIG));
+        files::write(paths::KUBELET_CONFIG, config.to_yaml(), files::PUBLIC)?;
+    }
+    if ops::kubelet::is_managed()? && !ops::kubelet::is_current(paths::KUBELET_CONFIG)? {
+        site.say("[agent] Restarting the kubelet");
+        ops::kubelet::restart()?;
+    }
+    Ok(())
+}
+
+/// Has the API server verify kubelets, unless that would cut one off.
+async fn verify_kubelets(
+    site: &Site,
+    api: &Api,
+    mut cluster: ClusterConfiguration,
+    mut manifest: Manifest,
+    roots: &[Certificate],
+) -> Result {
+    let before = cluster.clone();
+    serving::verify_kubelets(&mut cluster);
+    let Some(ca_file) = Arg::last(&cluster.api_server.component.extra_args, VERIFY_FLAG) else { return Ok(()) };
+    if cluster == before && manifest.flag(VERIFY_FLAG).is_some() {
+        site.say("[agent] This API server verifies kubelets already");
+        return Ok(());
+    }
+    let check = async |node: Value| {
+        let failure = ops::serving::check_kubelet(&node, roots).await.err()?;
+        Some(format!("\n  {}: {failure}", node["metadata"]["name"].as_str().unwrap_or_default()))
+    };
+    let checks = futures::stream::iter(api.list(&Address::node(""), &[]).await?).map(check).buffered(PARALLEL_CHECKS);
+    let lacking: String = checks.collect::<Vec<_>>().await.into_iter().flatten().collect();
+    if !lacking.is_empty() {
+        site.report.warn(&format!(
+            "[agent] The API server does not verify kubelets yet, as these have no signed certificate:{lacking}\n\
+             On each, set '{BOOTSTRAP_FIELD}: true' in {} and restart the kubelet. Then run this command again on \
+             every control plane.",
+            paths::KUBELET_CONFIG
+        ));
+        return Ok(());
+    }
+
+    api.converge_all(&objects::kubeadm_config(&cluster)).await?;
+    if manifest.flag(VERIFY_FLAG).is_some() {
+        return Ok(());
+    }
+    let command = manifest.pod.pointer_mut("/spec/containers/0/command").and_then(Value::as_array_mut);
+    let command = command.ok_or_else(|| Failure::new("the API server's manifest has no command"))?;
+    // Where rendering would put it, so that the next rendering changes nothing.
+    let flag = format!("--{VERIFY_FLAG}={ca_file}");
+    let later = command.iter().skip(1).position(|word| word.as_str().is_some_and(|word| *word > *flag));
+    command.insert(later.map_or(command.len(), |index| index.saturating_add(1)), flag.into());
+
+    site.say(format!("[agent] Every kubelet has a signed certificate: restarting the API server with --{VERIFY_FLAG}"));
+    let (local, timeout) = (
+        ops::pods::local_client(paths::ADMIN_CONF).await?,
+        site.timeouts.control_plane_component_health_check.as_std(),
+    );
+    let restarter = Restarter { node: &site.node, api: &local, timeout, report: &*site.report };
+    let turn = restart::turn(api, &format!("{} (agent install)", site.node.name), timeout, &*site.report).await?;
+    turn.hold_during(restarter.replace(Component::ApiServer, &yaml::to_string(&manifest.pod))).await
+}

@@ -1,0 +1,112 @@
+//! Which extras a new cluster gets, and the phases that start the agent's.
+
+use std::path::Path;
+
+use config::{Arg, Extras, gates};
+use ops::{Result, pods::Manifest};
+use render::{
+    certificates::CA,
+    pods::Component,
+    serving::{BOOTSTRAP_FIELD, VERIFY_FLAG},
+};
+
+use super::Init;
+use crate::{Program, journal::Journal, steps::agent};
+
+/// What the host has to say, besides the configuration.
+#[derive(Clone, Copy, Default)]
+pub struct Circumstances {
+    /// Whether the cluster's CA is there without its key.
+    external_ca: bool,
+    /// For a phase that is run by itself on a node that has been set up, whether that was with serving certificates
+    /// and with renewal. It must not turn on what the cluster was made without.
+    established: Option<(bool, bool)>,
+}
+
+impl Circumstances {
+    pub fn of_this_host(cluster: &config::ClusterConfiguration, alone: bool) -> Self {
+        let external_ca = Path::new(&CA.cert_path(cluster)).exists() && !Path::new(&CA.key_path(cluster)).exists();
+        let recorded =
+            || Journal::current().ok()?.map(|it| (it.extras.serving_certificates.enabled, it.extras.renewal.enabled));
+        let verifies = || Some(Manifest::read(Component::ApiServer).ok()??.flag(VERIFY_FLAG).is_some());
+        let requests = || Some(ops::kubelet::config().ok()?[BOOTSTRAP_FIELD] == true);
+        // A node whose kubelet has never been set up is still being made, and has nothing to keep to.
+        let seen = || requests().map(|on| on && verifies().unwrap_or(true)).map(|on| (on, on || external_ca));
+        Self { external_ca, established: alone.then(|| recorded().or_else(seen)).flatten() }
+    }
+}
+
+/// The extras of the cluster that `resolved` describes.
+pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) -> Result<Extras> {
+    let (ours, cluster) = (program == Program::Kubewright, &resolved.cluster);
+    let (had_serving, had_renewal) = host.established.unwrap_or((true, true));
+    let field = |name| resolved.kubelet.as_ref().and_then(|document| document.get(name));
+    let brings_own = field("tlsCertFile").is_some_and(|file| file != "")
+        || Arg::last(&resolved.init.node_registration.kubelet_extra_args, "tls-cert-file").is_some();
+    // Rendered workers have their files already, and ask for a certificate only if the configuration says so.
+    let mut groups = resolved.init.bootstrap_tokens.iter().flat_map(|token| &token.groups);
+    let rendered = groups.any(|group| group == render::objects::RENDERED_GROUP);
+    let by_default = ours && had_serving && !brings_own && !rendered && !render::serving::has_own_signer(cluster);
+
+    let mut defaults = Extras::NONE;
+    let asked = field(BOOTSTRAP_FIELD).and_then(|on| on.as_bool());
+    defaults.serving_certificates.enabled = asked.unwrap_or(by_default) && !host.external_ca;
+    defaults.renewal.enabled = ours && had_renewal;
+    // Turning the local mode off asks for kubelets that use the endpoint.
+    defaults.balancer.enabled = resolved.extras.balancer.kube_proxy == Some(true)
+        || ours && cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
+    agent::refuse_lacking(resolved.extras.over(defaults))
+}
+
+pub async fn start_agent(init: &mut Init) -> Result {
+    if init.site.only_would("install the agent") {
+        return Ok(());
+    }
+    let api = init.api().await?;
+    // Phases that are run one by one have not stored them yet. Those that a cluster has stay as they are.
+    let objects = render::objects::extras_config(&init.extras);
+    futures::future::try_join_all(objects.iter().map(|object| api.create(object))).await?;
+    let extras = cluster::stored::Stored::fetch(&api).await.map_or(init.extras, |stored| stored.extras);
+    agent::install(&init.site, &api, &init.cluster, extras).await
+}
+
+pub async fn wait_for_certificate(init: &mut Init) -> Result {
+    agent::wait_for_certificate(&init.site, &init.cluster, &CA.cert_path(&init.cluster)).await
+}
+
+#[cfg(test)]
+mod tests {
+    use config::{Documents, HostFacts};
+
+    use super::*;
+
+    #[test]
+    fn who_gets_serving_certificates_and_renewal() {
+        use Program::{Kubeadm, Kubewright};
+        let kubelet =
+            |field| format!("{{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, {field}}}");
+        let extras = |on| {
+            format!("{{apiVersion: kubewright.dev/v1alpha1, kind: Extras, servingCertificates: {{enabled: {on}}}}}")
+        };
+        let fresh = Circumstances::default();
+        let external = Circumstances { external_ca: true, ..fresh };
+        let adopted = Circumstances { established: Some((false, false)), ..fresh };
+        for (program, document, host, expected) in [
+            (Kubewright, String::new(), fresh, (true, true)),
+            (Kubeadm, String::new(), fresh, (false, false)),
+            (Kubeadm, kubelet("serverTLSBootstrap: true"), fresh, (true, false)),
+            (Kubewright, kubelet("serverTLSBootstrap: false"), fresh, (false, true)),
+            (Kubewright, kubelet("tlsCertFile: /etc/own.crt"), fresh, (false, true)),
+            (Kubewright, kubelet("serverTLSBootstrap: true") + "\n---\n" + &extras(false), fresh, (false, true)),
+            (Kubewright, kubelet("serverTLSBootstrap: true"), external, (false, true)),
+            (Kubeadm, extras(true), external, (true, false)),
+            (Kubewright, String::new(), adopted, (false, false)),
+        ] {
+            let text = format!("{{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration}}\n---\n{document}");
+            let facts = HostFacts { hostname: "a".into(), ipv4: Some([192, 0, 2, 1].into()), ..HostFacts::default() };
+            let resolved = Documents::parse("test", text.as_bytes()).unwrap().init(&facts).unwrap();
+            let chosen = choose(program, &resolved, host).unwrap();
+            assert_eq!((chosen.serving_certificates.enabled, chosen.renewal.enabled), expected, "{program} {document}");
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! The agent on a cluster that kubeadm made, from its arrival to its leaving.
+
+use super::*;
+use crate::harness::Lab;
+
+#[test]
+fn the_agent_takes_on_a_cluster_of_kubeadms() {
+    let lab = Lab::up("agent-adoption", "--bare --no-cni --workers 1");
+    let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
+    init(&cp, "kubeadm", "");
+    worker.run(&format!("kubeadm {}", join_arguments(&cp)));
+    worker.try_run("kubewright agent install").failure("runs on control planes");
+
+    let verifies =
+        || cp.read("/etc/kubernetes/manifests/kube-apiserver.yaml").contains("kubelet-certificate-authority");
+    let first = cp.try_run("kubewright agent install");
+    assert!(first.ok() && first.stderr.contains("worker-1: ") && !first.stderr.contains("cp-1: "), "{}", first.stderr);
+    assert!(!verifies() && reaches(&cp, "worker-1"));
+    worker.run("kubeadm upgrade node phase kubelet-config; systemctl restart kubelet");
+    eventually("every kubelet to have a certificate", secs(60), || {
+        cp.run("kubewright agent install");
+        verifies()
+    });
+    assert!(reaches(&cp, "worker-1") && reaches(&cp, "cp-1"));
+    assert!(
+        cp.kubectl("-n kube-system get configmap kubeadm-config -o yaml").contains("kubelet-certificate-authority")
+    );
+    worker.off();
+
+    a_broken_pair_is_mended_and_a_foreign_one_is_not(&cp);
+    renewing_by_hand_restarts_only_what_needs_it(&cp);
+
+    cp.run(&format!("mv {PKI}/ca.crt /tmp/"));
+    eventually("the agent to stand down", secs(30), || {
+        cp.try_run("systemctl is-active kubewright-agent").stdout == "inactive\n"
+    });
+    cp.run(&format!("mv /tmp/ca.crt {PKI}/; systemctl start kubewright-agent; kubewright reset --force"));
+    assert_eq!(cp.run("find /etc/systemd /var/lib/kubewright -name 'kubewright-agent*' -o -name 'agent.*'"), "");
+    assert_eq!(metric(&cp, "approver_leader"), None);
+}
+
+fn a_broken_pair_is_mended_and_a_foreign_one_is_not(cp: &Host) {
+    let (broken, foreign) = (format!("{PKI}/etcd/healthcheck-client"), format!("{PKI}/front-proxy-client"));
+    let before = cp.run(&format!(
+        "openssl genrsa -out {broken}.key 2048
+         openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=x -keyout {foreign}.key -out {foreign}.crt \
+            -not_before 20200101000000Z -not_after 20210101000000Z
+         systemctl restart kubewright-agent; cat {foreign}.crt"
+    ));
+    let matches =
+        format!("cmp <(openssl pkey -pubout -in {broken}.key) <(openssl x509 -noout -pubkey -in {broken}.crt)");
+    eventually("a matching pair", secs(30), || cp.try_run(&matches).ok());
+    eventually("the metric", secs(30), || metric(cp, r#"certificate_external{name="front-proxy-client"}"#) == Some(1));
+    eventually("the warning", secs(30), || {
+        cp.kubectl("describe node cp-1").contains("front-proxy-client is managed externally")
+    });
+    assert_eq!(cp.run(&format!("cat {foreign}.crt")), before);
+}
+
+fn renewing_by_hand_restarts_only_what_needs_it(cp: &Host) {
+    let processes = || {
+        ["etcd", "kube-apiserver", "kube-controller", "kube-scheduler"].map(|name| cp.run(&format!("pgrep -x {name}")))
+    };
+    let before = processes();
+    cp.run("systemctl stop kubewright-agent; kubewright certs renew all --restart; systemctl start kubewright-agent");
+    let restarted: Vec<_> = processes().iter().zip(&before).map(|(now, before)| now != before).collect();
+    assert_eq!(restarted, [false, false, true, true]);
+    assert!(presents(cp, 6443, "apiserver") && presents(cp, 2379, "etcd/server"));
+}

@@ -67,6 +67,9 @@ fn a_cluster_boots_from_rendered_assets() {
     stored["containerRuntimeEndpoint"] = "unix:///var/run/containerd/containerd.sock".into();
     assert_eq!(yaml::from_slice(worker.read("/var/lib/kubelet/config.yaml").as_bytes()).unwrap(), stored);
 
+    let through_api = kubectl("get --raw /api/v1/nodes/worker-1/proxy/healthz");
+    eventually("the API server to trust the worker's kubelet", secs(60), || cp.try_run(&through_api).ok());
+
     let tokens = cp.json("kubewright token list -o json");
     assert!(tokens["expires"].is_string(), "{tokens}");
     let with_token = "kubectl --kubeconfig /etc/kubernetes/bootstrap-kubelet.conf";

@@ -29,6 +29,18 @@ pub async fn kubelet_config(init: &mut Init) -> Result {
     kubelet::record_cri_socket(&init.site, &init.cluster, &api).await
 }
 
+impl Init {
+    /// What [`kubelet_config`] will store when `kubewright init` is given `resolved` on a new host that has its CA's key.
+    pub(crate) fn future_kubelet_config(resolved: &config::Init) -> Result<render::ComponentConfig> {
+        let extras = super::extras::choose(crate::Program::Kubewright, resolved, Default::default())?;
+        let mut kubelet = render::kubelet::cluster_config(&resolved.cluster, resolved.kubelet.as_ref());
+        if extras.serving_certificates.enabled {
+            render::serving::request_certificates(&mut kubelet);
+        }
+        Ok(kubelet)
+    }
+}
+
 pub async fn shared_certificates(init: &mut Init) -> Result {
     let Some(key) = init.uploaded_key().cloned() else {
         init.site.say("[upload-certs] Skipping phase. Please see --upload-certs");

@@ -321,6 +321,16 @@ fn workers_take_their_settings_from_the_join_document() {
 }
 
 #[test]
+fn workers_ask_for_serving_certificates_unless_that_extra_is_off() {
+    for (extras, asks) in [("", true), ("servingCertificates: {enabled: false}", false)] {
+        let desk = Desk::new(&(CLUSTER.to_owned() + &document(Kind::Extras, extras)));
+        desk.render("").success();
+        let worker = desk.set("worker", "tree");
+        assert_eq!(worker["/var/lib/kubelet/config.yaml"].1.contains("serverTLSBootstrap: true"), asks);
+    }
+}
+
+#[test]
 fn what_could_not_boot_is_refused_before_anything_is_written() {
     let source = Desk::new(CLUSTER);
     source.render("").success();

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use config::{ApiEndpoint, Arg, ClusterConfiguration, Endpoint, NodeRegistration, Taint};
+use config::{ApiEndpoint, Arg, ClusterConfiguration, Duration, Endpoint, NodeRegistration, Taint, Timeouts};
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result, patches::Patches};
@@ -22,6 +22,8 @@ pub struct Node {
     /// Where this node's API server is reached. A worker has none.
     #[serde(rename = "localAPIEndpoint")]
     pub local_api_endpoint: Option<ApiEndpoint>,
+    /// How long a static pod has to start: `timeouts.controlPlaneComponentHealthCheck`.
+    pub start_timeout: Duration,
     /// The content of its patch folder.
     pub patches: Patches,
     /// What the host was found to have.
@@ -29,7 +31,7 @@ pub struct Node {
 }
 
 impl Node {
-    /// A control plane if it has a `local_api_endpoint`, or else a worker.
+    /// A control plane if it has a `local_api_endpoint`, or else a worker. It has the default `start_timeout`.
     pub fn new(
         registration: &NodeRegistration,
         local_api_endpoint: Option<ApiEndpoint>,
@@ -42,6 +44,7 @@ impl Node {
             taints: registration.taints.clone(),
             kubelet_extra_args: registration.kubelet_extra_args.clone(),
             local_api_endpoint,
+            start_timeout: Timeouts::default().control_plane_component_health_check,
             patches,
             host,
         }

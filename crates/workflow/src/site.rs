@@ -31,7 +31,7 @@ impl Site {
             program: run.program,
             report: run.report.clone(),
             documents: run.documents.clone(),
-            node,
+            node: render::Node { start_timeout: timeouts.control_plane_component_health_check, ..node },
             timeouts,
             alone: run.phase.is_some(),
             resuming: false,

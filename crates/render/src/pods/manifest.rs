@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use config::{Arg, EnvVar, Release};
+use config::{Arg, Duration, EnvVar, Release};
 use serde_json::{Value, json};
 
 use super::{Component, volumes::Volumes};
-use crate::flags;
+use crate::{flags, patches::tidy::respell_quantity};
 
 const PROBE_PORT: &str = "probe-port";
+const SLOW_PERIOD_SECONDS: u32 = 10;
 
 /// What sets one static pod apart.
 pub struct Pod {
@@ -32,14 +33,15 @@ pub struct Probes {
 }
 
 impl Pod {
-    pub fn into_value(self, component: Component, release: &Release) -> Value {
+    pub fn into_value(self, component: Component, release: &Release, start_timeout: Duration) -> Value {
         let name = component.name();
         let command: Vec<String> = [name.to_owned()].into_iter().chain(self.args.iter().map(flags::word)).collect();
-        let slow_probe = |path, failures: u32| {
+        let start_attempts = start_timeout.as_std().as_secs_f64() / f64::from(SLOW_PERIOD_SECONDS);
+        let slow_probe = |path, failures: i32| {
             json!({
                 "httpGet": self.probes.http_get(path, release),
                 "initialDelaySeconds": 10,
-                "periodSeconds": 10,
+                "periodSeconds": SLOW_PERIOD_SECONDS,
                 "timeoutSeconds": 15,
                 "failureThreshold": failures,
             })
@@ -51,7 +53,7 @@ impl Pod {
             "command": command,
             "resources": {"requests": self.requests},
             "livenessProbe": slow_probe(self.probes.liveness, 8),
-            "startupProbe": slow_probe(self.probes.startup, 24),
+            "startupProbe": slow_probe(self.probes.startup, start_attempts.ceil().max(1.0) as i32),
             "volumeMounts": self.volumes.mounts(component),
         });
         if let Some(path) = self.probes.readiness {
@@ -105,6 +107,10 @@ impl Probes {
 /// The inherited variables under the extra ones, sorted by name. Of two with one name the last wins.
 pub fn environment(inherited: &BTreeMap<String, String>, extra: &[EnvVar]) -> Vec<Value> {
     let inherited = inherited.iter().map(|(name, value)| (name, json!({"name": name, "value": value})));
-    let extra = extra.iter().map(|variable| (&variable.name, json!(variable)));
+    let extra = extra.iter().map(|variable| {
+        let mut value = json!(variable);
+        value.pointer_mut("/valueFrom/resourceFieldRef/divisor").into_iter().for_each(respell_quantity);
+        (&variable.name, value)
+    });
     inherited.chain(extra).collect::<BTreeMap<_, _>>().into_values().collect()
 }

@@ -93,7 +93,8 @@ pub fn manifest(
         Component::ControllerManager => control_plane::controller_manager(cluster, node, situation.external_ca),
         Component::Scheduler => control_plane::scheduler(cluster, node),
     };
-    let mut manifest = node.patches.apply(Target::Pod(component), pod.into_value(component, cluster.release()))?;
+    let mut manifest =
+        node.patches.apply(Target::Pod(component), pod.into_value(component, cluster.release(), node.start_timeout))?;
     if cluster.release().writes_empty_fields
         && let Some(Value::Object(metadata)) = manifest.get_mut("metadata")
     {

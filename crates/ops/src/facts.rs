@@ -1,6 +1,9 @@
 //! What the pure crates need to be told about this host.
 
-use std::{net::IpAddr, path::Path};
+use std::{
+    net::IpAddr,
+    path::{Path, PathBuf},
+};
 
 use ::pki::{CaPin, Certificate};
 use config::{ApiEndpoint, Documents, Kind, NodeRegistration, Version};
@@ -68,10 +71,17 @@ pub fn read_patches(folder: &str, report: &dyn Report) -> Result<Patches> {
     if !Path::new(folder).is_dir() {
         return Err(Failure::new(format!("the patches folder {folder} does not exist")));
     }
-    let mut found = Vec::new();
-    for path in files::list(folder)?.into_iter().filter(|path| !path.is_dir()) {
-        let name = path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        found.push((name, files::read_limited(&path, config::yaml::MAX_BYTES as u64)?));
+    let (mut found, mut folders) = (Vec::new(), vec![PathBuf::from(folder)]);
+    while let Some(next) = folders.pop() {
+        for path in files::list(next)? {
+            if !path.is_dir() {
+                let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();
+                found.push((name, files::read_limited(&path, config::yaml::MAX_BYTES as u64)?));
+            } else if !path.is_symlink() {
+                // Like kubeadm, this follows no link to a folder, which could lead in a circle.
+                folders.push(path);
+            }
+        }
     }
     let (patches, ignored) = Patches::parse(found)?;
     for file in ignored {

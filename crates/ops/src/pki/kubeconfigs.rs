@@ -86,7 +86,7 @@ impl Pki {
         let signer = ca.signer(what)?;
         let mut validity = Validity::starting(now, lifetime)?;
         // kubeadm starts these when their CA starts, unlike the certificates in files.
-        validity.not_before = validity.not_before.min(ca.certificate.validity().not_before);
+        validity.not_before = ca.certificate.validity().not_before.min(now);
         let key = self.keys.take()?;
         Ok((signer.issue(spec, &key, validity)?.to_pem(), key.to_pem()))
     }

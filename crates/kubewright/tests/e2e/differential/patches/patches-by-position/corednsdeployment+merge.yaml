@@ -1,0 +1,1 @@
+spec: {strategy: {type: Recreate, rollingUpdate: null}}

@@ -1,0 +1,1 @@
+[{op: replace, path: /spec/dnsPolicy, value: Default},{op: add, path: /spec/containers/-1/command/-2, value: --x},{op: remove, path: /spec/volumes/-1},{op: copy, from: /spec/volumes/-1, path: /spec/volumes/0}]

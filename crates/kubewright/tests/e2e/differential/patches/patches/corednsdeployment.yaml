@@ -1,0 +1,6 @@
+spec:
+  replicas: 1
+  template:
+    spec:
+      tolerations: [{operator: Exists}]
+      containers: [{name: coredns, ports: [{containerPort: 99}]}]

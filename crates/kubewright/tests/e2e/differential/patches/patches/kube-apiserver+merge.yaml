@@ -1,0 +1,2 @@
+metadata: {labels: {a: b}}
+spec: {hostNetwork: false, dnsPolicy: Default}

@@ -1,0 +1,6 @@
+spec:
+  containers:
+  - name: kube-scheduler
+    livenessProbe: {$patch: delete}
+    startupProbe: null
+    readinessProbe: {initialDelaySeconds: 0}

@@ -1,0 +1,1 @@
+- {op: replace, path: /logging/verbosity, value: 4}

@@ -28,6 +28,7 @@ pub fn named(name: &str, cri_socket: &str) -> Node {
         taints: Vec::new(),
         kubelet_extra_args: Vec::new(),
         local_api_endpoint: None,
+        start_timeout: config::Timeouts::default().control_plane_component_health_check,
         patches: Default::default(),
         host: Default::default(),
     }

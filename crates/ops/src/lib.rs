@@ -18,6 +18,7 @@ mod report;
 pub mod restart;
 pub mod secrets;
 pub mod serving;
+pub mod snapshot;
 pub mod state;
 pub mod this_node;
 pub mod units;

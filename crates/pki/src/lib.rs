@@ -7,6 +7,7 @@ mod asn1;
 mod authority;
 mod certificate;
 pub mod cipher;
+mod digest;
 mod error;
 pub mod jws;
 mod key;
@@ -16,6 +17,7 @@ mod spec;
 
 pub use authority::{Authority, signing_request};
 pub use certificate::Certificate;
+pub use digest::{Sha256, sha256_hex};
 pub use error::{Error, Result};
 pub use key::{KeyAlgorithm, PrivateKey};
 pub use pin::CaPin;
@@ -27,9 +29,4 @@ pub fn random<const N: usize>() -> Result<[u8; N]> {
     let mut bytes = [0; N];
     aws_lc_rs::rand::fill(&mut bytes).map_err(|_| Error::Crypto("get random bytes"))?;
     Ok(bytes)
-}
-
-/// Returns the SHA-256 digest of `bytes` in lower-case hexadecimal.
-pub fn sha256_hex(bytes: impl AsRef<[u8]>) -> String {
-    hex::encode(aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes.as_ref()))
 }

@@ -1,12 +1,14 @@
 //! etcd's membership, through its own API. Each call is one try: the caller decides what is worth repeating.
 
 mod quorum;
+mod snapshot;
 
 use std::{fmt, time::Duration};
 
 use etcd_client::{Certificate, Client, ConnectOptions, Identity, MemberAddOptions, TlsOptions};
 use futures::future::{join_all, select_ok};
 pub use quorum::{Removal, review_removal};
+pub use snapshot::Download;
 
 use crate::{Error, Result, error::root_cause};
 
@@ -133,17 +135,25 @@ impl Etcd {
         request: impl AsyncFnOnce(&mut Client) -> Result<T, etcd_client::Error>,
     ) -> Result<T> {
         let exchange = async { request(&mut Client::connect([endpoint], Some(self.options.clone())).await?).await };
-        let cause = match tokio::time::timeout(timeout, exchange).await {
-            Ok(Ok(answer)) => return Ok(answer),
-            Ok(Err(etcd_client::Error::GRpcStatus(status))) => {
-                std::error::Error::source(&status).map_or_else(|| status.message().to_owned(), root_cause)
-            }
-            Ok(Err(error)) => root_cause(&error),
-            Err(_) => format!("no answer in {} s", timeout.as_secs_f32()),
-        };
-        tracing::debug!("etcd at {endpoint}: {cause}");
-        Err(Error::Etcd { endpoint: endpoint.to_owned(), cause })
+        answer_within(endpoint, timeout, exchange).await
     }
+}
+
+async fn answer_within<T>(
+    endpoint: &str,
+    timeout: Duration,
+    exchange: impl Future<Output = Result<T, etcd_client::Error>>,
+) -> Result<T> {
+    let cause = match tokio::time::timeout(timeout, exchange).await {
+        Ok(Ok(answer)) => return Ok(answer),
+        Ok(Err(etcd_client::Error::GRpcStatus(status))) => {
+            std::error::Error::source(&status).map_or_else(|| status.message().to_owned(), root_cause)
+        }
+        Ok(Err(error)) => root_cause(&error),
+        Err(_) => format!("no answer in {} s", timeout.as_secs_f32()),
+    };
+    tracing::debug!("etcd at {endpoint}: {cause}");
+    Err(Error::Etcd { endpoint: endpoint.to_owned(), cause })
 }
 
 impl Member {

@@ -43,10 +43,7 @@ pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) ->
     let field = |name| resolved.kubelet.as_ref().and_then(|document| document.get(name));
     let brings_own = field("tlsCertFile").is_some_and(|file| file != "")
         || Arg::last(&resolved.init.node_registration.kubelet_extra_args, "tls-cert-file").is_some();
-    // Rendered workers have their files already, and ask for a certificate only if the configuration says so.
-    let mut groups = resolved.init.bootstrap_tokens.iter().flat_map(|token| &token.groups);
-    let rendered = groups.any(|group| group == render::objects::RENDERED_GROUP);
-    let by_default = ours && had_serving && !brings_own && !rendered && !render::serving::has_own_signer(cluster);
+    let by_default = ours && had_serving && !brings_own && !render::serving::has_own_signer(cluster);
 
     let mut defaults = Extras::NONE;
     let asked = field(BOOTSTRAP_FIELD).and_then(|on| on.as_bool());

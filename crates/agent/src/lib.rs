@@ -10,6 +10,7 @@ mod http;
 mod metrics;
 mod renewal;
 mod restarts;
+mod snapshots;
 
 use std::{convert::Infallible, time::Duration};
 
@@ -38,6 +39,7 @@ pub async fn run() -> Result {
         never = http::serve(&agent.metrics) => match never {},
         never = renewal::run(&agent) => match never {},
         never = restarts::run(&agent) => match never {},
+        never = snapshots::run(&agent) => match never {},
         never = approver::run(&agent) => match never {},
         never = follow_settings(&agent) => match never {},
         never = agent.record_events(events) => match never {},

@@ -22,6 +22,8 @@ pub static RESTARTS: Metric = metric("component_restarts_total", "component", "R
 pub static LEADER: Metric = metric("approver_leader", "", "1 if this agent is the approver.");
 pub static VERDICTS: Metric = metric("approver_verdicts_total", "verdict", "Verdicts given by this process.");
 pub static PENDING: Metric = metric("approver_pending_requests", "", "Requests that this approver is holding.");
+pub static LAST_SNAPSHOT: Metric =
+    metric("last_snapshot_timestamp_seconds", "", "When the newest scheduled one was taken.");
 pub static JOB_FAILING: Metric = metric("agent_job_failing", "job_name", "1 if a job's last round failed.");
 
 /// Each metric's values by label. Label values are the program's own words, and so need no escaping.

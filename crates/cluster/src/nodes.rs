@@ -38,7 +38,8 @@ pub async fn mark_reset(api: &Api, name: &str) -> Result<()> {
     api.edit_status(&Address::node(name), mark).await.map(drop)
 }
 
-fn ready_condition(node: &Value) -> Option<&Value> {
+/// The Node's `Ready` condition.
+pub fn ready_condition(node: &Value) -> Option<&Value> {
     node["status"]["conditions"].as_array()?.iter().find(|condition| condition["type"] == "Ready")
 }
 

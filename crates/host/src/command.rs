@@ -1,3 +1,5 @@
+//! Other programs of the host.
+
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};

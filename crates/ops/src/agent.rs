@@ -68,7 +68,7 @@ impl Settings {
 
 /// Whether any of these extras is the agent's job.
 pub fn is_needed(extras: &Extras) -> bool {
-    extras.serving_certificates.enabled || extras.renewal.enabled
+    extras.serving_certificates.enabled || extras.renewal.enabled || extras.snapshots.enabled
 }
 
 /// Gives the agent its rights, identity and unit, and returns once it runs. `admin` is an administrator's client.

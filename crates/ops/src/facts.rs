@@ -40,18 +40,22 @@ pub fn node(
     patches: Option<&config::Patches>,
     report: &dyn Report,
 ) -> Result<render::Node> {
+    let folder = patches.map(|patches| patches.directory.as_str()).filter(|folder| !folder.is_empty());
+    let patches = folder.map(|folder| read_patches(folder, report)).transpose()?.unwrap_or_default();
+    Ok(render::Node::new(registration, api_endpoint, patches, host()?))
+}
+
+/// What rendering needs to know of this host.
+pub fn host() -> Result<render::HostFacts> {
     let environment =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let ca_dirs = render::paths::EXTRA_CA_DIRS.iter().filter(|dir| Path::new(dir).exists());
-    let host = render::HostFacts {
+    Ok(render::HostFacts {
         host_name: host::net::hostname(),
         extra_ca_dirs: ca_dirs.map(|dir| dir.to_string()).collect(),
         proxy_env: render::HostFacts::proxy_variables(environment),
         systemd_resolved: host::systemd::is_running() && host::systemd::state("systemd-resolved")?.is_active(),
-    };
-    let folder = patches.map(|patches| patches.directory.as_str()).filter(|folder| !folder.is_empty());
-    let patches = folder.map(|folder| read_patches(folder, report)).transpose()?.unwrap_or_default();
-    Ok(render::Node::new(registration, api_endpoint, patches, host))
+    })
 }
 
 /// The installed kubelet's version, if there is one that runs.

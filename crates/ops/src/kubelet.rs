@@ -151,7 +151,8 @@ pub(crate) fn log(since: Timestamp) -> Vec<String> {
     systemd::journal(UNIT, since, 400).unwrap_or_default()
 }
 
-fn last_words() -> Option<String> {
+/// The line of the last minute's log that most likely says why the kubelet fails.
+pub fn last_words() -> Option<String> {
     let since = Timestamp::now().checked_sub(Duration::from_secs(60)).ok()?;
     logs::cause(&log(since)).map(|line| format!("the kubelet's log says: {line}"))
 }

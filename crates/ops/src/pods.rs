@@ -40,6 +40,13 @@ impl Manifest {
         words.filter_map(|word| word.as_str()?.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('=')).next_back()
     }
 
+    /// The names and peer URLs that an etcd member was told of when it joined. The first member was told of none.
+    pub fn joined_members(&self) -> Vec<(String, String)> {
+        let members = self.flag("initial-cluster").filter(|_| self.flag("initial-cluster-state") == Some("existing"));
+        let members = members.unwrap_or_default().split(',').filter_map(|member| member.split_once('='));
+        members.map(|(name, url)| (name.to_owned(), url.to_owned())).collect()
+    }
+
     /// The host's path behind the volume called `name`.
     pub fn host_path(&self, name: &str) -> Option<&str> {
         self.pod["spec"]["volumes"].as_array()?.iter().find(|volume| volume["name"] == name)?["hostPath"]["path"]

@@ -43,7 +43,7 @@ fn path(name: &str) -> PathBuf {
     Path::new(DIR).join(name)
 }
 
-fn encode(content: &impl Serialize) -> Result<String> {
+pub(crate) fn encode(content: &impl Serialize) -> Result<String> {
     #[derive(Serialize)]
     #[serde(rename_all = "camelCase")]
     struct Versioned<T> {
@@ -54,7 +54,7 @@ fn encode(content: &impl Serialize) -> Result<String> {
     Ok(serde_json::to_string_pretty(&Versioned { format_version: FORMAT_VERSION, content })? + "\n")
 }
 
-fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
+pub(crate) fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     // serde's own message may quote a value, and the journal holds secrets.
     let damaged = |error: serde_json::Error| {
         let otherwise = ", or move it away to have this node treated as one that kubeadm made";

@@ -41,9 +41,15 @@ pub struct Behind {
 pub async fn behind(node: &Node, since: Timestamp) -> Result<Vec<Behind>> {
     let mut found = Vec::new();
     for component in Component::ALL {
-        found.extend(check(node, component, Some(since)).await?);
+        found.extend(check(node, component, Some(since), RELOAD).await?);
     }
     Ok(found)
+}
+
+/// The components that can be seen to be behind at this moment, whether or not they would reload by themselves.
+pub async fn behind_now(node: &Node) -> Vec<Behind> {
+    let looks = Component::ALL.map(|component| check(node, component, Some(Timestamp::MIN), Duration::ZERO));
+    futures::future::join_all(looks).await.into_iter().flatten().flatten().collect()
 }
 
 /// Restarts a component that is [`Behind`], and checks that it no longer is. Says whether it still needed that.
@@ -64,14 +70,19 @@ pub async fn catch_up(restarter: &Restarter<'_>, Behind { component, expired, se
     }
     restarter.report.say(&format!("[certs] Restarting {component}"));
     restarter.restart(component).await?;
-    match check(restarter.node, component, None).await? {
+    match check(restarter.node, component, None, RELOAD).await? {
         Some(_) => Err(Failure::new(format!("{component} does not use its new certificate even after a restart"))),
         None => Ok(true),
     }
 }
 
 /// With no `since`, a server is asked even if it was started after its files were written.
-async fn check(node: &Node, component: Component, since: Option<Timestamp>) -> Result<Option<Behind>> {
+async fn check(
+    node: &Node,
+    component: Component,
+    since: Option<Timestamp>,
+    reload: Duration,
+) -> Result<Option<Behind>> {
     let Some(manifest) = Manifest::read(component)? else { return Ok(None) };
     for (file, served_at) in credentials(&manifest) {
         // A time in the future comes from a clock that was wrong, and no restart could ever be later.
@@ -86,7 +97,7 @@ async fn check(node: &Node, component: Component, since: Option<Timestamp>) -> R
             continue;
         }
         let Some(endpoint) = served_at else { return Ok(Some(Behind { component, expired: false, seen })) };
-        let (wanted, deadline) = (Certificate::from_pem(files::read(file)?)?, Deadline::after(RELOAD));
+        let (wanted, deadline) = (Certificate::from_pem(files::read(file)?)?, Deadline::after(reload));
         loop {
             match tls::presented(&endpoint).await {
                 Ok(presented) if presented == wanted => break,

@@ -230,7 +230,8 @@ impl Probe {
         Self { api: api.hasty(Duration::from_secs(1)), path: path.to_owned() }
     }
 
-    async fn of(manifest: &Manifest, api: &Api) -> Result<Option<Self>> {
+    /// A component's readiness endpoint, if it has one. `api` is for this host's API server.
+    pub async fn of(manifest: &Manifest, api: &Api) -> Result<Option<Self>> {
         Ok(match (manifest.component, render::pods::readiness_url(manifest.component, &manifest.pod)) {
             (Component::ApiServer, url) => {
                 Some(Self::through(api, url.as_deref().map_or("/readyz", |url| split_url(url).1)))
@@ -246,7 +247,8 @@ pub fn split_url(url: &str) -> (&str, &str) {
     url.match_indices('/').nth(2).map_or((url, "/"), |(at, _)| url.split_at(at))
 }
 
-fn last_words(container: &Container) -> Option<String> {
+/// The line of a container's log that most likely says why it fails.
+pub fn last_words(container: &Container) -> Option<String> {
     let log = container.log_tail(1000).unwrap_or_default();
     logs::cause(&log).or_else(|| Some(logs::shorten(&container.message)).filter(|message| !message.is_empty()))
 }

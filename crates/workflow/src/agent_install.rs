@@ -1,7 +1,7 @@
 //! `agent install`: the agent on a control plane that was made without it, as by kubeadm.
 
 use cluster::{Address, Api, stored::Stored};
-use config::{Arg, ClusterConfiguration, Extras, Timeouts, yaml};
+use config::{Arg, ClusterConfiguration, Timeouts, yaml};
 use futures::StreamExt;
 use host::files;
 use ops::{
@@ -40,8 +40,9 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
         let usual = !serving::has_own_signer(&cluster) && kubelet["tlsCertFile"].is_null();
         defaults.serving_certificates.enabled = ca.authority.is_some() && (usual || kubelet[BOOTSTRAP_FIELD] == true);
         defaults.renewal.enabled = true;
+        defaults.snapshots.enabled = cluster.etcd.local().is_some();
     }
-    let extras: Extras = agent::refuse_lacking(document.over(defaults))?;
+    let extras = document.over(defaults);
     api.converge_all(&objects::extras_config(&extras)).await?;
     agent::install(&site, &api, &cluster, extras).await?;
     if !extras.serving_certificates.enabled {

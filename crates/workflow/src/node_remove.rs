@@ -6,11 +6,9 @@ use cluster::{Address, etcd::Member};
 use config::Timeouts;
 use ops::{
     Failure, Report, Result,
-    etcd::{Departed, Departure, QUORUM_FLAG, learners},
+    etcd::{Departed, Departure, QUORUM_FLAG, Reach, learners},
     serving::ledger,
 };
-
-use crate::etcd_members::Reach;
 
 const GRACE: Duration = Duration::from_secs(5);
 

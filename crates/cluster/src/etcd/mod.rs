@@ -5,7 +5,9 @@ mod snapshot;
 
 use std::{fmt, time::Duration};
 
-use etcd_client::{Certificate, Client, ConnectOptions, Identity, MemberAddOptions, TlsOptions};
+use etcd_client::{
+    AlarmAction, AlarmType, Certificate, Client, ConnectOptions, Identity, MemberAddOptions, TlsOptions,
+};
 use futures::future::{join_all, select_ok};
 pub use quorum::{Removal, review_removal};
 pub use snapshot::Download;
@@ -103,6 +105,13 @@ impl Etcd {
             Health { member, status }
         };
         Ok(join_all(self.members(endpoints).await?.into_iter().map(check)).await)
+    }
+
+    /// Each alarm that is raised, as its member's id and `NOSPACE` or `CORRUPT`.
+    pub async fn alarms(&self, endpoint: &str) -> Result<Vec<(u64, &'static str)>> {
+        let list = async |client: &mut Client| client.alarm(AlarmAction::Get, AlarmType::None, None).await;
+        let listed = self.call(endpoint, READ_TIMEOUT, list).await?;
+        Ok(listed.alarms().iter().map(|alarm| (alarm.member_id(), alarm.alarm().as_str_name())).collect())
     }
 
     /// Adds a learner, and returns the members with it among them.

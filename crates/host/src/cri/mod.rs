@@ -1,5 +1,6 @@
 //! The container runtime, through its CRI socket. Every call has a timeout.
 
+mod job;
 mod log;
 mod pods;
 
@@ -15,6 +16,7 @@ use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
 use tonic::{Code, Response, Status};
 
+pub use job::Job;
 pub use pods::{Container, ContainerState, PodSandbox};
 
 use crate::{Error, Result};
@@ -62,6 +64,8 @@ pub struct RuntimeStatus {
     pub sandbox_image: Option<String>,
     /// `systemd` or `cgroupfs`, if it tells.
     pub cgroup_driver: Option<&'static str>,
+    /// Whether it tells kubelets too, which then use that driver whatever their own settings say.
+    pub dictates_cgroup_driver: bool,
 }
 
 impl Runtime {
@@ -94,6 +98,7 @@ impl Runtime {
         let config = within(QUERY_TIMEOUT, self.runtime().runtime_config(v1::RuntimeConfigRequest {})).await;
         if let Some(linux) = config.ok().and_then(|config| config.linux) {
             status.cgroup_driver = Some(driver_name(linux.cgroup_driver() == v1::CgroupDriver::Systemd));
+            status.dictates_cgroup_driver = true;
         }
         Ok(status)
     }
@@ -200,6 +205,7 @@ fn read_status(reply: &v1::StatusResponse) -> RuntimeStatus {
         network_ready: condition("NetworkReady").is_some_and(|ready| ready.status),
         sandbox_image: setting("/sandboxImage").and_then(|image| image.as_str()).map(str::to_owned),
         cgroup_driver: systemd.and_then(|systemd| systemd.as_bool()).map(driver_name),
+        dictates_cgroup_driver: false,
     }
 }
 

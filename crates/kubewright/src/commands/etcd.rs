@@ -13,10 +13,14 @@ use crate::{
 
 pub fn command() -> Command {
     let members = output::attach(flags::command("members", "Show etcd's members and their health", &[]));
-    phases::group("etcd", "Look after the cluster's etcd, from a control plane").subcommand(members)
+    phases::group("etcd", "Look after the cluster's etcd, from a control plane")
+        .subcommands([members, super::snapshot::command()])
 }
 
 pub async fn run(matches: &ArgMatches) -> Result {
+    if let Some(snapshot) = matches.subcommand_matches("snapshot") {
+        return super::snapshot::run(snapshot).await;
+    }
     let format = Format::of(phases::chosen(matches).1)?;
     let members = workflow::etcd_members::list().await?;
     let text = || table(["NAME", "ID", "ROLE", "PEER URL", "VERSION", "HEALTH"], members.iter().map(row));

@@ -5,6 +5,7 @@ mod serving;
 mod soak;
 
 use crate::harness::{BUSYBOX, CONFIG, Host, IGNORE, eventually, secs};
+use crate::steps::local_kubectl;
 
 const PKI: &str = "/etc/kubernetes/pki";
 const KUBELET_CLIENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
@@ -28,11 +29,6 @@ fn join_control_planes(first: &Host, others: &[Host]) {
     for host in others {
         host.run(&command);
     }
-}
-
-/// A kubectl on a control plane that asks that host's own API server.
-fn local_kubectl(host: &Host) -> String {
-    format!("kubectl --server https://{}:6443 --request-timeout 10s", host.name())
 }
 
 /// A metric of the host's agent, by its name and labels.

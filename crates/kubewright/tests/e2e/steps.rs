@@ -108,15 +108,15 @@ pub fn kill_at_phase(host: &Host, command: &str, phase: &str) -> Outcome {
     kill_at_line(host, command, &format!(" phase {phase}"))
 }
 
-/// Runs a kubewright `command`, and sends it SIGKILL when it prints a line that ends in `ending`.
+/// Runs a kubewright `command`, and sends it SIGKILL when it prints a line that ends in `ending`, a shell pattern.
 #[track_caller]
 pub fn kill_at_line(host: &Host, command: &str, ending: &str) -> Outcome {
     // The reader is on the host, so that the signal comes within a millisecond or so.
     let outcome = host.try_run(&format!(
-        r#"rm -f /run/lines; mkfifo /run/lines
+        r#"ending='{ending}'; rm -f /run/lines; mkfifo /run/lines
            {command} --v=1 &>/run/lines & pid=$!
            while IFS= read -r line; do
-             [[ $line != *'{ending}' ]] || {{ kill -KILL $pid || true; echo KILLED; }}
+             [[ $line != *$ending ]] || {{ kill -KILL $pid || true; echo KILLED; }}
              echo "$line"
            done </run/lines
            wait $pid || true"#

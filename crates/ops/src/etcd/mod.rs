@@ -2,6 +2,7 @@
 
 mod join;
 pub mod learners;
+mod reach;
 mod remove;
 
 use std::path::Path;
@@ -9,6 +10,7 @@ use std::path::Path;
 use cluster::etcd::{Etcd, Health, Member};
 use host::files;
 pub use join::{Arrival, check_members};
+pub use reach::Reach;
 pub use remove::{Departed, Departure, QUORUM_FLAG};
 use render::{
     certificates::{ETCD_CA, ETCD_HEALTHCHECK_CLIENT},

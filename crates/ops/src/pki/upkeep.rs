@@ -115,6 +115,20 @@ impl Pki {
         Ok(Some(Standing { validity, external, due: can_sign.then_some(due) }))
     }
 
+    /// Why a leaf cannot work whatever its dates, as the words after its name.
+    pub fn defect(&self, leaf: &Leaf) -> Result<Option<&'static str>> {
+        let Some(found) = self.find(leaf)? else { return Ok(None) };
+        let signed = found.certificate.verify_chain(&found.intermediates, &self.load_ca(leaf.issuer())?.bundle).is_ok();
+        Ok([(found.has_key, "does not match its key"), (signed, "is not signed by this host's CA")]
+            .into_iter()
+            .find_map(|(sound, defect)| (!sound).then_some(defect)))
+    }
+
+    /// Whether this host has the key of a leaf's CA.
+    pub fn can_sign(&self, leaf: &Leaf) -> bool {
+        self.key_path(leaf.issuer()).exists()
+    }
+
     /// Issues a leaf again, with a new key and the same subject and names. One that is external is left alone.
     pub fn renew_leaf(&self, leaf: &Leaf, now: Timestamp) -> Result<()> {
         let ca = self.load_ca(leaf.issuer())?;

@@ -24,7 +24,7 @@ pub async fn receive(mut download: Download, file: &mut Pending) -> Result {
         verifier.update(&piece);
         file.append(&piece)?;
     }
-    verifier.finish().map_err(|why| Failure::new(format!("the snapshot that etcd sent is damaged: {why}")))
+    verifier.finish().map(drop).map_err(|why| Failure::new(format!("the snapshot that etcd sent is damaged: {why}")))
 }
 
 impl Verifier {
@@ -40,13 +40,14 @@ impl Verifier {
         self.trailer.extend(rest.iter().take((TRAILER as usize + 1).saturating_sub(self.trailer.len())));
     }
 
-    pub fn finish(self) -> Result<(), &'static str> {
+    /// Returns the checksum.
+    pub fn finish(self) -> Result<String, &'static str> {
         if self.remaining > 0 || (self.trailer.len() as u64) < TRAILER {
             Err("it is cut short")
         } else if self.digest.finish() != self.trailer {
             Err("the database does not match its checksum")
         } else {
-            Ok(())
+            Ok(self.trailer.iter().map(|byte| format!("{byte:02x}")).collect())
         }
     }
 }
@@ -64,7 +65,7 @@ mod tests {
         let verdict = |bytes: &[u8], piece| {
             let mut verifier = Verifier::new(256);
             bytes.chunks(piece).for_each(|piece| verifier.update(piece));
-            verifier.finish()
+            verifier.finish().map(drop)
         };
         for piece in [1, 7, 256, 257, 1000] {
             assert_eq!(verdict(&whole, piece), Ok(()));

@@ -52,7 +52,7 @@ impl Plan {
                 cluster.kubernetes_version
             ));
         }
-        let kubelet = crate::init::Init::future_kubelet_config(&resolved)?;
+        let kubelet = crate::init::Init::future_kubelet_config(&resolved);
         kubelet.warnings.iter().for_each(|warning| report.warn(&format!("warning: {warning}")));
 
         let mut control_plane = node(&init.node_registration, init.patches.as_ref(), report)?;

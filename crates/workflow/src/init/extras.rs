@@ -37,7 +37,7 @@ impl Circumstances {
 }
 
 /// The extras of the cluster that `resolved` describes.
-pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) -> Result<Extras> {
+pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) -> Extras {
     let (ours, cluster) = (program == Program::Kubewright, &resolved.cluster);
     let (had_serving, had_renewal) = host.established.unwrap_or((true, true));
     let field = |name| resolved.kubelet.as_ref().and_then(|document| document.get(name));
@@ -49,10 +49,12 @@ pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) ->
     let asked = field(BOOTSTRAP_FIELD).and_then(|on| on.as_bool());
     defaults.serving_certificates.enabled = asked.unwrap_or(by_default) && !host.external_ca;
     defaults.renewal.enabled = ours && had_renewal;
+    // An external etcd has keepers of its own.
+    defaults.snapshots.enabled = defaults.renewal.enabled && cluster.etcd.local().is_some();
     // Turning the local mode off asks for kubelets that use the endpoint.
     defaults.balancer.enabled = resolved.extras.balancer.kube_proxy == Some(true)
         || ours && cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
-    agent::refuse_lacking(resolved.extras.over(defaults))
+    resolved.extras.over(defaults)
 }
 
 pub async fn start_agent(init: &mut Init) -> Result {
@@ -102,7 +104,7 @@ mod tests {
             let text = format!("{{apiVersion: kubeadm.k8s.io/v1beta4, kind: InitConfiguration}}\n---\n{document}");
             let facts = HostFacts { hostname: "a".into(), ipv4: Some([192, 0, 2, 1].into()), ..HostFacts::default() };
             let resolved = Documents::parse("test", text.as_bytes()).unwrap().init(&facts).unwrap();
-            let chosen = choose(program, &resolved, host).unwrap();
+            let chosen = choose(program, &resolved, host);
             assert_eq!((chosen.serving_certificates.enabled, chosen.renewal.enabled), expected, "{program} {document}");
         }
     }

@@ -1,6 +1,7 @@
 //! `init`: the first control plane, and with it the cluster.
 
 mod addons;
+mod existing;
 mod extras;
 mod node;
 mod objects;
@@ -184,6 +185,9 @@ pub async fn run(run: Run, options: Options) -> Result<Outcome> {
     let repeated = journal.state == State::Finished;
     if repeated {
         init.site.say("[init] This host has been set up with this configuration already; finished phases are skipped");
+        init.site
+            .report
+            .warn("[init] If its token has expired, 'kubewright token create --print-join-command' makes another");
         let only_looks = |path: &str| ["wait-control-plane", "show-join-command"].contains(&path);
         schedule.take(|path| journal.done.iter().any(|done| done == path) && !only_looks(path));
     }
@@ -211,7 +215,7 @@ impl Init {
             .chain(&kube_proxy.warnings)
             .for_each(|warning| run.report.warn(&format!("warning: {warning}")));
         let host = extras::Circumstances::of_this_host(&cluster, run.phase.is_some());
-        let extras = extras::choose(run.program, resolved, host)?;
+        let extras = extras::choose(run.program, resolved, host);
         for token in config.bootstrap_tokens.iter_mut().filter(|token| token.token.is_none()) {
             token.token = Some(ops::secrets::token()?);
         }

@@ -31,13 +31,13 @@ pub async fn kubelet_config(init: &mut Init) -> Result {
 
 impl Init {
     /// What [`kubelet_config`] will store when `kubewright init` is given `resolved` on a new host that has its CA's key.
-    pub(crate) fn future_kubelet_config(resolved: &config::Init) -> Result<render::ComponentConfig> {
-        let extras = super::extras::choose(crate::Program::Kubewright, resolved, Default::default())?;
+    pub(crate) fn future_kubelet_config(resolved: &config::Init) -> render::ComponentConfig {
+        let extras = super::extras::choose(crate::Program::Kubewright, resolved, Default::default());
         let mut kubelet = render::kubelet::cluster_config(&resolved.cluster, resolved.kubelet.as_ref());
         if extras.serving_certificates.enabled {
             render::serving::request_certificates(&mut kubelet);
         }
-        Ok(kubelet)
+        kubelet
     }
 }
 

@@ -64,6 +64,7 @@ pub async fn clean(reset: &mut Reset) -> Result {
     }
     if reset.announce("Deleting", "delete", &format!("files: [{}]", KUBECONFIGS.join(" "))) {
         KUBECONFIGS.iter().try_for_each(|file| files::remove(file).map(drop))?;
+        ops::state::remove(crate::restore::RECORD)?;
         ops::state::remove(MARKER)?;
     }
     Ok(())

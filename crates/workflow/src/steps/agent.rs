@@ -17,14 +17,6 @@ const CERTIFICATE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A refusal that lasts this long is about the kubelet's present request, and will not pass by itself.
 const REFUSAL_LASTS: Duration = Duration::from_secs(4);
 
-/// Passes on extras that this release has.
-pub fn refuse_lacking(extras: Extras) -> Result<Extras> {
-    if extras.snapshots.enabled {
-        return Err(Failure::new("Extras: snapshots.enabled: this release does not have that extra"));
-    }
-    Ok(extras)
-}
-
 pub async fn install(site: &Site, admin: &Api, cluster: &ClusterConfiguration, extras: Extras) -> Result {
     ops::agent::install(admin, &site.node, cluster, extras, site.patience(), &*site.report).await
 }

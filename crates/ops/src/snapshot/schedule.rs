@@ -1,0 +1,71 @@
+//! The snapshots that the agent takes: their names, when the next is due, and which have had their time.
+
+use std::path::{Path, PathBuf};
+
+use host::files;
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+
+use crate::Result;
+
+/// Where they lie. `reset` leaves it alone.
+pub const DIR: &str = "/var/lib/kubewright/snapshots";
+const TIME: &str = "%Y%m%dT%H%M%SZ";
+
+/// The scheduled snapshots of one cluster in one folder. No other file there is ever touched.
+pub struct Series {
+    folder: PathBuf,
+    prefix: String,
+}
+
+impl Series {
+    /// That of the cluster whose CA has this pin. A later cluster on this host starts another.
+    pub fn new(folder: impl AsRef<Path>, ca_pin: &str) -> Self {
+        let cluster: String = ca_pin.trim_start_matches("sha256:").chars().take(12).collect();
+        Self { folder: folder.as_ref().to_owned(), prefix: format!("scheduled-{cluster}-") }
+    }
+
+    /// The path for one that is taken at this time.
+    pub fn path(&self, at: Timestamp) -> PathBuf {
+        self.folder.join(format!("{}{}.tar", self.prefix, at.strftime(TIME)))
+    }
+
+    /// When each was taken, oldest first. One that is dated after `now` is from a wrong clock, and does not count.
+    pub fn times(&self, now: Timestamp) -> Result<Vec<Timestamp>> {
+        let time = |path: &PathBuf| {
+            let text = path.file_name()?.to_str()?.strip_prefix(&self.prefix)?.strip_suffix(".tar")?;
+            let at = TimeZone::UTC.to_timestamp(DateTime::strptime(TIME, text).ok()?).ok()?;
+            (at <= now && self.path(at) == *path).then_some(at)
+        };
+        Ok(files::list(&self.folder)?.iter().filter_map(time).collect())
+    }
+
+    /// Deletes all but the newest `keep`, and never the newest.
+    pub fn prune(&self, keep: u32, now: Timestamp) -> Result {
+        for at in self.times(now)?.into_iter().rev().skip(keep.max(1).try_into()?) {
+            files::remove(self.path(at))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_this_clusters_older_snapshots_are_pruned() {
+        let folder = tempfile::tempdir().unwrap();
+        let [ours, earlier] = ["sha256:aa", "sha256:bb"].map(|pin| Series::new(folder.path(), pin));
+        let hour = |hours: i64| Timestamp::from_second(hours * 3600).unwrap();
+        let renamed = ours.path(hour(1)).with_extension("tar.keep");
+        let spared = [earlier.path(hour(1)), ours.path(hour(99)), renamed, folder.path().join("by-hand.tar")];
+        for path in (1..=4).map(|at| ours.path(hour(at))).chain(spared.clone()) {
+            files::write(path, "", files::PRIVATE).unwrap();
+        }
+        ours.prune(2, hour(5)).unwrap();
+        assert_eq!(ours.times(hour(5)).unwrap(), [hour(3), hour(4)]);
+        ours.prune(0, hour(5)).unwrap();
+        assert_eq!(ours.times(hour(5)).unwrap(), [hour(4)]);
+        assert!(spared.iter().all(|path| path.exists()));
+    }
+}

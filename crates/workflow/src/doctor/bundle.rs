@@ -1,0 +1,70 @@
+//! The support archive. It takes files by name, never a key or a kubeconfig, and redacts all that it takes.
+
+use std::path::Path;
+
+use cluster::Address;
+use config::yaml;
+use host::{cri::Runtime, files, systemd};
+use jiff::Timestamp;
+use ops::{Result, pods::Manifest, tarball::Tarball};
+use render::{objects::KUBE_SYSTEM, paths, pods::Component};
+use serde_json::{Value, json};
+
+use super::{Diagnosis, Patient, node, redact};
+
+const LINES: usize = 2000;
+
+pub async fn write(path: &Path, patient: &Patient, runtime: Option<&Runtime>, diagnosis: &Diagnosis) -> Result {
+    let mut archive = Tarball::create(path)?;
+    // What cannot be read is often the very problem.
+    let mut add = |name: &str, content: Result<String>| {
+        let text = content.unwrap_or_else(|failure| format!("could not be read: {failure}"));
+        archive.add(&format!("doctor/{name}"), files::PRIVATE, redact::text(&text).as_bytes())
+    };
+    add("diagnosis.json", serde_json::to_string_pretty(diagnosis).map_err(Into::into))?;
+    add(
+        "kubelet/config.yaml",
+        ops::kubelet::config().map(|mut config| {
+            config.as_object_mut().map(|fields| fields.remove("staticPodURLHeader"));
+            yaml::to_string(&config)
+        }),
+    )?;
+    let flags = files::read(paths::KUBELET_FLAGS_ENV).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    add("kubelet/kubeadm-flags.env", flags.map_err(Into::into))?;
+    for component in Component::ALL {
+        let Some(manifest) = Manifest::read(component).transpose() else { continue };
+        add(
+            &format!("manifests/{component}.yaml"),
+            manifest.map(|Manifest { mut pod, .. }| {
+                redact::environment(&mut pod);
+                yaml::to_string(&pod)
+            }),
+        )?;
+    }
+    for unit in
+        node::SERVICES.map(|(name, _)| name).into_iter().chain([ops::kubelet::UNIT, node::runtime_unit(patient)])
+    {
+        add(&format!("journal/{unit}.log"), lines(systemd::journal(unit, Timestamp::UNIX_EPOCH, LINES)))?;
+    }
+    if let Some(runtime) = runtime {
+        for container in runtime.containers().await.unwrap_or_default() {
+            // The logs of other pods are their owners'.
+            if container.pod.namespace == KUBE_SYSTEM && Component::ALL.iter().any(|it| it.name() == container.name) {
+                let name = format!("containers/{}-{}.log", container.name, container.created_at.as_millisecond());
+                add(&name, lines(container.log_tail(LINES)))?;
+            }
+        }
+    }
+    if let (Ok(api), true) = (&patient.api, patient.is_control_plane) {
+        let summary =
+            |node: &Value| json!({"name": node["metadata"]["name"], "spec": node["spec"], "status": node["status"]});
+        let nodes =
+            api.list(&Address::node(""), &[]).await.map(|nodes| yaml::to_string(&nodes.iter().map(summary).collect()));
+        add("nodes.yaml", nodes.map_err(Into::into))?;
+    }
+    archive.commit()
+}
+
+fn lines(read: host::Result<Vec<String>>) -> Result<String> {
+    Ok(read?.join("\n") + "\n")
+}

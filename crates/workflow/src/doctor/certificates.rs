@@ -1,0 +1,95 @@
+//! Certificates that have ended, soon will, do not fit their key or CA, or are not in use yet.
+
+use config::{Documents, HostFacts};
+use jiff::Timestamp;
+use ops::{
+    Result,
+    pki::{Folders, Leaf, Pki, Standing},
+    pods::Manifest,
+    uptake,
+};
+use pki::Validity;
+use render::{paths, pods::Component};
+
+use super::{Finding, Patient};
+
+/// The agent renews with a third of a life left, and the kubelet with a tenth at the least.
+const LAST_PART: i32 = 12;
+
+pub fn on_disk(patient: &Patient) -> Result<Vec<Finding>> {
+    let (pki, now, mut findings) = (pki(patient)?, Timestamp::now(), Vec::new());
+    for ca in pki.authorities().filter(|ca| patient.is_control_plane && pki.cert_path(ca).exists()) {
+        let (path, fix) = (pki.cert_path(ca), "replace that CA, then run 'kubewright certs renew all --restart'");
+        match pki.load_ca(ca).map(|ca| ca.certificate.validity()) {
+            // Each of its leaves would say the same.
+            Err(error) => return Ok(vec![Finding::failure(error.to_string(), "restore the file from a snapshot")]),
+            Ok(validity) => findings.extend(by_date(&path.display().to_string(), validity, now, fix)),
+        }
+    }
+    for leaf in pki.leaves().filter(|leaf| patient.is_control_plane || *leaf == Leaf::Kubelet) {
+        let name = leaf.name();
+        let fix = |external| match leaf {
+            Leaf::Kubelet if !patient.is_control_plane => "run 'kubewright join' again with a new token".to_owned(),
+            _ if external => {
+                format!("have its issuer sign {name} again: 'kubewright certs generate-csr' makes the request")
+            }
+            Leaf::Kubelet => "kubewright certs renew all --restart".to_owned(),
+            _ => format!("kubewright certs renew {name} --restart"),
+        };
+        match pki.standing(&leaf, now) {
+            Ok(None) => {}
+            Ok(Some(Standing { validity, external, .. })) => match pki.defect(&leaf)? {
+                Some(defect) => findings.push(Finding::failure(format!("{name} {defect}"), fix(!pki.can_sign(&leaf)))),
+                None => findings.extend(by_date(name, validity, now, &fix(external))),
+            },
+            Err(error) => findings.push(Finding::failure(error.to_string(), "restore the file from a snapshot")),
+        }
+    }
+    Ok(findings)
+}
+
+pub async fn in_use(patient: &Patient) -> Result<Vec<Finding>> {
+    let finding = |behind: uptake::Behind| {
+        let severity = if behind.expired { Finding::failure } else { Finding::warning };
+        let cause = format!("{} still uses a certificate that has been replaced on disk", behind.component);
+        severity(cause, "kubewright certs renew all --restart")
+    };
+    Ok(uptake::behind_now(&patient.node).await.into_iter().map(finding).collect())
+}
+
+/// With no configuration to be had, the API server's manifest says where the files are.
+fn pki(patient: &Patient) -> Result<Pki> {
+    let mut cluster = match &patient.stored {
+        Some(stored) if patient.is_control_plane => stored.cluster.clone(),
+        _ => Documents::default().cluster(&HostFacts::default())?,
+    };
+    let manifest = Manifest::read(Component::ApiServer).ok().flatten().filter(|_| patient.stored.is_none());
+    if let Some(file) = manifest.as_ref().and_then(|manifest| manifest.flag("tls-cert-file")) {
+        cluster.certificates_dir = paths::join(file, "..");
+    }
+    Ok(Pki::new(&cluster, Folders::of(&cluster)))
+}
+
+fn by_date(name: &str, Validity { not_before, not_after }: Validity, now: Timestamp, fix: &str) -> Option<Finding> {
+    if now < not_before {
+        Some(Finding::failure(format!("{name} is not valid until {not_before}"), "timedatectl set-ntp true"))
+    } else if now > not_after {
+        Some(Finding::failure(format!("{name} expired at {not_after}"), fix))
+    } else {
+        let soon = not_after.duration_since(now) < not_after.duration_since(not_before) / LAST_PART;
+        soon.then(|| Finding::warning(format!("{name} expires at {not_after}"), fix))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Severity, *};
+
+    #[test]
+    fn the_last_month_of_a_year_is_a_warning() {
+        let day = |days: i64| Timestamp::from_second(days * 86_400).unwrap();
+        let validity = Validity { not_before: day(0), not_after: day(365) };
+        let found = [-1, 0, 334, 335, 366].map(|now| by_date("a", validity, day(now), "").map(|it| it.severity));
+        assert_eq!(found, [Some(Severity::Failure), None, None, Some(Severity::Warning), Some(Severity::Failure)]);
+    }
+}

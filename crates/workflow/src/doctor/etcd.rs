@@ -1,0 +1,95 @@
+//! etcd's quorum, members and alarms, asked of etcd itself.
+
+use cluster::etcd::Health;
+use ops::{Result, etcd::Reach};
+
+use super::Finding;
+
+const RESTORE: &str = "bring its members back or, if they are lost, run 'kubewright etcd snapshot restore FILE'";
+
+pub async fn check() -> Result<Vec<Finding>> {
+    let Reach { etcd, endpoints, .. } = Reach::from_this_host()?;
+    let members = match etcd.health(&endpoints).await {
+        Ok(members) => members,
+        Err(error) => return Ok(vec![Finding::failure(format!("no etcd member answers: {error}"), RESTORE)]),
+    };
+    let mut findings = judge(&members);
+    // Even listing them takes a quorum.
+    if let Some(leader) = members.iter().find(|health| health.leads()).and_then(Health::voting_endpoint) {
+        for (id, alarm) in etcd.alarms(leader).await? {
+            let member = members.iter().find(|health| health.member.id == id);
+            let name = member.map_or_else(|| format!("{id:x}"), |health| health.member.label());
+            findings.push(Finding::failure(
+                format!("etcd takes no writes: its member {name} has raised the alarm {alarm}"),
+                match alarm {
+                    "NOSPACE" => "etcdctl compact REVISION; etcdctl defrag --cluster; etcdctl alarm disarm".to_owned(),
+                    _ => format!("run 'kubewright reset' on {name}, 'etcdctl alarm disarm', and join it again"),
+                },
+            ));
+        }
+    }
+    Ok(findings)
+}
+
+fn judge(members: &[Health]) -> Vec<Finding> {
+    let voters = members.iter().filter(|health| !health.member.learner);
+    let (all, answering) = (voters.clone().count(), voters.clone().filter(|health| health.status.is_ok()).count());
+    let has_leader = voters.clone().any(|health| health.status.as_ref().is_ok_and(|status| status.leader != 0));
+    let has_quorum = answering > all / 2 && has_leader;
+    let mut findings = Vec::new();
+    if !has_quorum {
+        findings.push(Finding::failure(format!("etcd has no quorum: {answering} of {all} members answer"), RESTORE));
+    }
+    for Health { member, status } in members {
+        let name = member.label();
+        let remove = format!("if that host is gone for good, run 'kubewright node remove {name}'");
+        match status {
+            _ if member.learner => findings.push(Finding::warning(
+                format!("the etcd member {member} is still a learner, and no other can join"),
+                format!("run its 'kubewright join' again; {remove}"),
+            )),
+            Err(why) => findings.push(Finding::failure(
+                format!("the etcd member {member} is down: {why}"),
+                format!("run 'kubewright doctor' on {name}; {}", if has_quorum { &remove } else { RESTORE }),
+            )),
+            Ok(status) if status.leader == 0 && has_quorum => findings.push(Finding::failure(
+                format!("the etcd member {member} is cut off from its leader"),
+                format!("check the way between the members' peer ports, and run 'kubewright doctor' on {name}"),
+            )),
+            Ok(_) => {}
+        }
+    }
+    findings
+}
+
+#[cfg(test)]
+mod tests {
+    use cluster::etcd::{Member, Status};
+
+    use super::*;
+
+    #[test]
+    fn members_are_judged_together_and_alone() {
+        let member = |state| Health {
+            member: Member { learner: state == 'l', ..Member::default() },
+            status: if state == 'd' {
+                Err("silent".into())
+            } else {
+                Ok(Status { leader: u64::from(state == 'f'), ..Status::default() })
+            },
+        };
+        // Following, dead, alone or learning.
+        for (states, expected) in [
+            ("fff", &[][..]),
+            ("ffd", &["is down"]),
+            ("ffa", &["cut off"]),
+            ("fl", &["still a learner"]),
+            ("add", &["no quorum: 1 of 3", "is down", "is down"]),
+            ("aaa", &["no quorum: 3 of 3"]),
+        ] {
+            let found = judge(&states.chars().map(member).collect::<Vec<_>>());
+            assert_eq!(found.len(), expected.len(), "{states}");
+            assert!(found.iter().zip(expected).all(|(finding, text)| finding.cause.contains(text)), "{found:?}");
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! `doctor`: what is wrong with this node and its cluster, and what would mend it.
+//!
+//! It changes nothing and takes no lock. A check that needs the runtime or the API is skipped where that is down.
+
+mod bundle;
+mod certificates;
+mod control_plane;
+mod etcd;
+mod node;
+mod nodes;
+mod redact;
+
+use std::{path::Path, time::Duration};
+
+use cluster::{Api, stored::Stored};
+use host::{cri::Runtime, files};
+use ops::{Failure, Result, pods::Manifest};
+use render::{Node, paths, pods::Component};
+use serde::Serialize;
+
+/// A server that takes longer is as good as down.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// The result of `doctor`, as `-o json` gives it.
+#[derive(Default, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Diagnosis {
+    /// This node's name.
+    pub node_name: String,
+    /// Whether no finding is a failure.
+    pub healthy: bool,
+    /// What is wrong, causes ahead of their effects.
+    pub findings: Vec<Finding>,
+    /// The checks that found nothing.
+    pub passed: Vec<&'static str>,
+    /// The checks that could not be made, for a reason that is among the findings.
+    pub skipped: Vec<&'static str>,
+}
+
+/// One thing that is wrong.
+#[derive(Debug, PartialEq, Eq, Serialize)]
+pub struct Finding {
+    /// The check that found it.
+    pub check: &'static str,
+    /// How bad it is.
+    pub severity: Severity,
+    /// What is wrong, and why.
+    pub cause: String,
+    /// What to run.
+    pub fix: String,
+}
+
+/// How bad a finding is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Severity {
+    /// It works, but not as it should, or not for long.
+    Warning,
+    /// Something does not work.
+    Failure,
+}
+
+/// What the checks share.
+struct Patient {
+    node: Node,
+    is_control_plane: bool,
+    /// The administrator's client on a control plane, and the kubelet's elsewhere.
+    api: Result<Api>,
+    stored: Option<Stored>,
+}
+
+/// Runs every check. With `bundle`, also writes a support archive there.
+pub async fn run(bundle: Option<&Path>) -> Result<Diagnosis> {
+    let patient = &Patient::admit().await?;
+    let runtime = Runtime::connect(&patient.node.cri_socket).await;
+    let status = match &runtime {
+        Ok(runtime) => runtime.status().await.map_err(|error| error.to_string()),
+        Err(error) => Err(error.to_string()),
+    };
+    let (runtime, api) = (runtime.as_ref().ok().filter(|_| status.is_ok()), patient.api.as_ref().ok());
+
+    let mut diagnosis = Diagnosis { node_name: patient.node.registered_name(), ..Diagnosis::default() };
+    let mut note = |check, findings| diagnosis.note(check, findings);
+    note("runtime", Some(Ok(node::runtime(patient, &status))));
+    note("kubelet", Some(node::kubelet(patient).await));
+    note("cgroup-driver", status.as_ref().ok().map(node::cgroup_driver));
+    note("pod-network", status.as_ref().ok().map(|status| Ok(node::pod_network(status))));
+    note("services", Some(node::services()));
+    note("certificates", Some(certificates::on_disk(patient)));
+    if patient.is_control_plane {
+        note("certificates-in-use", given(runtime, async |_| certificates::in_use(patient).await).await);
+        note("components", given(runtime, async |runtime| control_plane::components(patient, runtime).await).await);
+        note("etcd", Some(etcd::check().await));
+        note("drift", patient.stored.as_ref().map(control_plane::drift));
+    }
+    note("api", Some(Ok(node::api(patient).await)));
+    note("requests", given(api, nodes::requests).await);
+    note("nodes", given(api, async |api| nodes::readiness(patient, api).await).await);
+    note("versions", given(api, async |api| nodes::versions(patient, api).await).await);
+    note("clocks", given(api, async |api| nodes::clocks(patient, api).await).await);
+
+    diagnosis.healthy = diagnosis.findings.iter().all(|finding| finding.severity == Severity::Warning);
+    if let Some(path) = bundle {
+        bundle::write(path, patient, runtime, &diagnosis).await?;
+    }
+    Ok(diagnosis)
+}
+
+async fn given<N, T>(need: Option<N>, check: impl AsyncFnOnce(N) -> T) -> Option<T> {
+    Some(check(need?).await)
+}
+
+impl Patient {
+    async fn admit() -> Result<Self> {
+        let is_control_plane = Component::ALL.into_iter().any(|one| !matches!(Manifest::read(one), Ok(None)));
+        if let Err(error) = files::read_optional(paths::KUBELET_CONF) {
+            return Err(Failure::from(error).line("run the command as root"));
+        }
+        if !is_control_plane && !files::exists(paths::KUBELET_CONFIG)? {
+            return Err(Failure::new(format!("this host is no node: there is no {}", paths::KUBELET_CONFIG)));
+        }
+        let node = ops::this_node::read().unwrap_or_else(|_| {
+            let socket = host::cri::detect_endpoint().unwrap_or_else(|_| host::cri::DEFAULT_ENDPOINT.to_owned());
+            ops::this_node::named(&host::net::hostname(), &socket)
+        });
+        let connect = async {
+            let kubeconfig = if is_control_plane { paths::ADMIN_CONF } else { paths::KUBELET_CONF };
+            let api = ops::admin::connect(kubeconfig, Duration::ZERO).await?.hasty(PATIENCE);
+            // An API server tells its version even with no etcd.
+            api.get(&cluster::Address::node(&node.registered_name())).await?;
+            Ok(api)
+        };
+        let api: Result<Api> = connect.await;
+        let stored = ops::snapshot::configuration(api.as_ref().ok()).await.ok();
+        Ok(Self { node, is_control_plane, api, stored })
+    }
+}
+
+impl Diagnosis {
+    fn note(&mut self, check: &'static str, findings: Option<Result<Vec<Finding>>>) {
+        let unchecked =
+            |failure| vec![Finding::warning(format!("could not check: {failure}"), "kubewright doctor --v=5")];
+        match findings.map(|findings| findings.unwrap_or_else(unchecked)) {
+            None => self.skipped.push(check),
+            Some(findings) if findings.is_empty() => self.passed.push(check),
+            Some(findings) => self.findings.extend(findings.into_iter().map(|finding| Finding { check, ..finding })),
+        }
+    }
+}
+
+impl Finding {
+    fn failure(cause: impl AsRef<str>, fix: impl Into<String>) -> Self {
+        // A cause may quote a log.
+        Self { check: "", severity: Severity::Failure, cause: redact::text(cause.as_ref()), fix: fix.into() }
+    }
+
+    fn warning(cause: impl AsRef<str>, fix: impl Into<String>) -> Self {
+        Self { severity: Severity::Warning, ..Self::failure(cause, fix) }
+    }
+}

@@ -1,0 +1,58 @@
+//! The phases of `init`, for a cluster that exists already and is to be served from this host.
+
+use config::{Documents, Kind, yaml};
+use ops::{Result, snapshot::Contents};
+use render::Node;
+use serde_json::json;
+
+use super::{Init, Options, phases};
+use crate::{Run, Selection, phase::Schedule, site::Site};
+
+impl Init {
+    /// `run` gives this host's name, address and runtime. All else is as on the node that `saved` describes.
+    pub(crate) fn for_existing(run: &Run, saved: &Contents) -> Result<Self> {
+        let mut documents = Documents::parse("the snapshot", yaml::to_string(&json!(saved.cluster)).as_bytes())?;
+        let endpoint = saved.node.api_endpoint()?;
+        documents.set(Kind::Init, "localAPIEndpoint.bindPort", endpoint.bind_port, "the snapshot");
+        if host::net::local_addresses()?.contains(&endpoint.advertise_address) {
+            let address = endpoint.advertise_address.to_string();
+            documents.set(Kind::Init, "localAPIEndpoint.advertiseAddress", address, "the snapshot");
+        }
+        let registration =
+            ["name", "criSocket", "ignorePreflightErrors"].map(|name| format!("nodeRegistration.{name}"));
+        for field in registration.iter().map(String::as_str).chain(["localAPIEndpoint.advertiseAddress"]) {
+            if let Some((value, origin)) =
+                run.documents.get(Kind::Init, field).zip(run.documents.origin(Kind::Init, field))
+            {
+                documents.set(Kind::Init, field, value.clone(), &origin.to_string());
+            }
+        }
+        let resolved = documents.init(&ops::facts::for_config(&documents, Kind::Init)?)?;
+        let run = Run { program: run.program, documents, phase: None, report: run.report.clone() };
+        let mut init = Self::new(&run, &resolved, Options::default())?;
+        (init.cluster, init.kubelet.document, init.extras) =
+            (saved.cluster.clone(), saved.kubelet.clone(), saved.extras);
+        // The host may have etcd's data, or the remains of a first try.
+        init.site.resuming = true;
+        Ok(init)
+    }
+
+    pub(crate) fn site(&self) -> &Site {
+        &self.site
+    }
+
+    pub(crate) fn node_mut(&mut self) -> &mut Node {
+        &mut self.site.node
+    }
+
+    /// Runs phases by name, in this order.
+    pub(crate) async fn run_phases(&mut self, names: &[&str]) -> Result {
+        let tree = phases();
+        for name in names {
+            let schedule = Schedule::new(&tree, &Selection::Only((*name).to_owned()))?;
+            self.prepare(&schedule)?;
+            schedule.run(self).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,136 @@
+//! Making a control plane of a host that is none, as like the snapshot's as its name and address allow.
+
+use config::yaml;
+use host::files;
+use jiff::Timestamp;
+use ops::{
+    Failure, Result,
+    pki::{Folders, Pki},
+    serving::ledger,
+    snapshot::{Contents, Snapshot},
+};
+use render::{
+    Node,
+    certificates::CA,
+    paths,
+    pods::{Component, Situation},
+};
+use serde_json::{Value, json};
+
+use super::relocate;
+use crate::{
+    Run,
+    init::Init,
+    journal::{Command, Journal},
+};
+
+pub struct NewHost<'a> {
+    snapshot: &'a Snapshot,
+    saved: &'a Contents,
+    init: Init,
+}
+
+impl<'a> NewHost<'a> {
+    pub fn plan(run: &Run, snapshot: &'a Snapshot) -> Result<Self> {
+        let Some(saved) = &snapshot.contents else {
+            return Err(Failure::new("this host runs no etcd member, and the file holds etcd's database alone").line(
+                "put the cluster's CAs and sa.key back, run 'kubewright init' with its configuration, and restore then",
+            ));
+        };
+        let mut init = Init::for_existing(run, saved)?;
+        relocate::node(&saved.node, init.node_mut())?;
+        let host = Self { snapshot, saved, init };
+        Component::ALL.into_iter().try_for_each(|component| host.manifest(component).map(drop))?;
+        Ok(host)
+    }
+
+    pub fn node(&self) -> &Node {
+        &self.init.site().node
+    }
+
+    pub fn describe(&self) -> Result {
+        let (site, before) = (self.init.site(), self.saved.node.cluster_url(&self.saved.cluster)?);
+        for component in Component::ALL {
+            if self.edited(component)?.is_some() {
+                site.say(format!("[restore] {component} keeps the changes that were made to its manifest"));
+            }
+        }
+        if before != self.node().cluster_url(&self.saved.cluster)? {
+            site.report.warn(&format!(
+                "[restore] WARNING: The cluster has no controlPlaneEndpoint, so its nodes and kube-proxy go on \
+                 dialling {before}: give this host that address first"
+            ));
+        } else {
+            site.say(format!("[restore] Other nodes come back once {before} leads to this host"));
+        }
+        Ok(())
+    }
+
+    /// What this host will run.
+    pub fn manifest(&self, component: Component) -> Result<Value> {
+        let rendered = self.rendered(component, self.node(), Vec::new())?;
+        match self.edited(component)? {
+            Some(edited) => relocate::pod(edited, &self.saved.node, self.node()),
+            None => Ok(rendered),
+        }
+    }
+
+    pub async fn check(&mut self) -> Result {
+        self.init.run_phases(&["preflight"]).await
+    }
+
+    /// Follows the snapshot's files, whose leaves may have expired or be another node's.
+    pub async fn issue_certificates(&mut self) -> Result {
+        let (pki, now) = (Pki::new(&self.saved.cluster, Folders::of(&self.saved.cluster)), Timestamp::now());
+        for leaf in pki.leaves() {
+            if pki.standing(&leaf, now)?.and_then(|standing| standing.due).is_some_and(|due| due <= now) {
+                pki.renew_leaf(&leaf, now)?;
+            }
+        }
+        self.init.run_phases(&["certs", "kubeconfig"]).await
+    }
+
+    pub async fn start(&mut self) -> Result {
+        for component in Component::KUBERNETES {
+            let pod = self.manifest(component)?;
+            let volumes = pod["spec"]["volumes"].as_array().into_iter().flatten().map(|volume| &volume["hostPath"]);
+            for folder in volumes.filter(|volume| volume["type"] == "Directory") {
+                files::make_dir(folder["path"].as_str().unwrap_or("/"), 0o755)?;
+            }
+            files::write(component.manifest_path(), yaml::to_string(&pod), files::PRIVATE)?;
+        }
+        self.init.run_phases(&["kubelet-start", "wait-control-plane"]).await?;
+
+        let (site, saved) = (self.init.site(), self.saved);
+        let api = ops::admin::connect(paths::ADMIN_CONF, site.patience()).await?;
+        let (name, old_name) = (site.node.registered_name(), saved.node.registered_name());
+        // Of the old node's name and address, this host has taken one and not the other.
+        let moved = (name == old_name) != (site.node.local_api_endpoint == saved.node.local_api_endpoint);
+        if moved && saved.extras.serving_certificates.pin_first_request {
+            ledger::forget(&api, &old_name).await?;
+        }
+        crate::steps::kubelet::record_cri_socket(site, &saved.cluster, &api).await?;
+        if name != old_name {
+            self.init.run_phases(&["mark-control-plane"]).await?;
+        }
+        self.init.run_phases(&["kubelet-finalize", "serving-certificate"]).await?;
+
+        let config = json!({"restoredFrom": self.snapshot.id});
+        let journal = Journal::next(None, Command::Init, config, self.node(), CA.cert_path(&saved.cluster));
+        Journal { extras: saved.extras, ..journal }.close(Vec::new(), Ok(()))
+    }
+
+    /// The saved manifest, if the configuration does not account for it. An encryption provider is often added by hand.
+    fn edited(&self, component: Component) -> Result<Option<Value>> {
+        let Some(file) = self.snapshot.files.get(&component.manifest_path()) else { return Ok(None) };
+        let pod = yaml::from_slice(&file.content)?;
+        let members = ops::pods::Manifest { component, pod: pod.clone(), written: Default::default() }.joined_members();
+        Ok((pod != self.rendered(component, &self.saved.node, members)?).then_some(pod))
+    }
+
+    fn rendered(&self, component: Component, node: &Node, members: Vec<(String, String)>) -> Result<Value> {
+        let external_ca = !self.snapshot.files.contains_key(&CA.key_path(&self.saved.cluster));
+        let situation = Situation { external_ca, etcd_initial_cluster: members };
+        Ok(render::pods::manifest(component, &self.saved.cluster, node, &situation)?)
+    }
+}

@@ -50,6 +50,11 @@ impl Table {
         found.into_iter().map(|(.., address)| address).collect()
     }
 
+    /// Whether a new connection has anywhere to go.
+    pub fn has_server(&self) -> bool {
+        self.servers.values().any(|server| self.allowed(server).is_some())
+    }
+
     /// Whether connections to `address` should be closed, so that their clients connect again.
     ///
     /// When every server is in trouble the cause is usually shared, and closing would only add to the load.

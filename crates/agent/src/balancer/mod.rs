@@ -20,7 +20,6 @@ use ops::{
     balancer::{ADDRESS, Members, Settings},
 };
 use tokio::{
-    net::TcpListener,
     sync::watch::{self, Sender},
     time::sleep,
 };
@@ -30,12 +29,10 @@ const LEARN_EVERY: Duration = Duration::from_secs(2);
 /// Serves until the node leaves its cluster.
 pub async fn run() -> Result {
     let settings = Settings::load()?;
-    let unbound = |error| Failure::new(format!("could not listen on {ADDRESS}: {error}"));
-    let listener = TcpListener::bind(ADDRESS).await.map_err(unbound)?;
     let (table, receiver) = watch::channel(Table::default());
     let probes = tokio::task::LocalSet::new();
     tokio::select! {
-        never = proxy::serve(listener, receiver) => never,
+        error = proxy::serve(ADDRESS, receiver) => Err(Failure::new(format!("could not listen on {ADDRESS}: {error}"))),
         result = probes.run_until(keep_current(&settings, &table)) => result,
     }
 }

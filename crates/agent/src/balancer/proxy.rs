@@ -1,6 +1,6 @@
 //! Passing bytes between a client on loopback and an API server. TLS is theirs alone.
 
-use std::time::Duration;
+use std::{io, time::Duration};
 
 use tokio::{
     io::copy_bidirectional,
@@ -12,11 +12,36 @@ use tokio::{
 use super::choice::Table;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// How long a client is kept waiting for any server to answer its probe, as just after boot.
-const HOLD: Duration = Duration::from_secs(5);
+/// How long no server may answer its probe before clients are refused. Until then they are kept waiting.
+const HOLD: Duration = Duration::from_secs(3);
 
-/// Serves each client from the best server in `table`, for ever.
-pub async fn serve(listener: TcpListener, table: Receiver<Table>) -> ! {
+/// Serves each client from the best server in `table`. Ends only if it cannot listen.
+///
+/// The port is closed while there is no server. A kubelet repeats a request ten times if its connection is accepted
+/// and then closed, and after a boot it mounts no volume meanwhile, not even those of the API server.
+pub async fn serve(address: &str, mut table: Receiver<Table>) -> io::Error {
+    loop {
+        if let Err(error) = table.wait_for(Table::has_server).await {
+            return io::Error::other(error);
+        }
+        let listener = match TcpListener::bind(address).await {
+            Ok(listener) => listener,
+            Err(error) => return error,
+        };
+        tokio::select! {
+            () = accept(listener, table.clone()) => {}
+            () = outage(&mut table) => tracing::warn!("no API server answers: refusing connections"),
+        }
+    }
+}
+
+async fn outage(table: &mut Receiver<Table>) {
+    while table.wait_for(|table| !table.has_server()).await.is_ok()
+        && timeout(HOLD, table.wait_for(Table::has_server)).await.is_ok()
+    {}
+}
+
+async fn accept(listener: TcpListener, table: Receiver<Table>) {
     loop {
         match listener.accept().await {
             Ok((client, _)) => drop(tokio::spawn(relay(client, table.clone()))),
@@ -29,8 +54,7 @@ pub async fn serve(listener: TcpListener, table: Receiver<Table>) -> ! {
 }
 
 async fn relay(mut client: TcpStream, mut table: Receiver<Table>) -> Option<()> {
-    let known = table.wait_for(|table| !table.candidates().is_empty());
-    let candidates = timeout(HOLD, known).await.ok()?.ok()?.candidates();
+    let candidates = timeout(HOLD, table.wait_for(Table::has_server)).await.ok()?.ok()?.candidates();
     for address in candidates {
         let Ok(Ok(mut server)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(&address)).await else { continue };
         client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
@@ -71,7 +95,7 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn passes_over_a_closed_port_and_moves_clients_off_a_dead_server() {
+    async fn passes_over_a_closed_port_leaves_a_dead_server_and_refuses_when_none_is_left() {
         // Bound but not listening, so that no other test can take the port.
         let closed = tokio::net::TcpSocket::new_v4().unwrap();
         closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
@@ -79,14 +103,36 @@ mod tests {
         let server = |(address, rank)| (address, Server { role: Role::Member, rank, answer: READY });
         let servers = addresses.clone().into_iter().zip(0..).map(server).collect();
         let (table, receiver) = watch::channel(Table { kubelet_minor: 34, servers });
-        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let balancer = listener.local_addr().unwrap();
-        tokio::spawn(serve(listener, receiver));
+        // A port that only the balancer can listen on, since this socket never does.
+        let reserved = tokio::net::TcpSocket::new_v4().unwrap();
+        reserved.set_reuseaddr(true).and(reserved.bind("127.0.0.1:0".parse().unwrap())).unwrap();
+        let balancer = reserved.local_addr().unwrap();
+        let set = |index: usize, answer| {
+            table.send_modify(|table| table.servers.get_mut(&addresses[index]).unwrap().answer = answer);
+        };
+        let connect = async || {
+            let retry = async || TcpStream::connect(balancer).await;
+            cluster::Deadline::after(Duration::from_secs(10)).retry(retry, |_| true).await.unwrap()
+        };
+        let story = async {
+            let mut client = connect().await;
+            assert_eq!(client.read_u8().await.unwrap(), b'a');
+            set(1, None);
+            assert!(client.read_u8().await.is_err(), "the connection stayed open");
+            assert_eq!(connect().await.read_u8().await.unwrap(), b'b');
 
-        let mut client = TcpStream::connect(balancer).await.unwrap();
-        assert_eq!(client.read_u8().await.unwrap(), b'a');
-        table.send_modify(|table| table.servers.get_mut(&addresses[1]).unwrap().answer = None);
-        assert!(client.read_u8().await.is_err(), "the connection stayed open");
-        assert_eq!(TcpStream::connect(balancer).await.unwrap().read_u8().await.unwrap(), b'b');
+            set(0, None);
+            set(2, None);
+            sleep(HOLD + Duration::from_secs(1)).await;
+            assert_eq!(TcpStream::connect(balancer).await.unwrap_err().kind(), io::ErrorKind::ConnectionRefused);
+            set(1, READY);
+            assert_eq!(connect().await.read_u8().await.unwrap(), b'a');
+        };
+        let address = balancer.to_string();
+        tokio::select! {
+            biased;
+            error = serve(&address, receiver) => panic!("{error}"),
+            () = story => {}
+        }
     }
 }

@@ -90,11 +90,11 @@ pub fn footprint(host: &Host) -> String {
     )
 }
 
-/// Checks that a reset has left nothing of the node.
+/// Checks that a reset has left nothing of the node but its snapshots.
 #[track_caller]
 pub fn assert_clean(host: &Host) {
     let left = host.run(
-        "find /etc/kubernetes /var/lib/{kubelet,etcd,kubewright} /etc/systemd/system/kubewright* ! -type d 2>/dev/null || true
+        "find /etc/kubernetes /var/lib/{kubelet,etcd,kubewright} /etc/systemd/system/kubewright* -name snapshots -prune -o ! -type d -print 2>/dev/null || true
          ctr -n k8s.io containers list --quiet
          pgrep -lx 'kubelet|kubewright' || true
          grep /var/lib/kubelet /proc/self/mounts || true",

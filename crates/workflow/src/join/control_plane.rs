@@ -69,8 +69,7 @@ pub async fn download_certificates(join: &mut Join) -> Result {
         }
     }
     for (file, content) in shared {
-        let public = file.key.ends_with(".crt");
-        files::write(place(&file.path), content, if public { files::PUBLIC } else { files::PRIVATE })?;
+        files::write(place(&file.path), content, if file.private { files::PRIVATE } else { files::PUBLIC })?;
     }
     Ok(())
 }

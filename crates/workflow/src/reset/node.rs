@@ -8,7 +8,7 @@ use host::{
     files,
     mounts::{self, UnmountFlags},
 };
-use ops::{Failure, Result};
+use ops::{Failure, Result, snapshot::schedule::DIR as SNAPSHOTS};
 use render::{kubeconfig::Kubeconfig, paths};
 
 use super::{MARKER, Reset};
@@ -66,6 +66,11 @@ pub async fn clean(reset: &mut Reset) -> Result {
         KUBECONFIGS.iter().try_for_each(|file| files::remove(file).map(drop))?;
         ops::state::remove(crate::restore::RECORD)?;
         ops::state::remove(MARKER)?;
+    }
+    if !files::list(SNAPSHOTS)?.is_empty() {
+        reset
+            .report
+            .warn(&format!("[reset] Keeping the snapshots in {SNAPSHOTS}, which hold the cluster's keys and data"));
     }
     Ok(())
 }

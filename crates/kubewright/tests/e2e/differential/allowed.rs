@@ -38,6 +38,9 @@ const RULES: &[Rule] = &[
         found.path.contains("kube-apiserver.yaml") && found.kubeadm == Some(&ours.into())
     }),
     ("manifests-folder", |found| found.path == "worker-1:/etc/kubernetes/manifests" && found.kubeadm.is_none()),
+    ("learner-record", |found| {
+        found.path == "ConfigMap/kube-system/kubewright-etcd-learners" && found.kubeadm.is_none()
+    }),
     ("disabled-add-on", |found| {
         ["coredns", "/kube-dns"].iter().any(|name| found.path.ends_with(name)) && found.ours.is_none()
     }),

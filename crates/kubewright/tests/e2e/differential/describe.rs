@@ -92,6 +92,13 @@ fn content(name: &str, text: &str, written: i64) -> Value {
         return json!(text);
     }
     let mut document = config::yaml::from_slice(text.as_bytes()).unwrap();
+    // etcd lists its members by id, and an id depends on the second in which its member was added.
+    for word in document.pointer_mut("/spec/containers/0/command").and_then(Value::as_array_mut).into_iter().flatten() {
+        if let Some(members) = word.as_str().and_then(|word| word.strip_prefix("--initial-cluster=")) {
+            let members = members.split(',').collect::<std::collections::BTreeSet<_>>();
+            *word = json!(format!("--initial-cluster={}", Vec::from_iter(members).join(",")));
+        }
+    }
     let embedded = |document: &mut Value, pointer: &str| {
         let slot = document.pointer_mut(pointer)?;
         let pem = decode(slot.as_str().unwrap());

@@ -38,10 +38,10 @@ async fn round(agent: &Agent) -> Result<Duration> {
             return Ok(every - age);
         }
     }
+    let stored = snapshot::configuration(agent.api().await.ok().as_deref()).await?;
     // A command may be halfway through changing the files.
     let Some(_lock) = agent.try_lock()? else { return Ok(BUSY) };
     host::files::make_dir(DIR, 0o700)?;
-    let stored = snapshot::configuration(agent.api().await.ok().as_deref()).await?;
     snapshot::save(&series.path(now), stored, agent).await?;
     tracing::info!("saved {}", series.path(now).display());
     series.prune(settings.extras.snapshots.keep, now)?;

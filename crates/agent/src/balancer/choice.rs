@@ -64,10 +64,14 @@ impl Table {
     }
 
     /// Kubernetes does not support a kubelet that is newer than its API server.
+    ///
+    /// A control plane also keeps away from others that are not ready. They may be waiting for its etcd member, which
+    /// its kubelet starts only once a request for the mirror pod has ended, and with no quorum that takes half a minute.
     fn allowed(&self, server: &Server) -> Option<Answer> {
         let too_old = |server: &Server| server.answer.is_some_and(|answer| answer.minor < self.kubelet_minor);
         let may_lead_to_old = server.role == Role::Endpoint && self.servers.values().any(too_old);
-        server.answer.filter(|_| !too_old(server) && !may_lead_to_old)
+        let may_need_us = server.role != Role::Local && self.servers.values().any(|any| any.role == Role::Local);
+        server.answer.filter(|answer| !too_old(server) && !may_lead_to_old && (answer.ready || !may_need_us))
     }
 }
 
@@ -93,7 +97,8 @@ mod tests {
         for (states, order) in [
             ("RRRR", "local a b endpoint"),
             ("-RRR", "a b endpoint"),
-            ("uuRR", "b endpoint local a"),
+            ("uuRR", "b endpoint local"),
+            ("-uuu", ""),
             ("---R", "endpoint"),
             ("-oRR", "b"),
             ("oooR", ""),
@@ -101,6 +106,9 @@ mod tests {
         ] {
             assert_eq!(table(states).candidates().join(" "), order, "{states}");
         }
+        let mut worker = table("-uRu");
+        worker.servers.remove("local");
+        assert_eq!(worker.candidates().join(" "), "b a endpoint");
     }
 
     #[test]

@@ -1,6 +1,6 @@
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
@@ -11,6 +11,7 @@ use crate::{Error, Result};
 
 /// Stopping a pod runs its network plugin, which may wait for an API server that is gone.
 const REMOVE_TIMEOUT: Duration = Duration::from_mins(1);
+const REMOVAL_ROUNDS: usize = 10;
 const PARALLEL_CALLS: usize = 16;
 
 /// A pod as the runtime holds it. One pod has several over time.
@@ -128,14 +129,15 @@ impl Runtime {
     ///
     /// A pod that cannot be removed does not spare the others. Success means that the runtime lists none now.
     pub async fn remove_all_pods(&self) -> Result<usize> {
-        let mut removed = 0;
-        // A sandbox that the kubelet asked for just before it stopped can appear after the first listing.
-        for _ in 0..3 {
+        let (start, mut seen, mut last_round) = (Instant::now(), BTreeSet::new(), Ok(()));
+        // What the kubelet asked for just before it stopped goes on: a sandbox can appear after the first listing, and
+        // a container cannot be removed for as long as it is starting.
+        for _ in 0..REMOVAL_ROUNDS {
             let pods = self.pod_sandboxes().await?;
             if pods.is_empty() {
-                return Ok(removed);
+                return Ok(seen.len());
             }
-            removed += pods.len();
+            seen.extend(pods.iter().map(|pod| pod.id.clone()));
             // Static pods go last: a network plugin may need the API server to release a pod's address.
             let (last, first): (Vec<_>, Vec<_>) = pods.into_iter().partition(PodSandbox::is_static);
             let mut outcomes = Vec::new();
@@ -143,8 +145,12 @@ impl Runtime {
                 let removals = stream::iter(batch).map(|pod| async move { self.remove_pod_sandbox(&pod).await });
                 outcomes.extend(removals.buffer_unordered(PARALLEL_CALLS).collect::<Vec<_>>().await);
             }
-            outcomes.into_iter().collect::<Result<()>>()?;
+            last_round = outcomes.into_iter().collect::<Result<()>>();
+            if last_round.is_err() && start.elapsed() > REMOVE_TIMEOUT {
+                break;
+            }
         }
+        last_round?;
         let detail = "new ones keep appearing, so a kubelet must still be running".into();
         Err(Error::Cri { endpoint: self.endpoint.clone(), action: "remove all pods".into(), detail })
     }

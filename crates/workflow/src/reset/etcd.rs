@@ -19,7 +19,7 @@ use crate::journal::{Command, Journal, State};
 /// How long members may be silent before they count as dead.
 const GRACE: Duration = Duration::from_secs(6);
 /// The same, when this host's own member is still starting.
-const GRACE_WHILE_STARTING: Duration = Duration::from_secs(25);
+const GRACE_WHILE_STARTING: Duration = Duration::from_secs(45);
 
 pub async fn leave(reset: &mut Reset) -> Result {
     // A damaged record must not make a host impossible to reset.

@@ -24,7 +24,8 @@ enum Kill {
 /// has to leave things `converged`, and once to reset, which has to leave things `undone`.
 fn kill_everywhere(host: &Host, command: &str, converged: impl Fn(), undone: impl Fn()) {
     let reset = || {
-        host.run("kubewright reset -f");
+        let outcome = host.try_run("kubewright reset -f");
+        assert!(outcome.ok() && !outcome.stderr.contains("left behind"), "{outcome}");
         assert_clean(host);
         undone();
     };

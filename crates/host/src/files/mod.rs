@@ -119,8 +119,11 @@ pub fn make_private_dir(path: impl AsRef<Path>) -> Result<()> {
 }
 
 /// Removes a file, a symlink (not what it points to) or an empty folder, if it is there.
+///
+/// What killed writes have left beside it goes too, since that may be a copy of it.
 pub fn remove(path: impl AsRef<Path>) -> Result<Changed> {
     let path = path.as_ref();
+    pending::clear_leftovers(folder_of(path));
     let removed = match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::IsADirectory => fs::remove_dir(path),
         other => other,

@@ -21,7 +21,7 @@ fn a_cluster_that_lost_its_quorum_is_recovered_and_joined_again() {
     eventually("the write to spread", secs(10), || config_maps(&two).contains("later"));
     one.off();
     three.off();
-    two.try_run("kubewright doctor | tee /dev/stderr").failure("etcd has no quorum: 1 of 3");
+    two.try_run("kubewright doctor >&2").failure("etcd has no quorum: 1 of 3");
     two.run(&format!("kubewright etcd snapshot save /root/last; {RESTORE} --yes /root/last"));
     assert_etcd(&two, &["cp-2"]);
     assert_eq!(config_maps(&two), "configmap/before configmap/later");

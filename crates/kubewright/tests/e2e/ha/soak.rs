@@ -20,9 +20,9 @@ enum Kill {
     PowerLossAfter(Duration),
 }
 
-/// Kills `command` at each boundary between its phases and at seeded times, twice each: once to run it again, which
-/// has to leave things `converged`, and once to reset, which has to leave things `undone`.
-fn kill_everywhere(host: &Host, command: &str, converged: impl Fn(), undone: impl Fn()) {
+/// Kills `command` at each boundary between its phases and at seeded times, as far as `chosen`, twice each: once to run
+/// it again, which has to leave things `converged`, and once to reset, which has to leave things `undone`.
+fn kill_everywhere(host: &Host, command: &str, chosen: fn(&Kill) -> bool, converged: impl Fn(), undone: impl Fn()) {
     let reset = || {
         let outcome = host.try_run("kubewright reset -f");
         assert!(outcome.ok() && !outcome.stderr.contains("left behind"), "{outcome}");
@@ -42,6 +42,7 @@ fn kill_everywhere(host: &Host, command: &str, converged: impl Fn(), undone: imp
     };
     kills.extend((0..RANDOM_KILLS).map(|_| Kill::After(moment())));
     kills.push(Kill::PowerLossAfter(moment()));
+    kills.retain(chosen);
 
     for kill in &kills {
         eprintln!("{} {kill:?}", host.name());
@@ -84,8 +85,17 @@ fn assert_healthy(first: &Host) {
 }
 
 #[test]
-fn init_killed_anywhere() {
-    let lab = Lab::bare("kill-init", 1, 0);
+fn init_killed_at_every_phase() {
+    kill_init("kill-init-phases", |kill| matches!(kill, Kill::AtPhase(_)));
+}
+
+#[test]
+fn init_killed_at_random_times() {
+    kill_init("kill-init-times", |kill| !matches!(kill, Kill::AtPhase(_)));
+}
+
+fn kill_init(lab: &str, chosen: fn(&Kill) -> bool) {
+    let lab = Lab::bare(lab, 1, 0);
     let cp = lab.host("cp-1");
     configure_with_quick_keys(&cp);
     let converged = || {
@@ -95,7 +105,7 @@ fn init_killed_anywhere() {
         );
         assert_eq!(cp.run("kubewright token list | grep -c signing"), "1");
     };
-    kill_everywhere(&cp, &init_with_upload("kubewright"), converged, || {});
+    kill_everywhere(&cp, &init_with_upload("kubewright"), chosen, converged, || {});
 }
 
 #[test]
@@ -110,7 +120,7 @@ fn a_workers_join_killed_anywhere() {
             "test ! -e /etc/kubernetes/bootstrap-kubelet.conf; grep -q 127.0.0.1:6445 /etc/kubernetes/kubelet.conf",
         );
     };
-    kill_everywhere(&worker, &worker_join(&cp), converged, || assert_healthy(&cp));
+    kill_everywhere(&worker, &worker_join(&cp), |_| true, converged, || assert_healthy(&cp));
 }
 
 #[test]
@@ -123,7 +133,7 @@ fn a_control_planes_join_killed_anywhere() {
         assert_etcd(&two, &["cp-1", "cp-2"]);
         await_ready(&two, &["cp-1", "cp-2"]);
     };
-    kill_everywhere(&two, &control_plane_join(&one), converged, || assert_healthy(&one));
+    kill_everywhere(&two, &control_plane_join(&one), |_| true, converged, || assert_healthy(&one));
 }
 
 #[test]

@@ -14,6 +14,9 @@ use crate::{Result, Version, tool};
 pub const ETCD_TAG: &str = "3.5.16-0";
 const BUSYBOX: &str = "/usr/bin/busybox";
 const PATH: &str = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin";
+/// Like the real one, it ends at once when run as `pause -v`, which kubeadm's upgrade check does, and with status 0 on
+/// SIGTERM, which a self-hosted pod's gate relies on.
+const PAUSE: &str = "test $# -gt 0 && exit; trap 'exit 0' INT TERM; busybox sleep inf & wait";
 
 /// The recipe of an image with one layer.
 #[derive(Debug, Default)]
@@ -33,8 +36,7 @@ pub fn catalogue(releases: &[(Version, PathBuf)], coredns: &Path) -> Vec<Image> 
     let pause = |tag| Image {
         name: format!("registry.k8s.io/pause:{tag}"),
         debian: &[BUSYBOX],
-        // kubeadm's upgrade check runs `pause -v` as a Job and expects it to end.
-        entrypoint: &[BUSYBOX, "sh", "-c", "test $# -gt 0 || exec busybox sleep inf", "pause"],
+        entrypoint: &[BUSYBOX, "sh", "-c", PAUSE, "pause"],
         ..Image::default()
     };
     let mut images = vec![

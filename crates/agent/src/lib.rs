@@ -5,6 +5,7 @@
 
 mod approver;
 pub mod balancer;
+mod checkpointer;
 mod context;
 mod http;
 mod metrics;
@@ -38,6 +39,7 @@ pub async fn run() -> Result {
         _ = stop.recv() => approver::resign(&agent).await,
         never = http::serve(&agent.metrics) => match never {},
         never = renewal::run(&agent) => match never {},
+        never = checkpointer::run(&agent) => match never {},
         never = restarts::run(&agent) => match never {},
         never = snapshots::run(&agent) => match never {},
         never = approver::run(&agent) => match never {},

@@ -24,6 +24,8 @@ pub static VERDICTS: Metric = metric("approver_verdicts_total", "verdict", "Verd
 pub static PENDING: Metric = metric("approver_pending_requests", "", "Requests that this approver is holding.");
 pub static LAST_SNAPSHOT: Metric =
     metric("last_snapshot_timestamp_seconds", "", "When the newest scheduled one was taken.");
+pub static CHECKPOINT_ACTIVE: Metric =
+    metric("checkpoint_active", "component", "1 if a static pod stands in for a self-hosted one.");
 pub static JOB_FAILING: Metric = metric("agent_job_failing", "job_name", "1 if a job's last round failed.");
 
 /// Each metric's values by label. Label values are the program's own words, and so need no escaping.

@@ -8,7 +8,7 @@ use workflow::Program;
 
 use crate::{commands, globals, phases::group, terminal::print, words};
 
-const ALPHA: &str = "Experimental commands, of which there are none";
+const ALPHA: &str = "Where kubeadm kept its experimental commands";
 
 /// The whole tree.
 pub fn command(name: &'static str) -> Command {
@@ -31,12 +31,13 @@ pub fn command(name: &'static str) -> Command {
             commands::etcd::command(),
             commands::doctor::command(),
             commands::agent::command(),
+            commands::selfhosting::command(),
             commands::render::command(),
             commands::version::command(),
             commands::completion::command(),
             sandbox.about("Run a cluster of unprivileged hosts on this machine"),
             Command::new("upgrade").about("Refused: this release cannot upgrade a cluster").arg(anything()).hide(true),
-            Command::new("alpha").about(ALPHA).hide(true),
+            Command::new("alpha").about(ALPHA).subcommand(commands::selfhosting::command()).hide(true),
             Command::new("balancer").about("Run the node-local balancer, as its unit does").hide(true),
         ])
 }
@@ -86,7 +87,11 @@ async fn dispatch(program: Program, name: &str, matches: &ArgMatches) -> Result 
         "kubeconfig" => commands::kubeconfig::run(matches),
         "config" => commands::config::run(matches).await,
         "completion" => commands::completion::run(program, matches),
-        "alpha" => print(&format!("{ALPHA}\n")),
+        "selfhosting" => commands::selfhosting::run(matches).await,
+        "alpha" => match matches.subcommand() {
+            Some((_, inner)) => commands::selfhosting::run(inner).await,
+            None => print(&format!("{ALPHA}, of which only 'selfhosting' is here\n")),
+        },
         "upgrade" => Err(Failure::new("upgrade: this release cannot upgrade a cluster")),
         "node" => commands::node::run(matches).await,
         "etcd" => commands::etcd::run(matches).await,

@@ -23,7 +23,8 @@ pub const ADDRESS: &str = "127.0.0.1:6446";
 pub const KUBECONFIG: &str = "/var/lib/kubewright/agent.conf";
 
 const SETTINGS_FILE: &str = "agent.json";
-const UNIT: Unit = Unit {
+/// Its service.
+pub const UNIT: Unit = Unit {
     name: "kubewright-agent",
     description: "Approver of kubelet serving certificates, and renewal of the control plane's",
     arguments: "agent",

@@ -17,6 +17,7 @@ pub mod pods;
 mod report;
 pub mod restart;
 pub mod secrets;
+pub mod selfhosting;
 pub mod serving;
 pub mod snapshot;
 pub mod state;

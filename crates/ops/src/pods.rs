@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use render::pods::{API_ENDPOINT_ANNOTATION, Component};
 use serde_json::Value;
 
-use crate::{Failure, Result, kubelet};
+use crate::{Failure, Result, kubelet, selfhosting::Record};
 
 /// A component's manifest as it lies on disk, whoever wrote it.
 #[derive(Clone)]
@@ -25,10 +25,12 @@ pub struct Manifest {
 }
 
 impl Manifest {
-    /// Reads it, if it exists.
+    /// Reads it, if it exists. A self-hosted component that has none gives the one that would stand in for it.
     pub fn read(component: Component) -> Result<Option<Self>> {
         let path = component.manifest_path();
-        let Some(bytes) = files::read_optional(&path)? else { return Ok(None) };
+        let Some(bytes) = files::read_optional(&path)? else {
+            return Ok(Record::load(component)?.map(|record| record.manifest()));
+        };
         let pod = config::yaml::from_slice(&bytes).map_err(|error| Failure::new(format!("{path}: {error}")))?;
         Ok(Some(Self { component, pod, written: files::modified(&path).unwrap_or_default() }))
     }

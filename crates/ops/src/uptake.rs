@@ -7,7 +7,10 @@ use std::time::Duration;
 
 use cluster::{Deadline, tls};
 use config::Endpoint;
-use host::{cri::Runtime, files};
+use host::{
+    cri::{Container, Runtime},
+    files,
+};
 use jiff::Timestamp;
 use pki::Certificate;
 use render::{
@@ -19,11 +22,14 @@ use crate::{
     Failure, Result,
     etcd::Seat,
     pods::Manifest,
-    restart::{Restarter, running},
+    restart::{self, Restarter},
+    selfhosting::{self, Record, Sight},
 };
 
 /// The API server is told of a changed file at once, and failing that looks every minute.
 const RELOAD: Duration = Duration::from_secs(70);
+/// A kubelet refreshes a Secret's volume when it next syncs the pod, which it does every 60 to 90 seconds.
+const RELOAD_FROM_SECRET: Duration = Duration::from_secs(110);
 
 /// A running component that does not use the certificate on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,7 +75,10 @@ pub async fn catch_up(restarter: &Restarter<'_>, Behind { component, expired, se
         }
     }
     restarter.report.say(&format!("[certs] Restarting {component}"));
-    restarter.restart(component).await?;
+    match Record::exists(component) {
+        true => selfhosting::restart(&runtime, component, restarter.api, restarter.timeout).await?,
+        false => restarter.restart(component).await?,
+    }
     match check(restarter.node, component, None, RELOAD).await? {
         Some(_) => Err(Failure::new(format!("{component} does not use its new certificate even after a restart"))),
         None => Ok(true),
@@ -97,7 +106,9 @@ async fn check(
             continue;
         }
         let Some(endpoint) = served_at else { return Ok(Some(Behind { component, expired: false, seen })) };
-        let (wanted, deadline) = (Certificate::from_pem(files::read(file)?)?, Deadline::after(reload));
+        let from_secret = Record::load(component)?.is_some_and(|record| !record.origin.secret_files.is_empty());
+        let deadline = Deadline::after(if from_secret && reload == RELOAD { RELOAD_FROM_SECRET } else { reload });
+        let wanted = Certificate::from_pem(files::read(file)?)?;
         loop {
             match tls::presented(&endpoint).await {
                 Ok(presented) if presented == wanted => break,
@@ -117,6 +128,13 @@ async fn check(
         }
     }
     Ok(None)
+}
+
+async fn running(runtime: &Runtime, node: &Node, component: Component) -> Result<Option<Container>> {
+    match Record::exists(component) {
+        true => Ok(Sight::take(runtime, component).await?.running().cloned()),
+        false => restart::running(runtime, node, component).await,
+    }
 }
 
 /// The files by which a component proves who it is and, for those that it serves with, where.

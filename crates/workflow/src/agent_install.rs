@@ -112,6 +112,11 @@ async fn verify_kubelets(
     if manifest.flag(VERIFY_FLAG).is_some() {
         return Ok(());
     }
+    if ops::selfhosting::is_self_hosted() {
+        let daemon_set = render::selfhosting::name(Component::ApiServer);
+        site.report.warn(&format!("[agent] To have kubelets verified, add --{VERIFY_FLAG}={ca_file} to {daemon_set}"));
+        return Ok(());
+    }
     let command = manifest.pod.pointer_mut("/spec/containers/0/command").and_then(Value::as_array_mut);
     let command = command.ok_or_else(|| Failure::new("the API server's manifest has no command"))?;
     // Where rendering would put it, so that the next rendering changes nothing.

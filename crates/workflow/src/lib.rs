@@ -18,6 +18,7 @@ mod phase;
 pub mod reset;
 pub mod restore;
 mod run;
+pub mod selfhosting;
 mod site;
 mod steps;
 

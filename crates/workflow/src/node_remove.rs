@@ -24,6 +24,7 @@ pub async fn run(name: &str, kubeconfig: &str, allow_quorum_loss: bool, report: 
     };
     let api = ops::admin::connect(kubeconfig, Timeouts::default().kubernetes_api_call.as_std()).await?;
     learners::forget(&api, name).await?;
+    ops::selfhosting::objects::release(&api, name, &render::pods::Component::KUBERNETES).await?;
     let had_node = api.delete(&Address::node(name)).await?;
     if had_node {
         report.say(&format!("[node] Deleted the Node {name}"));

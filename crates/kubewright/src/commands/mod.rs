@@ -14,5 +14,6 @@ pub mod render;
 pub mod reset;
 pub mod sandbox;
 pub mod snapshot;
+pub mod selfhosting;
 pub mod token;
 pub mod version;

@@ -70,7 +70,7 @@ fn flags(help: &str) -> BTreeSet<String> {
 fn help_goes_to_standard_output() {
     assert_has(&kubeadm(&[]).success(), "Usage: kubeadm");
     assert_has(&kubeadm(&["help", "certs", "renew"]).success(), "Usage: kubeadm certs renew");
-    assert_has(&kubeadm(&["alpha"]).success(), "there are none");
+    assert_has(&kubeadm(&["alpha"]).success(), "only 'selfhosting'");
 }
 
 #[test]
@@ -78,7 +78,7 @@ fn what_we_cannot_do_is_refused_by_name() {
     for (line, reason) in [
         ("upgrade apply -y v1.34.3 --config c.yaml", "upgrade: this release cannot"),
         ("upgrade", "upgrade: this release cannot"),
-        ("alpha certs renew all", "unexpected argument 'certs'"),
+        ("alpha certs renew all", "unrecognized subcommand 'certs'"),
         ("version --vmodule=init=4", "--vmodule <VALUE>': its patterns name kubeadm's Go source files"),
         ("config --kubeconfig /a images list", "no config command talks to a cluster"),
         ("config images list --kubeconfig /a", "no config command talks to a cluster"),

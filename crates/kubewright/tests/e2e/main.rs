@@ -16,3 +16,4 @@ mod interop;
 mod lifecycle;
 mod sandbox;
 mod snapshots;
+mod selfhosting;

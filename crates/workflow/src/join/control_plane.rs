@@ -180,6 +180,14 @@ pub async fn wait(join: &mut Join) -> Result {
     control_plane::wait(&join.site, &found.stored.cluster).await
 }
 
+pub async fn self_host(join: &mut Join) -> Result {
+    let site = &join.site;
+    if site.only_would("move the control plane into the cluster's DaemonSets, if it is self-hosted") {
+        return Ok(());
+    }
+    crate::selfhosting::follow_cluster(&admin(site).await?, &site.node, &*site.report).await
+}
+
 fn issuing<'a>(slot: &'a mut Option<Issuing>, site: &Site, cluster: &ClusterConfiguration) -> Result<&'a mut Issuing> {
     let issuing = slot.take().map_or_else(|| Issuing::new(site, cluster, paths::KUBERNETES_DIR), Ok)?;
     Ok(slot.insert(issuing))

@@ -123,6 +123,10 @@ pub fn phases() -> Vec<Phase<Join>> {
         Phase::new("serving-certificate", "Wait until the kubelet has its serving certificate")
             .flags(&["node-name"])
             .run(agent::wait_for_certificate),
+        Phase::new("selfhosting", "Move the control plane into the cluster's DaemonSets, if it is self-hosted")
+            .flags(&["control-plane", "cri-socket", "node-name"])
+            .when(Join::is_control_plane)
+            .run(control_plane::self_host),
     ]
 }
 

@@ -34,6 +34,15 @@ pub async fn clean(reset: &mut Reset) -> Result {
         if let Ok(Err(failure)) = tokio::time::timeout(Duration::from_secs(3), report_not_ready()).await {
             tracing::info!("could not report the Node as not ready: {failure}");
         }
+        if ops::selfhosting::is_self_hosted() {
+            let left = tokio::time::timeout(Duration::from_secs(10), crate::selfhosting::leave()).await;
+            if !matches!(left, Ok(Ok(()))) {
+                reset.report.warn(
+                    "[reset] No API server has taken this node out of the control plane's DaemonSets: \
+                     if the cluster lives on, run 'kubewright node remove' on another control plane",
+                );
+            }
+        }
     }
     if reset.announce("Removing", "remove", "all pods") {
         // Should the host lose power now, the kubelet must not bring a control plane back.

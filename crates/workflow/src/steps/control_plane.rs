@@ -5,7 +5,7 @@ use std::path::Path;
 use cluster::{Access, Address, Api};
 use config::{ClusterConfiguration, gates, yaml};
 use host::files;
-use ops::{Failure, Result, watch::Watch};
+use ops::{Failure, Result, selfhosting::Record, watch::Watch};
 use render::{
     certificates::CA,
     objects::{self, CONTROL_PLANE_LABELS},
@@ -41,6 +41,10 @@ pub fn announce_folder(site: &Site) {
 
 /// Writes the manifest of a Kubernetes component.
 pub fn create_pod(site: &Site, cluster: &ClusterConfiguration, component: Component) -> Result {
+    if Record::exists(component) {
+        site.say(format!("[control-plane] Writing no manifest for {:?}, which is self-hosted", component.name()));
+        return Ok(());
+    }
     site.say(format!("[control-plane] Creating static Pod manifest for {:?}", component.name()));
     write_manifest(site, cluster, component, Vec::new())
 }
@@ -94,7 +98,8 @@ pub async fn wait_for(site: &Site, components: &[Component]) -> Result {
     ));
     let api = Access::from_file(Path::new(paths::ADMIN_CONF)).await?.at(&format!("https://{address}"))?.client()?;
     let blame = |component, line: &str| site.blame(component, line);
-    let mut watch = Watch::begin(&site.node, &Component::ALL, &blame).await?;
+    let static_pods: Vec<_> = Component::ALL.into_iter().filter(|component| !Record::exists(*component)).collect();
+    let mut watch = Watch::begin(&site.node, &static_pods, &blame).await?;
     watch.look().await?;
     // As when the API server started long before this node's turn to join etcd came.
     if watch.any_backing_off() && ops::kubelet::is_managed()? {

@@ -1,0 +1,91 @@
+//! Keeping a self-hosted control plane alive: starting checkpoints, handing ports over, and keeping what has worked.
+//!
+//! It goes by the records and by CRI, so it needs no API to start a checkpoint, and it finds its place again after
+//! being killed anywhere. On a host with no records it does nothing.
+
+mod keeper;
+mod trial;
+
+use std::{convert::Infallible, time::Duration};
+
+use host::{cri::Runtime, files};
+use keeper::{Keeper, Pace};
+use ops::{
+    Result,
+    selfhosting::{self, Record, objects},
+};
+use render::pods::Component;
+use tokio::time::{Instant, sleep};
+
+use crate::context::Agent;
+
+const BUSY_PAUSE: Duration = Duration::from_millis(100);
+const CALM_PAUSE: Duration = Duration::from_millis(500);
+const FILES_EVERY: Duration = Duration::from_secs(1);
+/// Even with no file changed, since someone may have edited a Secret.
+const PUBLISH_EVERY: Duration = Duration::from_secs(30);
+
+pub async fn run(agent: &Agent) -> Infallible {
+    tokio::select! {
+        never = keep(agent) => never,
+        never = follow_files(agent) => never,
+    }
+}
+
+async fn keep(agent: &Agent) -> Infallible {
+    let (mut keepers, mut runtime) = (Component::KUBERNETES.map(Keeper::new), None);
+    loop {
+        let mut pace = Pace::Calm;
+        for index in 0..keepers.len() {
+            // One component at a time is without its port.
+            let others_busy = keepers.iter().enumerate().any(|(other, keeper)| other != index && keeper.is_moving());
+            let Some(keeper) = keepers.get_mut(index) else { continue };
+            let outcome = step(agent, keeper, &mut runtime, others_busy).await;
+            pace = pace.max(agent.outcome(keeper.job(), outcome).unwrap_or(Pace::Calm));
+        }
+        sleep(if pace == Pace::Busy { BUSY_PAUSE } else { CALM_PAUSE }).await;
+    }
+}
+
+async fn step(agent: &Agent, keeper: &mut Keeper, runtime: &mut Option<Runtime>, others_busy: bool) -> Result<Pace> {
+    if !Record::exists(keeper.component) {
+        keeper.forget(agent);
+        return Ok(Pace::Calm);
+    }
+    let runtime = match runtime {
+        Some(runtime) => runtime,
+        None => runtime.insert(Runtime::connect(&agent.settings().cri_socket).await?),
+    };
+    let _lock = selfhosting::lock().await?;
+    match Record::load(keeper.component)? {
+        Some(record) => keeper.step(agent, runtime, record, others_busy).await,
+        None => Ok(Pace::Calm),
+    }
+}
+
+/// Has the Secrets follow the host's files, whoever renews those.
+async fn follow_files(agent: &Agent) -> Infallible {
+    let (mut last_seen, mut published, mut at) = (Vec::new(), Vec::new(), Instant::now());
+    loop {
+        sleep(FILES_EVERY).await;
+        // A record that cannot be read is reported by its keeper.
+        let records: Vec<_> = Component::KUBERNETES.into_iter().filter_map(|one| Record::load(one).ok()?).collect();
+        let written: Vec<_> =
+            records.iter().flat_map(|record| record.origin.secret_files.values()).map(files::modified).collect();
+        // A certificate and its key are written one after the other.
+        let at_rest = std::mem::replace(&mut last_seen, written.clone()) == written;
+        if written.is_empty() || !at_rest || (written == published && at.elapsed() < PUBLISH_EVERY) {
+            continue;
+        }
+        let publish = async {
+            let api = agent.api().await?.hasty(Duration::from_secs(3));
+            for record in records.iter().filter(|record| Record::exists(record.component())) {
+                objects::publish(&api, &record.origin).await?;
+            }
+            Ok(())
+        };
+        if agent.outcome("secrets", publish.await).is_some() {
+            (published, at) = (written, Instant::now());
+        }
+    }
+}

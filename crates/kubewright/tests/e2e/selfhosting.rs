@@ -1,0 +1,166 @@
+//! A control plane that runs as DaemonSets.
+
+mod soak;
+
+use std::time::{Duration, Instant};
+
+use serde_json::Value;
+
+use crate::{
+    harness::{Host, Lab, Running, eventually, secs},
+    steps::{configure, footprint, init_with_upload, local_kubectl},
+};
+
+const PIVOT: &str = "kubewright selfhosting pivot --yes";
+const PIVOT_TO_SECRETS: &str = "kubewright alpha selfhosting pivot --store-certs-in-secrets --yes";
+const COMPONENTS: [&str; 3] = ["kube-apiserver", "kube-controller-manager", "kube-scheduler"];
+const MANIFESTS: &str = "cd /etc/kubernetes/manifests; ls -A; sha256sum *";
+
+#[test]
+fn a_control_plane_pivots_outlives_a_power_loss_and_goes_back() {
+    let lab = Lab::up("selfhosting", "--bare --no-cni");
+    let hosts = [lab.host("cp-1")];
+    let cp = &hosts[0];
+    configure(cp, |config| config);
+    cp.run(&init_with_upload("kubewright"));
+    let manifests = cp.run(MANIFESTS);
+
+    a_missing_file_is_refused(cp, PIVOT_TO_SECRETS, "/etc/kubernetes/pki/etcd/ca.crt");
+    let said = pivot(cp, &hosts, PIVOT_TO_SECRETS);
+    assert!(said.contains("CA key and service account key will lie in etcd"), "{said}");
+    assert_runs_from_secret(cp, "etc_kubernetes_pki_etcd_ca.crt");
+    let as_agent = "kubectl --kubeconfig /var/lib/kubewright/agent.conf -n kube-system get secret";
+    cp.run(&format!("{as_agent} self-hosted-kube-apiserver"));
+    cp.try_run(&format!("{as_agent} kubeadm-certs")).failure("Forbidden");
+
+    lose_power(&hosts);
+    assert_eq!(cp.run("find /etc/kubernetes/manifests/.self-hosted -type f ! -perm 600"), "");
+    revert(&hosts);
+    assert_eq!(cp.run(MANIFESTS), manifests);
+}
+
+fn a_missing_file_is_refused(host: &Host, command: &str, file: &str) {
+    host.run(&format!("mv {file} /root/away"));
+    let before = (footprint(host), cluster_objects(host));
+    let refused = host.try_run(command);
+    refused.failure(&format!("--etcd-cafile needs {file}, which is missing"));
+    assert_eq!((footprint(host), cluster_objects(host)), before);
+    host.run(&format!("mv /root/away {file}"));
+}
+
+/// Pivots one of `hosts`, prints how long the API was away, and returns the command's diagnostics.
+fn pivot(host: &Host, hosts: &[Host], command: &str) -> String {
+    let meter = Meter::start(host, hosts);
+    let outcome = host.try_run(command);
+    outcome.success();
+    let [own, any] = meter.stop();
+    eprintln!(
+        "{}: pivot in {:.1?}; its API server away {own:.1?}, all {} away {any:.1?}",
+        host.name(),
+        outcome.elapsed,
+        hosts.len()
+    );
+    assert_eq!(states(host), ["self-hosted"; 3]);
+    host.run("cd /etc/kubernetes/manifests; test -z \"$(ls | grep kube-)\"");
+    outcome.stderr
+}
+
+/// Checks that the running API server reads `key`, and no key or certificate of the host's.
+fn assert_runs_from_secret(host: &Host, key: &str) {
+    let command = command_line(host, "kube-apiserver");
+    let wanted = format!("--etcd-cafile=/etc/kubernetes/self-hosted/{}_{key}", host.name());
+    assert!(command.contains(&wanted) && !command.contains("/pki/"), "{command}");
+    assert!(command.contains(&format!("--advertise-address={} ", host.address())), "{command}");
+    host.run("test ! -e /proc/$(pgrep -x kube-apiserver)/root/etc/kubernetes/pki/ca.key");
+}
+
+fn lose_power(hosts: &[Host]) {
+    hosts.iter().for_each(await_checkpoints);
+    hosts.iter().for_each(Host::off);
+    let start = Instant::now();
+    hosts.iter().for_each(Host::on);
+    eventually("the API", secs(180), || hosts.iter().any(is_ready));
+    let back = start.elapsed();
+    hosts.iter().for_each(await_self_hosted);
+    eprintln!("after a power loss: the API back in {back:.1?}, the DaemonSets in charge in {:.1?}", start.elapsed());
+}
+
+fn revert(hosts: &[Host]) {
+    for host in hosts {
+        host.run("kubewright selfhosting revert --yes");
+        assert_eq!(states(host), ["static"; 3]);
+        assert!(is_ready(host));
+    }
+    assert_eq!(cluster_objects(&hosts[0]), "");
+}
+
+/// The objects, labels and rights that self-hosting adds to a cluster.
+fn cluster_objects(host: &Host) -> String {
+    let listed =
+        host.run(&format!("{} -n kube-system get daemonsets,secrets,roles,nodes --show-labels", local_kubectl(host)));
+    listed.lines().filter(|line| line.contains("self-hosted") || line.contains("checkpointer")).collect()
+}
+
+fn status(host: &Host) -> Vec<Value> {
+    host.json("kubewright selfhosting status -o json")["components"].as_array().unwrap().clone()
+}
+
+fn states(host: &Host) -> Vec<String> {
+    status(host).iter().map(|component| component["state"].as_str().unwrap().to_owned()).collect()
+}
+
+#[track_caller]
+fn await_self_hosted(host: &Host) {
+    eventually("the DaemonSets to be in charge", secs(300), || states(host) == ["self-hosted"; 3]);
+    assert_eq!(host.run("ls /etc/kubernetes/manifests | grep kube- || true"), "");
+}
+
+#[track_caller]
+fn await_checkpoints(host: &Host) {
+    let is_kept =
+        |component: &Value| component["state"] == "self-hosted" && component["checkpointOf"] == component["pod"];
+    eventually("a checkpoint of each running pod", secs(300), || status(host).iter().all(is_kept));
+}
+
+fn is_ready(host: &Host) -> bool {
+    host.try_run(&format!("curl -skf -m 2 https://{}:6443/readyz", host.name())).ok()
+}
+
+/// That of the component's one process. It is empty while there is none.
+fn command_line(host: &Host, component: &str) -> String {
+    host.try_run(&format!("pgrep -af '^{component} '")).stdout
+}
+
+/// Asks a host's API server whether it is ready ten times a second and, when it is not, the others.
+struct Meter<'a>(Host<'a>, Running);
+
+impl<'a> Meter<'a> {
+    fn start(host: &Host<'a>, hosts: &[Host]) -> Self {
+        let others = hosts.iter().map(Host::name).filter(|name| *name != host.name());
+        let servers = [host.name()].into_iter().chain(others).collect::<Vec<_>>().join(" ");
+        let mut running = host.spawn(&format!(
+            r#"rm -f /run/enough
+               until [[ $last ]]; do
+                 [[ ! -e /run/enough ]] || last=1
+                 for server in {servers}; do
+                   if curl -skf -m 1 -o /dev/null https://$server:6443/readyz; then echo "$server $EPOCHREALTIME"; break; fi
+                 done
+                 sleep 0.1
+               done
+               echo "$HOSTNAME $EPOCHREALTIME""#
+        ));
+        running.wait_for_line(host.name(), secs(60));
+        Self(host.clone(), running)
+    }
+
+    /// The longest time with no good answer from the host's own, and from any.
+    fn stop(self) -> [Duration; 2] {
+        self.0.run("touch /run/enough");
+        let log = self.1.wait().success();
+        [self.0.name(), ""].map(|server| {
+            let lines = log.lines().filter(|line| line.starts_with(server));
+            let times: Vec<f64> = lines.filter_map(|line| line.split_once(' ')?.1.parse().ok()).collect();
+            Duration::from_secs_f64(times.windows(2).map(|pair| pair[1] - pair[0]).reduce(f64::max).unwrap())
+        })
+    }
+}

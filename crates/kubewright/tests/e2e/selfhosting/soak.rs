@@ -1,0 +1,227 @@
+//! Self-hosted clusters that are edited, broken, renewed, joined and left.
+
+use serde_json::json;
+
+use super::*;
+use crate::{
+    harness::PREVIOUS,
+    steps::{ETCDCTL, assert_clean, control_plane_join, kill_at_line},
+};
+
+const EXTERNAL_CA: &str = "/etc/etcd/ca.crt";
+
+#[test]
+fn one_control_plane_is_edited_and_broken() {
+    let lab = Lab::up("self-edited", "--bare --no-cni");
+    let hosts = [lab.host("cp-1")];
+    let cp = &hosts[0];
+    configure(cp, |config| config);
+    cp.run(&init_with_upload("kubewright"));
+
+    // Killed, and then without power, while the port is changing hands.
+    kill_at_line(cp, PIVOT, "DaemonSet self-hosted-kube-apiserver");
+    cp.run("timeout 120 sh -c 'while test -e /etc/kubernetes/manifests/kube-apiserver.yaml; do sleep 0.02; done'");
+    cp.off();
+    cp.on();
+    eventually("the node to recover by itself", secs(180), || states(cp) == ["self-hosted", "static", "static"]);
+    cp.run(PIVOT);
+    await_checkpoints(cp);
+
+    // With a file from a ConfigMap, which the checkpoint has to bring along.
+    cp.kubectl("-n kube-system create configmap audit --from-literal policy='{\"apiVersion\": \"audit.k8s.io/v1\", \"kind\": \"Policy\", \"rules\": [{\"level\": \"None\"}]}'");
+    let volume = [
+        ("volumes/-", json!({"name": "audit", "configMap": {"name": "audit"}})),
+        ("containers/0/volumeMounts/-", json!({"name": "audit", "mountPath": "/etc/audit"})),
+    ];
+    edit(cp, "kube-apiserver", "--audit-policy-file=/etc/audit/policy", &volume);
+    await_flag(&hosts, "kube-apiserver", "--audit-policy-file=/etc/audit/policy");
+    // These two have to be placed by their own checkpoints.
+    for component in &COMPONENTS[1..] {
+        edit(cp, component, "--kube-api-burst=77", &[]);
+    }
+    COMPONENTS[1..].iter().for_each(|component| await_flag(&hosts, component, "--kube-api-burst=77"));
+
+    a_bad_rollout_heals(&hosts, "--no-such-flag", "unknown flag: --no-such-flag");
+    // This one runs and holds the port, and never answers where it is asked.
+    a_bad_rollout_heals(&hosts, "--bind-address=127.0.0.1", "it was not ready for 45s");
+
+    // With no agent, nothing brings the API back after a power loss.
+    cp.run("systemctl disable kubewright-agent");
+    cp.off();
+    cp.on();
+    assert!(cp.run("kubewright selfhosting status").contains("The agent is not running") && !is_ready(cp));
+    cp.run("kubewright selfhosting recover");
+    assert_eq!((states(cp), cluster_objects(cp)), (vec!["static".to_owned(); 3], String::new()));
+    assert!(is_ready(cp) && command_line(cp, "kube-apiserver").contains("--audit-policy-file"));
+    assert!(command_line(cp, "kube-scheduler").contains("--kube-api-burst=77"));
+    cp.run("kubewright reset -f");
+    assert_clean(cp);
+}
+
+#[test]
+fn one_control_plane_with_external_etcd_is_rolled_back_and_renewed() {
+    let lab = Lab::up("self-external", &format!("--bare --no-cni --workers 1 --kubernetes-version {PREVIOUS}"));
+    let hosts = [lab.host("cp-1")];
+    let cp = &hosts[0];
+    init_with_external_etcd(cp, &lab.host("worker-1"));
+    let manifests = cp.run(MANIFESTS);
+
+    a_missing_file_is_refused(cp, PIVOT_TO_SECRETS, EXTERNAL_CA);
+    pivot(cp, &hosts, PIVOT);
+    let broken = cp.run(
+        "kubectl -n kube-system get daemonset self-hosted-kube-apiserver -o json |
+         jq 'del(.metadata.resourceVersion) | .spec.template.spec.containers[0].command += [\"--no-such-flag\"]'",
+    );
+    revert(&hosts);
+    cp.write("/root/broken.json", &broken);
+    cp.kubectl("create -f /root/broken.json");
+    a_crashing_replacement_is_rolled_back(cp);
+    assert_eq!((cp.run(MANIFESTS), cluster_objects(cp)), (manifests.clone(), String::new()));
+
+    pivot(cp, &hosts, PIVOT_TO_SECRETS);
+    assert_runs_from_secret(cp, "etc_etcd_ca.crt");
+    renew(cp);
+    lose_power(&hosts);
+    revert(&hosts);
+    assert_eq!(cp.run(MANIFESTS), manifests);
+}
+
+#[test]
+fn three_control_planes_with_secrets_are_joined_edited_and_reset() {
+    let lab = Lab::up("self-three", "--bare --no-cni --control-planes 3");
+    let hosts = ["cp-1", "cp-2", "cp-3"].map(|name| lab.host(name));
+    let [one, two, three] = &hosts;
+    configure(one, |config| config);
+    one.run(&init_with_upload("kubewright"));
+    let join = control_plane_join(one);
+    two.run(&join);
+    pivot(one, &hosts[..2], PIVOT_TO_SECRETS);
+    // The others follow the first, with no flag.
+    pivot(two, &hosts[..2], PIVOT);
+    three.run(&join);
+    assert_eq!(states(three), ["self-hosted"; 3]);
+    hosts.iter().for_each(|host| assert_runs_from_secret(host, "etc_kubernetes_pki_etcd_ca.crt"));
+
+    let meter = Meter::start(one, &hosts);
+    edit(one, "kube-apiserver", "--event-ttl=2h", &[]);
+    await_flag(&hosts, "kube-apiserver", "--event-ttl=2h");
+    eprintln!("in a rollout all API servers were away for {:.1?}", meter.stop()[1]);
+    a_bad_rollout_heals(&hosts, "--no-such-flag", "unknown flag: --no-such-flag");
+    lose_power(&hosts);
+
+    three.run("kubewright reset -f");
+    assert_clean(three);
+    let keys = one.kubectl("-n kube-system get secret self-hosted-kube-apiserver -o json | jq '.data | keys'");
+    assert!(keys.contains("cp-2_") && !keys.contains("cp-3_"), "{keys}");
+    revert(&hosts[..2]);
+    assert!(command_line(two, "kube-apiserver").contains("--event-ttl=2h"));
+}
+
+#[test]
+fn three_control_planes_with_external_etcd_pivot_one_by_one() {
+    let lab = Lab::up("self-three-external", "--bare --no-cni --control-planes 3 --workers 1");
+    let hosts = ["cp-1", "cp-2", "cp-3"].map(|name| lab.host(name));
+    let [one, two, three] = &hosts;
+    init_with_external_etcd(one, &lab.host("worker-1"));
+    let join = control_plane_join(one);
+    two.run(&join);
+    three.run(&join);
+    let manifests = hosts.each_ref().map(|host| host.run(MANIFESTS));
+
+    pivot(one, &hosts, PIVOT);
+    a_missing_file_is_refused(two, PIVOT, EXTERNAL_CA);
+    // A broken template that the first node's pod is not replaced for.
+    one.kubectl(r#"-n kube-system patch daemonset self-hosted-kube-apiserver -p '{"spec": {"updateStrategy": {"type": "OnDelete"}}}'"#);
+    edit(one, "kube-apiserver", "--no-such-flag", &[]);
+    a_crashing_replacement_is_rolled_back(two);
+    assert_eq!((two.run(MANIFESTS), states(one)), (manifests[1].clone(), vec!["self-hosted".to_owned(); 3]));
+    one.kubectl("-n kube-system rollout undo daemonset self-hosted-kube-apiserver");
+
+    pivot(two, &hosts, PIVOT);
+    pivot(three, &hosts, PIVOT);
+    revert(&hosts);
+    assert_eq!(hosts.each_ref().map(|host| host.run(MANIFESTS)), manifests);
+}
+
+fn init_with_external_etcd(cp: &Host, store: &Host) {
+    store.run(
+        "kubewright init phase certs all >/dev/null; cd /etc/kubernetes/pki
+         cp etcd/ca.crt apiserver-etcd-client.{crt,key} /shared/
+         systemd-run --unit store --same-dir etcd --data-dir /var/lib/etcd --client-cert-auth --trusted-ca-file etcd/ca.crt \
+           --cert-file etcd/server.crt --key-file etcd/server.key \
+           --listen-client-urls https://0.0.0.0:2379 --advertise-client-urls https://worker-1:2379",
+    );
+    eventually("etcd", secs(30), || store.try_run(&format!("{ETCDCTL} endpoint health")).ok());
+    cp.run("install -Dt /etc/etcd -m 600 /shared/{ca.crt,apiserver-etcd-client.*}");
+    let external = "  external:\n    endpoints: [https://worker-1:2379]\n    caFile: /etc/etcd/ca.crt\n    \
+        certFile: /etc/etcd/apiserver-etcd-client.crt\n    keyFile: /etc/etcd/apiserver-etcd-client.key\n";
+    configure(cp, |config| config.replace("  local:\n    imageTag: 3.5.16-0\n", external));
+    cp.run(&init_with_upload("kubewright"));
+}
+
+/// Adds a flag to a DaemonSet, and `more` to its pods' spec.
+fn edit(host: &Host, component: &str, flag: &str, more: &[(&str, Value)]) {
+    let additions = [("containers/0/command/-", json!(flag))].into_iter().chain(more.iter().cloned());
+    let add = |(path, value)| json!({"op": "add", "path": format!("/spec/template/spec/{path}"), "value": value});
+    let patch: Value = additions.map(add).collect();
+    host.kubectl(&format!("-n kube-system patch daemonset self-hosted-{component} --type json -p '{patch}'"));
+}
+
+fn await_flag(hosts: &[Host], component: &str, flag: &str) {
+    for host in hosts {
+        eventually(flag, secs(600), || command_line(host, component).contains(flag));
+    }
+    hosts.iter().for_each(await_checkpoints);
+    let done = format!("kubectl -n kube-system rollout status daemonset self-hosted-{component} --timeout 5s");
+    eventually("kubectl to call the rollout done", secs(120), || hosts[0].try_run(&done).ok());
+}
+
+fn a_crashing_replacement_is_rolled_back(host: &Host) {
+    let outcome = host.try_run(PIVOT);
+    outcome.failure("unknown flag: --no-such-flag");
+    outcome.failure("differs from this host's static pod in --no-such-flag");
+    assert_eq!(states(host), ["static"; 3]);
+    assert!(is_ready(host));
+}
+
+fn a_bad_rollout_heals(hosts: &[Host], flag: &str, reason: &str) {
+    let pods = || hosts.iter().map(|host| status(host)[0]["pod"].clone()).collect::<Vec<_>>();
+    let (before, meter, start) = (pods(), Meter::start(&hosts[0], hosts), Instant::now());
+    edit(&hosts[0], "kube-apiserver", flag, &[]);
+    let has_failed = |host: &&Host| status(host)[0]["problem"].as_str().is_some_and(|problem| problem.contains(reason));
+    eventually("the new pod to be rejected", secs(240), || hosts.iter().any(|host| has_failed(&host)));
+    let stuck = hosts.iter().find(has_failed).unwrap();
+    eventually("the checkpoint to serve", secs(60), || is_ready(stuck));
+    let (healed, outage) = (start.elapsed(), meter.stop()[1]);
+    eprintln!(
+        "{flag}: the checkpoint served for good {healed:.1?} after the edit; the longest outage was {outage:.1?}"
+    );
+    assert!(outage < secs(60));
+
+    // The passing of time is what is being tested: longer than the agent waits to try again a pod that it excuses.
+    let process = command_line(stuck, "kube-apiserver");
+    std::thread::sleep(secs(20));
+    assert_eq!(command_line(stuck, "kube-apiserver"), process);
+    assert_eq!(pods().iter().zip(&before).filter(|(now, before)| now != before).count(), 1);
+    stuck.run(&format!("{} -n kube-system rollout undo daemonset self-hosted-kube-apiserver", local_kubectl(stuck)));
+    await_checkpoints(stuck);
+    assert!(!command_line(stuck, "kube-apiserver").contains(flag));
+}
+
+/// Renews every certificate, and checks that the pods come to use the new ones.
+fn renew(host: &Host) {
+    let (pki, secret) =
+        ("/etc/kubernetes/pki", format!("root/etc/kubernetes/self-hosted/{}_etc_kubernetes", host.name()));
+    let (before, scheduler) = (host.read(&format!("{pki}/apiserver.crt")), command_line(host, "kube-scheduler"));
+    let outcome = host.try_run("kubewright certs renew all --restart");
+    outcome.success();
+    eprintln!("renewed and restarted in {:.1?}", outcome.elapsed);
+    assert_ne!(host.read(&format!("{pki}/apiserver.crt")), before);
+    host.run(&format!(
+        "cmp <(openssl s_client -connect {}:6443 </dev/null | openssl x509) {pki}/apiserver.crt",
+        host.name()
+    ));
+    await_self_hosted(host);
+    assert_ne!(command_line(host, "kube-scheduler"), scheduler);
+    host.run(&format!("cmp /proc/$(pgrep -x kube-scheduler)/{secret}_scheduler.conf /etc/kubernetes/scheduler.conf"));
+}

@@ -1,0 +1,89 @@
+//! A control plane whose components are the pods of DaemonSets: their records, their ports and their objects.
+//!
+//! One rule keeps two programs from racing for a port. While a component has a manifest, that static pod has the port
+//! and the DaemonSet's pod waits at its gate. The agent moves between the two states, and commands change the record
+//! that it goes by. Both do so under [`lock`].
+
+mod checkpoint;
+pub mod objects;
+mod port;
+mod record;
+
+use std::time::Duration;
+
+pub use checkpoint::{Capture, secret_is_stale};
+use cluster::{Api, Deadline};
+use host::{
+    cri::Runtime,
+    files,
+    lock::{Attempt, Lock},
+};
+pub use port::{Sight, obituary};
+pub use record::{Checkpoint, Record, Rejection};
+use render::pods::Component;
+
+use crate::{Failure, Result, pods::Manifest, watch::Probe};
+
+/// Not the host's lock, which a command holds while it waits for the agent.
+const LOCK: &str = "/run/kubewright-checkpoints.lock";
+
+/// Whether any of this host's components is self-hosted, or on its way there or back.
+pub fn is_self_hosted() -> bool {
+    Component::KUBERNETES.into_iter().any(Record::exists)
+}
+
+/// Keeps others from changing records and manifests. It is held for seconds at most.
+pub async fn lock() -> Result<Lock> {
+    let deadline = Deadline::after(Duration::from_secs(120));
+    loop {
+        match host::lock::try_acquire(LOCK)? {
+            Attempt::Acquired(lock) => return Ok(lock),
+            Attempt::Held { .. } if deadline.pause().await => {}
+            Attempt::Held { .. } => {
+                return Err(Failure::new(format!("another process keeps holding {LOCK}"))
+                    .line("if it is the agent, 'systemctl restart kubewright-agent' frees it"));
+            }
+        }
+    }
+}
+
+/// The content of a host's file, unless it is missing or empty: the kubelet makes an empty one for a missing kubeconfig.
+pub fn content(path: &str) -> Option<Vec<u8>> {
+    files::read(path).ok().filter(|content| !content.is_empty())
+}
+
+/// Asks whichever container has a component's port whether it is ready. `api` is for this host's API server.
+pub async fn ask_ready(manifest: &Manifest, api: &Api) -> Result {
+    match Probe::of(manifest, api).await? {
+        Some(probe) => Ok(probe.ask().await?),
+        None => Ok(()),
+    }
+}
+
+/// Has a self-hosted component start again with the host's present files, and returns once it is ready.
+pub async fn restart(runtime: &Runtime, component: Component, api: &Api, timeout: Duration) -> Result {
+    let old = {
+        let (_lock, sight) = (lock().await?, Sight::take(runtime, component).await?);
+        if let Some(record) = Record::load(component)? {
+            // Failing that, the agent finds the Secret stale and starts the checkpoint, which reads the host's files.
+            objects::publish(&api.hasty(Duration::from_secs(3)), &record.origin).await.ok();
+        }
+        if let Some(old) = sight.running() {
+            port::start_over(runtime, old).await?;
+        }
+        sight.running().map(|old| old.id.clone())
+    };
+    let ready = async || {
+        let sight = Sight::take(runtime, component).await?;
+        let new = sight.running().filter(|new| Some(&new.id) != old.as_ref());
+        match (new, Manifest::read(component)?) {
+            (Some(_), Some(manifest)) => ask_ready(&manifest, api).await,
+            _ => Err(Failure::new("its container is not running")),
+        }
+    };
+    Deadline::after(timeout).retry(ready, |_| true).await.map_err(|obstacle| {
+        Failure::new(format!("{component} was not ready after {timeout:?}"))
+            .line(obstacle)
+            .line("see 'kubewright selfhosting status'")
+    })
+}

@@ -1,0 +1,67 @@
+//! `selfhosting`: moving this host's API server, controller manager and scheduler into DaemonSets, and back.
+
+mod pivot;
+mod plan;
+mod revert;
+mod status;
+
+use std::time::Duration;
+
+use cluster::{Access, Api};
+use config::Timeouts;
+use ops::{Failure, Report, Result};
+pub(crate) use pivot::follow_cluster;
+pub use pivot::pivot;
+use render::{paths::ADMIN_CONF, pods::Component};
+pub use revert::{recover, revert};
+pub use status::{ComponentStatus, State, Status, status};
+
+/// What `pivot` and `revert` are started with.
+pub struct Options<'a> {
+    /// An administrator's kubeconfig.
+    pub kubeconfig: &'a str,
+    /// Whether to go on without asking.
+    pub yes: bool,
+    /// Where output goes.
+    pub report: &'a dyn Report,
+}
+
+impl Options<'_> {
+    fn confirm(&self) -> Result {
+        match self.yes || self.report.confirm("[selfhosting] Are you sure you want to proceed?") {
+            true => Ok(()),
+            false => Err(Failure::new("aborted; nothing was changed")),
+        }
+    }
+}
+
+/// Takes a host that is being reset out of the DaemonSets and their Secrets, through whichever API server is left.
+pub(crate) async fn leave() -> Result {
+    let node = &ops::this_node::read()?.name;
+    let access = Access::from_file(std::path::Path::new(ADMIN_CONF)).await?;
+    let members = ops::balancer::Members::load().unwrap_or_default();
+    let others = members.addresses().filter_map(|address| access.clone().at(&format!("https://{address}")).ok());
+    let working = |way: Access| {
+        Box::pin(async move {
+            let api: Api = way.client()?.hasty(Duration::from_secs(3));
+            api.get(&cluster::Address::node(node)).await.map(|_| api)
+        })
+    };
+    let (api, _) = futures::future::select_ok(others.chain([access.clone()]).map(working)).await?;
+    ops::selfhosting::objects::release(&api, node, &Component::KUBERNETES).await
+}
+
+fn patience() -> Duration {
+    Timeouts::default().kubernetes_api_call.as_std()
+}
+
+fn start_timeout() -> Duration {
+    Timeouts::default().control_plane_component_health_check.as_std()
+}
+
+fn require_control_plane() -> Result<std::net::SocketAddr> {
+    ops::pods::local_api_server().ok_or_else(|| {
+        Failure::new(format!("{} is missing or names no address", Component::ApiServer.manifest_path()))
+            .line("run the command as root on a control plane")
+    })
+}

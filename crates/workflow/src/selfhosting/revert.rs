@@ -1,0 +1,158 @@
+//! `selfhosting revert` and `recover`: back to static pods.
+
+use std::{collections::BTreeSet, time::Duration};
+
+use cluster::{Api, Deadline};
+use host::cri::Runtime;
+use jiff::Timestamp;
+use ops::{
+    Failure, Report, Result, restart,
+    selfhosting::{self, Capture, Record, Sight, ask_ready, obituary, objects},
+    watch::Watch,
+};
+use render::{Node, pods::Component, selfhosting::CHECKPOINT_ANNOTATION};
+
+use super::{Options, patience, require_control_plane, start_timeout};
+
+/// After this the agent gives up on a revert whose static pod is not ready, in case that this command was killed.
+const STATIC_TIMEOUT: Duration = Duration::from_secs(85);
+
+/// Makes this host's components static pods again, one at a time, and takes the node out of the DaemonSets.
+pub async fn revert(options: Options<'_>) -> Result {
+    require_control_plane()?;
+    let (_lock, report) = (crate::lock_host(options.report)?, options.report);
+    let node = ops::this_node::read()?;
+    let offline = |failure: Failure| failure.line("with no API, use 'kubewright selfhosting recover'");
+    let api =
+        ops::admin::connect(options.kubeconfig, Duration::from_secs(15)).await.map_err(offline)?.patient(patience());
+    if selfhosting::is_self_hosted() {
+        report.warn(
+            "[selfhosting] This host's API server, controller manager and scheduler will be restarted as static pods.",
+        );
+        options.confirm()?;
+        let runtime = Runtime::connect(&node.cri_socket).await?;
+        let turn = restart::turn(&api, &format!("{} (selfhosting)", node.name), start_timeout(), report).await?;
+        let work = async {
+            for component in Component::KUBERNETES.into_iter().rev().filter(|component| Record::exists(*component)) {
+                make_static(&runtime, &node, component, &options).await?;
+            }
+            Ok::<_, Failure>(())
+        };
+        turn.hold_during(work).await?;
+    }
+    release(&api, &node, report).await
+}
+
+/// Makes the checkpoints this host's static pods, with no need of the API or the agent.
+pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
+    require_control_plane()?;
+    let _lock = crate::lock_host(report)?;
+    let node = ops::this_node::read()?;
+    let runtime = Runtime::connect(&node.cri_socket).await?;
+    let managed = ops::kubelet::is_managed()?;
+    let mut replaced = Vec::new();
+    {
+        let _lock = selfhosting::lock().await?;
+        for component in Component::KUBERNETES {
+            let Some(record) = Record::load(component)? else { continue };
+            let record = Record { leaving: true, ..record };
+            record.store()?;
+            Sight::take(&runtime, component).await?.fall_back(&runtime, &record).await?;
+            record.remove()?;
+            report.say(&format!("[selfhosting] Wrote {}", component.manifest_path()));
+            replaced.push(component);
+        }
+    }
+    // Until it has reached an API server once, a kubelet lets go of no pod, and so replaces none.
+    if managed && !ops::kubelet::is_current(render::paths::KUBELET_CONF)? {
+        ops::kubelet::restart()?;
+    }
+    let local = ops::pods::local_client(kubeconfig).await?;
+    let mut watch = Watch::begin(&node, &replaced, &|_, _| None).await?;
+    let later = |failure: Failure| {
+        failure.line("the static pods are in place; when the API is back, 'kubewright selfhosting revert' tidies up")
+    };
+    watch.until_ready(&replaced, &local, start_timeout(), report).await.map_err(later)?;
+    release(&local.patient(patience()), &node, report).await.map_err(later)
+}
+
+/// Gives a component's port to a static pod for good. If that does not become ready, the DaemonSet's pod gets it back.
+pub(super) async fn make_static(runtime: &Runtime, node: &Node, component: Component, options: &Options<'_>) -> Result {
+    let (report, local) = (options.report, ops::pods::local_client(options.kubeconfig).await?);
+    report.say(&format!("[selfhosting] Moving {component} of {} to {}", node.name, component.manifest_path()));
+    let record = {
+        let _lock = selfhosting::lock().await?;
+        let Some(mut record) = Record::load(component)? else { return Ok(()) };
+        let sight = Sight::take(runtime, component).await?;
+        // What serves may be too new to be the checkpoint yet.
+        if let Some(parent) = sight
+            .parent()
+            .filter(|parent| record.serving.as_ref() == Some(&parent.id) && !record.trusts(&parent.pod.uid))
+            && let Ok(capture) = Capture::take(&local, &record, &parent.pod).await?
+        {
+            capture.keep(&mut record, parent)?;
+        }
+        record.leaving = true;
+        record.store()?;
+        sight.fall_back(runtime, &record).await?;
+        record
+    };
+    let _busy = report.busy(&format!("Waiting for {component}"));
+    let outcome = until_static(runtime, &record, &local).await;
+
+    let _lock = selfhosting::lock().await?;
+    let record = Record::load(component)?.unwrap_or(record);
+    let sight = Sight::take(runtime, component).await?;
+    match outcome {
+        Ok(()) if record.leaving => record.remove(),
+        Ok(()) => {
+            Err(Failure::new(format!("the static pod of {component} took so long that the agent has replaced it")))
+        }
+        Err(failure) => {
+            Record { leaving: false, ..record }.store()?;
+            sight.withdraw(runtime).await?;
+            Err(failure.line(format!("{component} stays self-hosted")))
+        }
+    }
+}
+
+/// Waits until one container of the static pod has answered, alone on its port, and is running afterwards.
+async fn until_static(runtime: &Runtime, record: &Record, local: &Api) -> Result {
+    let (component, manifest, deadline) = (record.component(), record.manifest(), Deadline::after(STATIC_TIMEOUT));
+    let (since, mut answered, mut exits) = (Timestamp::now(), None, BTreeSet::new());
+    loop {
+        let sight = Sight::take(runtime, component).await?;
+        let newest = sight.static_runs().find(|run| !run.pod.annotations.contains_key(CHECKPOINT_ANNOTATION));
+        let running = newest.filter(|newest| sight.running().is_some_and(|running| running.id == newest.id));
+        let answer = match running {
+            Some(running) if answered.as_ref() == Some(&running.id) => return Ok(()),
+            Some(_) => ask_ready(&manifest, local).await,
+            None => Err(Failure::new("its container is not running")),
+        };
+        answered = running.filter(|_| answer.is_ok()).map(|running| running.id.clone());
+        exits.extend(newest.filter(|run| run.finished_at >= Some(since)).map(|run| run.id.clone()));
+        if exits.len() > 1 {
+            return Err(
+                Failure::new(format!("the static pod of {component} keeps exiting")).lines(newest.map(obituary))
+            );
+        }
+        if !deadline.pause().await {
+            let failure = Failure::new(format!("the static pod of {component} was not ready after {STATIC_TIMEOUT:?}"));
+            return Err(failure.lines(answer.err()).lines(newest.map(obituary)));
+        }
+    }
+}
+
+async fn release(api: &Api, node: &Node, report: &dyn Report) -> Result {
+    objects::release(api, &node.name, &Component::KUBERNETES).await?;
+    report.say(&format!("[selfhosting] The control plane of {} runs as static pods", node.name));
+    let nodes = objects::nodes(api).await?.into_iter();
+    let rest: Vec<_> = nodes.filter(|(_, hosted)| !hosted.is_empty()).map(|(other, _)| other).collect();
+    report.say(&match rest.is_empty() {
+        true => "[selfhosting] No node is self-hosted, and the DaemonSets and their Secrets are gone".to_owned(),
+        false => {
+            format!("[selfhosting] These are still self-hosted; run the same command on each: {}", rest.join(", "))
+        }
+    });
+    Ok(())
+}

@@ -8,6 +8,7 @@ mod kubeconfig;
 mod objects;
 mod patches;
 mod pods;
+mod selfhosting;
 mod strategic;
 
 use config::{ClusterConfiguration, Documents, yaml};

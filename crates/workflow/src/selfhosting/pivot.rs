@@ -108,12 +108,12 @@ fn check_agent(stored: &Stored) -> Result {
 
 async fn hand_over(runtime: &Runtime, planned: &Record, report: &dyn Report) -> Result {
     let component = planned.component();
-    report.say(&format!("[selfhosting] Moving {component} to the DaemonSet {}", name(component)));
     {
         let _lock = selfhosting::lock().await?;
         let record = Record::load(component)?.unwrap_or_else(|| planned.clone());
         Record { leaving: false, ..record }.store()?;
     }
+    report.say(&format!("[selfhosting] Moving {component} to the DaemonSet {}", name(component)));
     let _busy = report.busy(&format!("Waiting for {}", name(component)));
     if planned.checkpoint.is_none() {
         let pod = until_serving(runtime, component).await?;

@@ -52,6 +52,11 @@ impl Plan {
                 Some(record) => record,
                 None => read_original(component, node, address, stored.cluster.etcd.local().is_some(), secret)?,
             };
+            // A new one would come from the original manifest, and lose every edit since.
+            if existing.is_none() && record.checkpoint.is_some() {
+                problems
+                    .push(format!("{} has been deleted: run 'kubewright selfhosting revert' first", name(component)));
+            }
             let origin = &record.origin;
             let own = missing(component, &record.manifest().pod["spec"], &content);
             let daemon_set = existing.unwrap_or_else(|| origin.daemon_set(&render::images::pause(&stored.cluster)));

@@ -24,6 +24,8 @@ const KUBELET_REACTS: Duration = Duration::from_millis(2500);
 const GATE_SETTLES: SignedDuration = SignedDuration::from_millis(500);
 /// A static pod that is not ready after this is no better than anything else.
 const OVERDUE: Duration = Duration::from_secs(90);
+/// Should the agent be wrong about the API server, the other two are not kept down for longer than this.
+const API_RETURNS: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_secs(15);
 const LONGEST_RETRY: Duration = Duration::from_mins(10);
 const REFRESH_EVERY: SignedDuration = SignedDuration::from_secs(3);
@@ -234,7 +236,7 @@ impl Keeper {
         if sight.has_manifest {
             // A crashed pod that could not be sent back to its gate at the first try.
             if sight.runs().next().is_some() && sight.gate().is_none() {
-                sight.fall_back(runtime, &round.record).await?;
+                sight.send_back(runtime).await?;
             }
             return Ok(Pace::Calm);
         }
@@ -244,6 +246,15 @@ impl Keeper {
             self.component != Component::ApiServer || sight.runs().next().is_some() || sight.gate().is_some();
         if vacant < KUBELET_REACTS && may_return && !round.record.leaving {
             return Ok(Pace::Busy);
+        }
+        // With no API a checkpoint would do nothing either, and giving the port back costs another election.
+        if self.component != Component::ApiServer
+            && vacant < API_RETURNS
+            && !round.record.leaving
+            && !round.api_is_ready().await
+        {
+            sight.send_back(runtime).await?;
+            return Ok(Pace::Calm);
         }
         let message = format!("no pod of its DaemonSet runs {}, so a static pod stands in", self.component);
         round.agent.tell_of_node(false, "CheckpointStarted", message);
@@ -338,6 +349,9 @@ impl Keeper {
     async fn fail(&mut self, round: &mut Round<'_>, what: String) -> Result<Pace> {
         let Some(Candidate { pod, since, excused, .. }) = self.candidate.take() else { return Ok(Pace::Busy) };
         self.turn = None;
+        if self.component != Component::ApiServer && !round.api_is_ready().await {
+            return round.sight.send_back(round.runtime).await.map(|()| Pace::Busy);
+        }
         let kubelet = systemd::state(ops::kubelet::UNIT).ok().and_then(|state| state.running_since);
         if !excused && kubelet.is_some_and(|started| started < since) && !round.record.trusts(&pod.uid) {
             return round.reject(&pod, what).await;

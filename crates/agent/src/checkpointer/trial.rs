@@ -7,7 +7,7 @@ use tokio::time::Instant;
 /// For the kubelet to start a container whose image and volumes are there.
 const TO_START: Duration = Duration::from_secs(20);
 /// What is left of the minute in which a bad rollout must have healed, once the checkpoint has had time to start.
-const TO_READY: Duration = Duration::from_secs(45);
+const TO_READY: Duration = Duration::from_secs(40);
 /// The checkpoint is the same as a trusted pod, and would start no faster.
 const TO_READY_IF_TRUSTED: Duration = Duration::from_secs(240);
 const SUSTAINED: Duration = Duration::from_secs(5);
@@ -95,9 +95,9 @@ mod tests {
         for (name, trusted, looks, wanted) in [
             ("good", false, &[(Nothing, 1), (Unready, 3), (Ready, 40)][..], &[(9, Serving), (34, Proved)][..]),
             ("never starts", true, &[(Nothing, 30)], &[(20, Late(TO_START))]),
-            ("never ready", false, &[(Unready, 60)], &[(45, Late(TO_READY))]),
-            ("never ready for long", false, &flapping, &[(49, Late(TO_READY))]),
-            ("ready, and then no more", false, &[(Ready, 10), (Unready, 60)], &[(5, Serving), (54, Late(TO_READY))]),
+            ("never ready", false, &[(Unready, 60)], &[(40, Late(TO_READY))]),
+            ("never ready for long", false, &flapping, &[(44, Late(TO_READY))]),
+            ("ready, and then no more", false, &[(Ready, 10), (Unready, 60)], &[(5, Serving), (49, Late(TO_READY))]),
             ("waits for etcd", true, &[(Unready, 100), (Ready, 6)], &[(105, Serving)]),
         ] {
             assert_eq!(verdicts(trusted, looks), wanted, "{name}");

@@ -9,7 +9,7 @@ use host::{
 use render::{
     objects::KUBE_SYSTEM,
     pods::Component,
-    selfhosting::{GATE, name},
+    selfhosting::{CHECKPOINT_ANNOTATION, GATE, name},
 };
 
 use super::Record;
@@ -85,6 +85,11 @@ impl Sight {
         if !self.has_manifest || record.leaving {
             record.write_manifest()?;
         }
+        self.send_back(runtime).await
+    }
+
+    /// Sends the DaemonSet's pod back to its gate, if it has got past that.
+    pub async fn send_back(&self, runtime: &Runtime) -> Result {
         let Some(last) = self.parent().or(self.runs().next()) else { return Ok(()) };
         match self.hosted.iter().any(|container| container.name == GATE && container.pod.id == last.pod.id) {
             true => start_over(runtime, last).await,
@@ -97,6 +102,14 @@ impl Sight {
     pub async fn withdraw(&self, runtime: &Runtime) -> Result {
         files::remove(self.component.manifest_path())?;
         for container in self.stand_ins() {
+            runtime.stop_container(&container.id, GRACE).await?;
+        }
+        Ok(())
+    }
+
+    /// Stops checkpoints whose manifest has been replaced, which a kubelet that has no API server leaves running.
+    pub async fn stop_checkpoints(&self, runtime: &Runtime) -> Result {
+        for container in self.stand_ins().filter(|one| one.pod.annotations.contains_key(CHECKPOINT_ANNOTATION)) {
             runtime.stop_container(&container.id, GRACE).await?;
         }
         Ok(())

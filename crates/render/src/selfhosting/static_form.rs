@@ -75,13 +75,19 @@ pub fn copied_volumes(component: Component, spec: &Value) -> Result<Vec<CopiedVo
     Ok(copied)
 }
 
-/// Makes a static pod fit to stand in for a DaemonSet's. `stamp` gives it a UID that the kubelet has not seen before.
+/// Makes a static pod fit to stand in for a DaemonSet's. `stamp` gives it a name that the kubelet has not seen before:
+/// one that it has seen would have to wait until the kubelet is done with its last bearer.
 pub fn as_checkpoint(mut manifest: Value, stamp: &str) -> Value {
     if let Some(spec) = manifest.get_mut("spec") {
         items_mut(spec, "containers").for_each(undeclare_ports);
         set(spec, "terminationGracePeriodSeconds", json!(GRACE_SECONDS));
     }
-    json_patch::merge(&mut manifest, &json!({"metadata": {"annotations": {CHECKPOINT_ANNOTATION: stamp}}}));
+    let name = manifest["metadata"]["name"].as_str().unwrap_or_default();
+    let name = format!("{name}-checkpoint-{:.5}", pki::sha256_hex(stamp));
+    json_patch::merge(
+        &mut manifest,
+        &json!({"metadata": {"name": name, "annotations": {CHECKPOINT_ANNOTATION: stamp}}}),
+    );
     manifest
 }
 

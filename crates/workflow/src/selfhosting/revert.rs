@@ -50,7 +50,6 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
     let node = ops::this_node::read()?;
     let runtime = Runtime::connect(&node.cri_socket).await?;
     let managed = ops::kubelet::is_managed()?;
-    let mut replaced = Vec::new();
     {
         let _lock = selfhosting::lock().await?;
         for component in Component::KUBERNETES {
@@ -60,19 +59,21 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
             Sight::take(&runtime, component).await?.fall_back(&runtime, &record).await?;
             record.remove()?;
             report.say(&format!("[selfhosting] Wrote {}", component.manifest_path()));
-            replaced.push(component);
         }
     }
     // Until it has reached an API server once, a kubelet lets go of no pod, and so replaces none.
     if managed && !ops::kubelet::is_current(render::paths::KUBELET_CONF)? {
         ops::kubelet::restart()?;
     }
+    for component in Component::KUBERNETES {
+        Sight::take(&runtime, component).await?.stop_checkpoints(&runtime).await?;
+    }
     let local = ops::pods::local_client(kubeconfig).await?;
-    let mut watch = Watch::begin(&node, &replaced, &|_, _| None).await?;
+    let mut watch = Watch::begin(&node, &Component::KUBERNETES, &|_, _| None).await?;
     let later = |failure: Failure| {
         failure.line("the static pods are in place; when the API is back, 'kubewright selfhosting revert' tidies up")
     };
-    watch.until_ready(&replaced, &local, start_timeout(), report).await.map_err(later)?;
+    watch.until_ready(&Component::KUBERNETES, &local, start_timeout(), report).await.map_err(later)?;
     release(&local.patient(patience()), &node, report).await.map_err(later)
 }
 

@@ -43,7 +43,7 @@ fn one_control_plane_is_edited_and_broken() {
 
     a_bad_rollout_heals(&hosts, "--no-such-flag", "unknown flag: --no-such-flag");
     // This one runs and holds the port, and never answers where it is asked.
-    a_bad_rollout_heals(&hosts, "--bind-address=127.0.0.1", "it was not ready for 45s");
+    a_bad_rollout_heals(&hosts, "--bind-address=127.0.0.1", "it was not ready for 40s");
 
     // With no agent, nothing brings the API back after a power loss.
     cp.run("systemctl disable kubewright-agent");
@@ -82,8 +82,19 @@ fn one_control_plane_with_external_etcd_is_rolled_back_and_renewed() {
     assert_runs_from_secret(cp, "etc_etcd_ca.crt");
     renew(cp);
     lose_power(&hosts);
-    revert(&hosts);
-    assert_eq!(cp.run(MANIFESTS), manifests);
+
+    // From under a checkpoint that runs, and that a kubelet with no API would never let go of.
+    let store = lab.host("worker-1");
+    cp.off();
+    store.run("systemctl kill --signal STOP store");
+    cp.on();
+    eventually("the checkpoint to run", secs(120), || !command_line(cp, "kube-apiserver").is_empty());
+    let mut recovery = cp.spawn("kubewright selfhosting recover");
+    recovery.wait_for_line("Checking kube-apiserver", secs(60));
+    store.run("systemctl kill --signal CONT store");
+    recovery.wait().success();
+    assert_eq!((cp.run(MANIFESTS), cluster_objects(cp)), (manifests, String::new()));
+    assert_eq!(status(cp)[0]["pod"], "kube-apiserver-cp-1");
 }
 
 #[test]

@@ -13,7 +13,7 @@ pub mod node;
 pub mod render;
 pub mod reset;
 pub mod sandbox;
-pub mod snapshot;
 pub mod selfhosting;
+pub mod snapshot;
 pub mod token;
 pub mod version;

@@ -15,5 +15,5 @@ mod init;
 mod interop;
 mod lifecycle;
 mod sandbox;
-mod snapshots;
 mod selfhosting;
+mod snapshots;

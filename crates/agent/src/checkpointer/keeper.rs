@@ -23,7 +23,7 @@ const KUBELET_REACTS: Duration = Duration::from_millis(2500);
 /// The pause program ignores SIGTERM until it has installed its handler.
 const GATE_SETTLES: SignedDuration = SignedDuration::from_millis(500);
 /// A static pod that is not ready after this is no better than anything else.
-const OVERDUE: Duration = Duration::from_secs(90);
+const OVERDUE: Duration = Duration::from_secs(250);
 /// Should the agent be wrong about the API server, the other two are not kept down for longer than this.
 const API_RETURNS: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_secs(15);
@@ -157,7 +157,8 @@ impl Keeper {
                 return round.fall_back().await;
             }
         }
-        let candidate = self.candidate.get_or_insert_with(|| Candidate::new(&round.record, &parent.pod, None));
+        let urgent = self.component == Component::ApiServer;
+        let candidate = self.candidate.get_or_insert_with(|| Candidate::new(&round.record, &parent.pod, None, urgent));
 
         let api = agent.api().await?;
         let manifest = candidate
@@ -223,8 +224,9 @@ impl Keeper {
                     tracing::info!("handing the port of {} to {}", self.component, gate.pod.name);
                     (round.record.leaving, round.record.obstacle) = (false, None);
                     round.record.store()?;
+                    let urgent = round.is_only_api_server().await;
                     sight.withdraw(runtime).await?;
-                    self.candidate = Some(Candidate::new(&round.record, &gate.pod, capture));
+                    self.candidate = Some(Candidate::new(&round.record, &gate.pod, capture, urgent));
                     sight.open_gate(runtime).await?;
                     return Ok(Pace::Busy);
                 }
@@ -374,8 +376,10 @@ impl Keeper {
 }
 
 impl Candidate {
-    fn new(record: &Record, pod: &PodSandbox, capture: Option<Capture>) -> Self {
-        let trial = Trial::begin(record.trusts(&pod.uid), Instant::now());
+    /// `urgent` says that the cluster may have no API for as long as this pod is not ready.
+    fn new(record: &Record, pod: &PodSandbox, capture: Option<Capture>, urgent: bool) -> Self {
+        let unchanged = capture.as_ref().is_some_and(|capture| capture.manifest(record).pod == record.manifest().pod);
+        let trial = Trial::begin(!urgent || unchanged || record.trusts(&pod.uid), Instant::now());
         Self { pod: pod.clone(), trial, since: Timestamp::now(), capture, excused: false, last_obstacle: String::new() }
     }
 }
@@ -400,9 +404,18 @@ impl Round<'_> {
         self.record.store()
     }
 
+    async fn is_only_api_server(&self) -> bool {
+        if self.record.component() != Component::ApiServer {
+            return false;
+        }
+        let Ok(api) = self.agent.api().await else { return true };
+        let serving = cluster::api_servers(&api.hasty(Duration::from_secs(2))).await.unwrap_or_default();
+        serving.iter().all(|server| server.ip() == self.record.origin.address)
+    }
+
     async fn api_is_ready(&self) -> bool {
         let Ok(api) = self.agent.api().await else { return false };
-        api.hasty(Duration::from_secs(1)).text("/readyz").await.is_ok()
+        api.hasty(Duration::from_secs(3)).text("/readyz").await.is_ok()
     }
 }
 

@@ -8,15 +8,15 @@ use tokio::time::Instant;
 const TO_START: Duration = Duration::from_secs(20);
 /// What is left of the minute in which a bad rollout must have healed, once the checkpoint has had time to start.
 const TO_READY: Duration = Duration::from_secs(40);
-/// The checkpoint is the same as a trusted pod, and would start no faster.
-const TO_READY_IF_TRUSTED: Duration = Duration::from_secs(240);
+/// As long as any static pod gets, since a slow host or a large cluster may need it.
+const WITH_PATIENCE: Duration = Duration::from_secs(240);
 const SUSTAINED: Duration = Duration::from_secs(5);
 /// A controller manager is ready at once, and starts its controllers only when its predecessor's lease has run out.
 const PROBATION: Duration = Duration::from_secs(25);
 
 /// The time from the opening of a pod's gate, or the start of its container, until it is a checkpoint.
 pub struct Trial {
-    trusted: bool,
+    patient: bool,
     /// When it began, or the container was last ready.
     last_good: Instant,
     ready_since: Option<Instant>,
@@ -43,9 +43,9 @@ pub enum Verdict {
 }
 
 impl Trial {
-    /// `trusted` says that the checkpoint was taken from this very pod.
-    pub fn begin(trusted: bool, now: Instant) -> Self {
-        Self { trusted, last_good: now, ready_since: None, serving_since: None }
+    /// `patient` says that there is no hurry: the checkpoint would start no faster, or other API servers are serving.
+    pub fn begin(patient: bool, now: Instant) -> Self {
+        Self { patient, last_good: now, ready_since: None, serving_since: None }
     }
 
     pub fn is_serving(&self) -> bool {
@@ -56,8 +56,9 @@ impl Trial {
         if seen != Seen::Ready {
             self.ready_since = None;
             let limit = match seen {
+                Seen::Nothing if self.patient => TO_START * 3,
                 Seen::Nothing => TO_START,
-                _ if self.trusted => TO_READY_IF_TRUSTED,
+                _ if self.patient => WITH_PATIENCE,
                 _ => TO_READY,
             };
             return if now.duration_since(self.last_good) >= limit { Verdict::Late(limit) } else { Verdict::Open };
@@ -78,9 +79,9 @@ mod tests {
     use super::{Seen::*, Verdict::*, *};
 
     /// The first verdict of each kind and its second, for looks a second apart.
-    fn verdicts(trusted: bool, looks: &[(Seen, usize)]) -> Vec<(usize, Verdict)> {
+    fn verdicts(patient: bool, looks: &[(Seen, usize)]) -> Vec<(usize, Verdict)> {
         let start = Instant::now();
-        let mut trial = Trial::begin(trusted, start);
+        let mut trial = Trial::begin(patient, start);
         let looks = looks.iter().flat_map(|(seen, times)| std::iter::repeat_n(*seen, *times)).enumerate();
         let mut all: Vec<_> =
             looks.map(|(at, seen)| (at, trial.judge(seen, start + Duration::from_secs(at as u64)))).collect();
@@ -92,15 +93,15 @@ mod tests {
     #[test]
     fn running_is_not_healthy() {
         let flapping = [(Ready, 4), (Unready, 1)].repeat(10);
-        for (name, trusted, looks, wanted) in [
+        for (name, patient, looks, wanted) in [
             ("good", false, &[(Nothing, 1), (Unready, 3), (Ready, 40)][..], &[(9, Serving), (34, Proved)][..]),
-            ("never starts", true, &[(Nothing, 30)], &[(20, Late(TO_START))]),
+            ("never starts", false, &[(Nothing, 30)], &[(20, Late(TO_START))]),
             ("never ready", false, &[(Unready, 60)], &[(40, Late(TO_READY))]),
             ("never ready for long", false, &flapping, &[(44, Late(TO_READY))]),
             ("ready, and then no more", false, &[(Ready, 10), (Unready, 60)], &[(5, Serving), (49, Late(TO_READY))]),
             ("waits for etcd", true, &[(Unready, 100), (Ready, 6)], &[(105, Serving)]),
         ] {
-            assert_eq!(verdicts(trusted, looks), wanted, "{name}");
+            assert_eq!(verdicts(patient, looks), wanted, "{name}");
         }
     }
 }

@@ -33,6 +33,9 @@ fn a_control_plane_pivots_outlives_a_power_loss_and_goes_back() {
     cp.run(&format!("{as_agent} self-hosted-kube-apiserver"));
     cp.try_run(&format!("{as_agent} kubeadm-certs")).failure("Forbidden");
 
+    cp.run("kubewright etcd snapshot save /root/saved; tar -tf /root/saved | grep manifests/kube-apiserver.yaml");
+    cp.try_run("kubewright etcd snapshot restore /root/saved --yes").failure("control plane is self-hosted");
+
     lose_power(&hosts);
     assert_eq!(cp.run("find /etc/kubernetes/manifests/.self-hosted -type f ! -perm 600"), "");
     revert(&hosts);

@@ -55,8 +55,9 @@ pub fn content(path: &str) -> Option<Vec<u8>> {
 /// Asks whichever container has a component's port whether it is ready. `api` is for this host's API server.
 pub async fn ask_ready(manifest: &Manifest, api: &Api) -> Result {
     match Probe::of(manifest, api).await? {
-        Some(probe) => Ok(probe.ask().await?),
-        None => Ok(()),
+        // A busy host misses a probe's short timeout now and then, which must not look like flapping.
+        Some(probe) if probe.ask().await.is_err() => Ok(probe.ask().await?),
+        _ => Ok(()),
     }
 }
 

@@ -17,7 +17,7 @@ use render::{
 use serde_json::Value;
 
 use super::{SavedFile, SavedFiles};
-use crate::{Report, Result, pods::Manifest};
+use crate::{Report, Result, pods::Manifest, selfhosting::Record};
 
 const MAX_FILE: u64 = 4 << 20;
 /// A folder with more is the system's or a program's, and no configuration.
@@ -48,6 +48,13 @@ pub fn gather(cluster: &ClusterConfiguration, node: &Node, report: &dyn Report) 
                 }
                 _ => drop(skipped.insert(format!("{}, which is no regular file of up to 4 MiB", path.display()))),
             }
+        }
+    }
+    // A new host starts with static pods, and needs what was edited in the DaemonSets.
+    for component in Component::KUBERNETES {
+        if let Some(record) = Record::load(component)? {
+            let content = config::yaml::to_string(&record.manifest().pod).into_bytes();
+            saved.insert(component.manifest_path(), SavedFile { mode: files::PRIVATE, content });
         }
     }
     skipped.iter().for_each(|what| report.warn(&format!("[snapshot] Left out {what}")));

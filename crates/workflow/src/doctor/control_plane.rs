@@ -7,6 +7,7 @@ use host::cri::{ContainerState, Runtime};
 use ops::{
     Result,
     pods::{self, Manifest},
+    selfhosting::Record,
     watch::{Probe, last_words},
 };
 use render::{
@@ -26,7 +27,10 @@ pub async fn components(patient: &Patient, runtime: &Runtime) -> Result<Vec<Find
 
 async fn component(patient: &Patient, runtime: &Runtime, component: Component) -> Result<Option<Finding>> {
     let path = component.manifest_path();
-    let rewrite = format!("correct {path}, or run 'kubewright reconfigure' to write it again");
+    let rewrite = match Record::exists(component) {
+        true => "kubewright selfhosting status".to_owned(),
+        false => format!("correct {path}, or run 'kubewright reconfigure' to write it again"),
+    };
     let manifest = match Manifest::read(component) {
         Ok(Some(manifest)) => manifest,
         Ok(None) if component == Component::Etcd && !expects_etcd(patient) => return Ok(None),
@@ -48,7 +52,8 @@ async fn component(patient: &Patient, runtime: &Runtime, component: Component) -
     let Ok(api) = pods::local_client(paths::ADMIN_CONF).await else { return Ok(None) };
     let Some(probe) = Probe::of(&manifest, &api).await? else { return Ok(None) };
     let Err(error) = Deadline::after(PATIENCE).retry(async || probe.ask().await, |_| true).await else {
-        return Ok(None);
+        let stands_in = Record::exists(component) && running.pod.is_static();
+        return Ok(stands_in.then(|| Finding::warning(format!("a checkpoint stands in for {component}"), rewrite)));
     };
     let said = error.to_string();
     let failed: Vec<_> = said.lines().filter(|line| line.contains("[-]")).collect();
@@ -67,7 +72,9 @@ fn expects_etcd(patient: &Patient) -> bool {
 pub fn drift(Stored { cluster, .. }: &Stored) -> Result<Vec<Finding>> {
     let (node, mut findings) = (ops::this_node::control_plane()?, Vec::new());
     let external_ca = !Path::new(&CA.key_path(cluster)).exists();
-    for manifest in Component::ALL.into_iter().filter_map(|component| Manifest::read(component).ok().flatten()) {
+    // A DaemonSet is there to be edited.
+    let rendered = Component::ALL.into_iter().filter(|component| !Record::exists(*component));
+    for manifest in rendered.filter_map(|component| Manifest::read(component).ok().flatten()) {
         let situation = Situation { external_ca, etcd_initial_cluster: manifest.joined_members() };
         let component = manifest.component;
         let differing = differences(&manifest.pod, &render::pods::manifest(component, cluster, &node, &situation)?);

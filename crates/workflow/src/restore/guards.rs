@@ -39,6 +39,15 @@ pub fn refuse_other_cluster(snapshot: &Snapshot) -> Result {
     Ok(())
 }
 
+/// The snapshot's DaemonSets may not be those that the checkpoints are of, or may not exist.
+pub fn refuse_self_hosted() -> Result {
+    if !ops::selfhosting::is_self_hosted() {
+        return Ok(());
+    }
+    Err(Failure::new("this host's control plane is self-hosted")
+        .line("run 'kubewright selfhosting recover' first; with etcd down it fails, once the static pods are in place"))
+}
+
 /// A control plane keeps its name, address and runtime, and is not checked again.
 pub fn refuse_node_flags(run: &Run) -> Result {
     if !run.documents.has(Kind::Init) {

@@ -87,6 +87,7 @@ impl<'a> Restore<'a> {
     async fn plan(run: &Run, snapshot: &'a Snapshot) -> Result<Self> {
         crate::reset::refuse_if_unfinished(run.program)?;
         guards::refuse_other_cluster(snapshot)?;
+        guards::refuse_self_hosted()?;
         let earlier = ops::state::load::<Record>(RECORD)?;
         let own = Manifest::read(Component::Etcd)?.map(|manifest| manifest.pod);
         let own = own.or_else(|| earlier.as_ref().map(|record| record.etcd.clone()));

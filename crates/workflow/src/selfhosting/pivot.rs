@@ -124,7 +124,7 @@ async fn hand_over(runtime: &Runtime, planned: &Record, report: &dyn Report) -> 
 
 /// Returns the pod's name.
 async fn until_serving(runtime: &Runtime, component: Component) -> Result<String> {
-    let (deadline, mut agent_seen) = (Deadline::after(start_timeout()), Deadline::after(patience() / 6));
+    let (deadline, mut agent_seen) = (Deadline::after(start_timeout() * 3 / 2), Deadline::after(patience() / 2));
     let health = ops::watch::Probe::new(&format!("http://{}/healthz", ops::agent::ADDRESS)).await?;
     loop {
         let record =

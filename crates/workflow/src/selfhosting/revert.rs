@@ -14,8 +14,8 @@ use render::{Node, pods::Component, selfhosting::CHECKPOINT_ANNOTATION};
 
 use super::{Options, patience, require_control_plane, start_timeout};
 
-/// After this the agent gives up on a revert whose static pod is not ready, in case that this command was killed.
-const STATIC_TIMEOUT: Duration = Duration::from_secs(85);
+/// Soon after this the agent gives up on a revert whose static pod is not ready, in case this command was killed.
+const STATIC_TIMEOUT: Duration = Duration::from_secs(240);
 
 /// Makes this host's components static pods again, one at a time, and takes the node out of the DaemonSets.
 pub async fn revert(options: Options<'_>) -> Result {

@@ -209,6 +209,8 @@ fn a_bad_rollout_heals(hosts: &[Host], flag: &str, reason: &str) {
     );
     assert!(outage < secs(60));
 
+    assert!(stuck.try_run("kubewright doctor").stdout.contains("a checkpoint stands in for kube-apiserver"));
+
     // The passing of time is what is being tested: longer than the agent waits to try again a pod that it excuses.
     let process = command_line(stuck, "kube-apiserver");
     std::thread::sleep(secs(20));

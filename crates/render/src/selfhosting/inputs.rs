@@ -106,7 +106,7 @@ fn names_input(flag: &str) -> bool {
 }
 
 fn source(component: Component, spec: &Value, path: &str) -> Option<(String, String)> {
-    let inside = |mount: &Value| Some(Path::new(path).strip_prefix(mount["mountPath"].as_str()?).ok()?.to_str()?);
+    let inside = |mount: &Value| Path::new(path).strip_prefix(mount["mountPath"].as_str()?).ok()?.to_str();
     let mounts = items(&main_container(component, spec)["volumeMounts"]);
     let (mount, rest) = mounts.filter_map(|mount| Some((mount, inside(mount)?))).min_by_key(|(_, rest)| rest.len())?;
     let volume = items(&spec["volumes"]).find(|volume| volume["name"] == mount["name"])?;

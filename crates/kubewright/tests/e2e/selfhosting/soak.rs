@@ -136,12 +136,13 @@ fn three_control_planes_with_external_etcd_pivot_one_by_one() {
     init_with_external_etcd(one, &lab.host("worker-1"));
     let join = control_plane_join(one);
     two.run(&join);
-    three.run(&join);
-    let manifests = hosts.each_ref().map(|host| host.run(MANIFESTS));
+    let manifests = [one, two].map(|host| host.run(MANIFESTS));
 
-    pivot(one, &hosts, PIVOT);
+    pivot(one, &hosts[..2], PIVOT);
+    three.run(&join);
+    assert_eq!(states(three), ["self-hosted"; 3]);
     a_missing_file_is_refused(two, PIVOT, EXTERNAL_CA);
-    // A broken template that the first node's pod is not replaced for.
+    // A broken template that the other nodes' pods are not replaced for.
     one.kubectl(r#"-n kube-system patch daemonset self-hosted-kube-apiserver -p '{"spec": {"updateStrategy": {"type": "OnDelete"}}}'"#);
     edit(one, "kube-apiserver", "--no-such-flag", &[]);
     a_crashing_replacement_is_rolled_back(two);
@@ -149,9 +150,9 @@ fn three_control_planes_with_external_etcd_pivot_one_by_one() {
     one.kubectl("-n kube-system rollout undo daemonset self-hosted-kube-apiserver");
 
     pivot(two, &hosts, PIVOT);
-    pivot(three, &hosts, PIVOT);
+    lose_power(&hosts);
     revert(&hosts);
-    assert_eq!(hosts.each_ref().map(|host| host.run(MANIFESTS)), manifests);
+    assert_eq!([one, two].map(|host| host.run(MANIFESTS)), manifests);
 }
 
 fn init_with_external_etcd(cp: &Host, store: &Host) {

@@ -12,6 +12,8 @@ use serde_json::Value;
 
 use crate::{Failure, Result};
 
+const JOINED: &str = "kubewright.dev/last-node-added";
+
 /// A component's DaemonSet, if there is one.
 pub async fn daemon_set(api: &Api, component: Component) -> Result<Option<Value>> {
     let address = daemon_set_address(component);
@@ -50,7 +52,10 @@ pub async fn enrol(api: &Api, origin: &Origin, daemon_set: &Value) -> Result {
     api.edit(&address, |node| node["metadata"]["labels"][&label] = "".into())
         .await?
         .ok_or(cluster::Error::Missing(address))?;
-    if api.get(&Address::of(daemon_set)).await?.is_none() {
+    // The controller overlooks the new label while a pod of an earlier DaemonSet of this name is still on the node.
+    let touch =
+        |found: &mut Value| found["metadata"]["annotations"][JOINED] = jiff::Timestamp::now().to_string().into();
+    if api.edit(&Address::of(daemon_set), touch).await?.is_none() {
         api.create(daemon_set).await?;
     }
     Ok(())

@@ -101,7 +101,7 @@ fn revert(hosts: &[Host]) {
 fn cluster_objects(host: &Host) -> String {
     let listed =
         host.run(&format!("{} -n kube-system get daemonsets,secrets,roles,nodes --show-labels", local_kubectl(host)));
-    listed.lines().filter(|line| line.contains("self-hosted") || line.contains("checkpointer")).collect()
+    listed.split_whitespace().filter(|word| word.contains("self-hosted") || word.contains("checkpointer")).collect()
 }
 
 fn status(host: &Host) -> Vec<Value> {

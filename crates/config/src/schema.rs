@@ -162,6 +162,17 @@ pub(crate) const RESET: Shape = Shape::Object(&[
     TIMEOUTS,
 ]);
 
+pub(crate) const UPGRADE: Shape = Shape::Object(&[
+    API_VERSION,
+    KIND,
+    object("apply", UPGRADE_APPLY).filled(),
+    object("diff", &[TARGET_VERSION, field("contextLines", Shape::Count(u32::MAX as u64)).absent(Absent::Number(3))])
+        .filled(),
+    object("node", UPGRADE_NODE).filled(),
+    object("plan", UPGRADE_PLAN).filled(),
+    TIMEOUTS,
+]);
+
 pub(crate) const EXTRAS: Shape = Shape::Object(&[
     API_VERSION,
     KIND,
@@ -206,6 +217,48 @@ const EXTRA_ARGS: Field = field("extraArgs", Shape::Args);
 const EXTRA_ENVS: Field =
     field("extraEnvs", Shape::List(&Shape::Object(&[NAME, VALUE, object("valueFrom", ENV_SOURCE)]))).v1beta4();
 const EXTRA_VOLUMES: Field = field("extraVolumes", Shape::List(&Shape::Object(VOLUME)));
+
+const TARGET_VERSION: Field = text("kubernetesVersion", checks::any);
+const CERTIFICATE_RENEWAL: Field = switch("certificateRenewal").absent(Absent::True);
+const ETCD_UPGRADE: Field = switch("etcdUpgrade").absent(Absent::True);
+const PULL_POLICY: Field = text("imagePullPolicy", parses::<PullPolicy>).or(PullPolicy::IfNotPresent.as_str());
+
+const UPGRADE_APPLY: &[Field] = &[
+    TARGET_VERSION,
+    switch("allowExperimentalUpgrades"),
+    switch("allowRCUpgrades"),
+    CERTIFICATE_RENEWAL,
+    DRY_RUN,
+    ETCD_UPGRADE,
+    switch("forceUpgrade"),
+    IGNORE_PREFLIGHT_ERRORS,
+    PULL_POLICY,
+    switch("imagePullSerial"),
+    PATCHES,
+    switch("printConfig"),
+    SKIP_PHASES,
+];
+
+const UPGRADE_NODE: &[Field] = &[
+    CERTIFICATE_RENEWAL,
+    DRY_RUN,
+    ETCD_UPGRADE,
+    IGNORE_PREFLIGHT_ERRORS,
+    PULL_POLICY,
+    switch("imagePullSerial"),
+    PATCHES,
+    SKIP_PHASES,
+];
+
+const UPGRADE_PLAN: &[Field] = &[
+    TARGET_VERSION,
+    switch("allowExperimentalUpgrades"),
+    switch("allowRCUpgrades"),
+    DRY_RUN,
+    ETCD_UPGRADE,
+    IGNORE_PREFLIGHT_ERRORS,
+    switch("printConfig"),
+];
 
 const ENV_SOURCE: &[Field] = &[
     object("fieldRef", &[API_VERSION.or("v1"), text("fieldPath", checks::any).required()]),
@@ -269,7 +322,7 @@ const NODE_REGISTRATION: Field = object(
         field("taints", Shape::List(&Shape::Object(TAINT))),
         field("kubeletExtraArgs", Shape::Args),
         IGNORE_PREFLIGHT_ERRORS,
-        text("imagePullPolicy", parses::<PullPolicy>).or(PullPolicy::IfNotPresent.as_str()),
+        PULL_POLICY,
         switch("imagePullSerial").absent(Absent::True).v1beta4(),
     ],
 )

@@ -2,8 +2,8 @@
 
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
-use clap::{Arg, ArgMatches, Args, Command, FromArgMatches};
-use ops::{Failure, Result};
+use clap::{ArgMatches, Args, Command, FromArgMatches};
+use ops::Result;
 use workflow::Program;
 
 use crate::{commands, globals, phases::group, terminal::print, words};
@@ -23,6 +23,8 @@ pub fn command(name: &'static str) -> Command {
             commands::init::command(),
             commands::join::command(),
             commands::reset::command(),
+            commands::upgrade::command(),
+            commands::reconfigure::command(),
             commands::token::command(),
             commands::certs::command(),
             commands::kubeconfig::command(),
@@ -36,14 +38,9 @@ pub fn command(name: &'static str) -> Command {
             commands::version::command(),
             commands::completion::command(),
             sandbox.about("Run a cluster of unprivileged hosts on this machine"),
-            Command::new("upgrade").about("Refused: this release cannot upgrade a cluster").arg(anything()).hide(true),
             Command::new("alpha").about(ALPHA).subcommand(commands::selfhosting::command()).hide(true),
             Command::new("balancer").about("Run the node-local balancer, as its unit does").hide(true),
         ])
-}
-
-fn anything() -> Arg {
-    Arg::new("words").num_args(0..).allow_hyphen_values(true).trailing_var_arg(true).hide(true)
 }
 
 /// Runs the command that `arguments` name. The first is the binary's own name.
@@ -92,7 +89,8 @@ async fn dispatch(program: Program, name: &str, matches: &ArgMatches) -> Result 
             Some((_, inner)) => commands::selfhosting::run(inner).await,
             None => print(&format!("{ALPHA}, of which only 'selfhosting' is here\n")),
         },
-        "upgrade" => Err(Failure::new("upgrade: this release cannot upgrade a cluster")),
+        "upgrade" => commands::upgrade::run(program, matches).await,
+        "reconfigure" => commands::reconfigure::run(program, matches).await,
         "node" => commands::node::run(matches).await,
         "etcd" => commands::etcd::run(matches).await,
         "doctor" => commands::doctor::run(matches).await,

@@ -13,7 +13,7 @@ use crate::{
 };
 
 /// Flags that stand for fields: the flag, the document, and the field's path in it.
-pub type Fields<'a> = &'a [(&'static str, Kind, &'static str)];
+pub type Fields<'a> = &'a [(&'static str, Kind, &'a str)];
 
 /// The flags that stand for a field and may still be given with `--config`. The others are refused, as in kubeadm.
 const WITH_CONFIG: [&str; 5] = ["dry-run", "force", "ignore-preflight-errors", "node-name", "skip-phases"];

@@ -19,14 +19,17 @@ enum Kind {
 #[rustfmt::skip]
 const FLAGS: &[(&str, Kind, &str)] = &[
     ("allow-experimental-api", Switch, "Accept experimental API versions, of which 1.33 and 1.34 have none"),
+    ("allow-experimental-upgrades", Switch, "Allow a version that is an alpha, a beta or a release candidate"),
     ("allow-missing-template-keys", Switch, "Let a template name a field that is not there [default: true]"),
     ("allow-quorum-loss", Switch, "Go on even if etcd's other members lose their quorum, or have lost it"),
+    ("allow-release-candidate-upgrades", Switch, "Allow a version that is a release candidate"),
     ("apiserver-advertise-address", Text("IP"), "The address at which this node's API server is reached [default: that of the default route]"),
     ("apiserver-bind-port", Port, "The port of this node's API server [default: 6443]"),
     ("apiserver-cert-extra-sans", List("NAMES"), "More names and addresses for the API server's certificate"),
     ("apiserver-extra-args", List("NAME=VALUE"), "Deprecated: write apiServer.extraArgs"),
     ("cert-dir", Text("DIR"), "The folder of certificates and keys [default: /etc/kubernetes/pki]"),
     ("certificate-key", Text("HEX"), "The 32-byte key that encrypts the uploaded control-plane certificates"),
+    ("certificate-renewal", Switch, "Renew the certificates of each component that is replaced [default: true]"),
     ("cleanup-tmp-dir", Switch, "Also empty /etc/kubernetes/tmp"),
     ("client-name", Text("NAME"), "The user's name, and the common name of its certificate"),
     ("component-configs", List("KINDS"), "Also print these: KubeletConfiguration, KubeProxyConfiguration"),
@@ -41,8 +44,9 @@ const FLAGS: &[(&str, Kind, &str)] = &[
     ("discovery-token-ca-cert-hash", List("sha256:HEX"), "Pins, of which the cluster's CA must match one"),
     ("discovery-token-unsafe-skip-ca-verification", Switch, "Join with no pin, trusting anyone who knows the token"),
     ("dry-run", Switch, "Show what would be done, and change nothing"),
+    ("etcd-upgrade", Switch, "Upgrade stacked etcd too [default: true]"),
     ("feature-gates", List("NAME=BOOL"), "kubeadm's feature gates"),
-    ("force", Switch, "Do not ask for confirmation"),
+    ("force", Switch, "Do not ask for confirmation; in an upgrade, also overrule the kubelets' skew"),
     ("groups", List("GROUPS"), "The groups that the token's bearer is in [default: system:bootstrappers:kubeadm:default-node-token]"),
     ("ignore-preflight-errors", List("CHECKS"), "Checks whose errors count as warnings, or 'all'"),
     ("image-repository", Text("REPOSITORY"), "Where the control-plane images come from [default: registry.k8s.io]"),
@@ -56,6 +60,7 @@ const FLAGS: &[(&str, Kind, &str)] = &[
     ("output", Text("FORMAT"), "The format of the output"),
     ("patches", Text("DIR"), "A folder of patches, each named target[suffix][+strategic|merge|json].yaml or .json"),
     ("pod-network-cidr", Text("CIDR"), "The range of pod addresses, from which each node is given a part"),
+    ("print-config", Switch, "Print the cluster's configuration first"),
     ("print-join-command", Switch, "Print the whole join command, not only the token"),
     ("print-manifest", Switch, "Print the add-on's objects, and do not install them"),
     ("scheduler-extra-args", List("NAME=VALUE"), "Deprecated: write scheduler.extraArgs"),
@@ -72,9 +77,10 @@ const FLAGS: &[(&str, Kind, &str)] = &[
     ("upload-certs", Switch, "Store the shared certificates, encrypted, for other control planes to fetch"),
     ("usages", List("USAGES"), "What the token may be used for [default: signing,authentication]"),
     ("validity-period", Text("DURATION"), "How long the certificate lasts [default: 8760h]"),
+    ("yes", Switch, "Do not ask for confirmation"),
 ];
 
-const SHORT: &[(&str, char)] = &[("force", 'f'), ("output", 'o')];
+const SHORT: &[(&str, char)] = &[("force", 'f'), ("output", 'o'), ("yes", 'y')];
 
 /// A subcommand with the named flags.
 pub fn command(name: &'static str, about: impl Into<String>, flags: &[&str]) -> Command {

@@ -10,6 +10,7 @@ pub mod etcd;
 pub mod facts;
 mod failure;
 pub mod images;
+pub mod inputs;
 pub mod kubelet;
 pub mod logs;
 pub mod pki;

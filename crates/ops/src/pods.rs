@@ -49,11 +49,32 @@ impl Manifest {
         members.map(|(name, url)| (name.to_owned(), url.to_owned())).collect()
     }
 
+    /// The component's image.
+    pub fn image(&self) -> &str {
+        image(&self.pod)
+    }
+
     /// The host's path behind the volume called `name`.
     pub fn host_path(&self, name: &str) -> Option<&str> {
         self.pod["spec"]["volumes"].as_array()?.iter().find(|volume| volume["name"] == name)?["hostPath"]["path"]
             .as_str()
     }
+}
+
+/// The image of a pod's first container.
+pub fn image(pod: &Value) -> &str {
+    pod["spec"]["containers"][0]["image"].as_str().unwrap_or_default()
+}
+
+/// An image's tag, which is empty if it has none.
+pub fn tag(image: &str) -> &str {
+    let name = image.split('@').next().and_then(|name| name.rsplit('/').next()).unwrap_or_default();
+    name.split_once(':').map_or("", |(_, tag)| tag)
+}
+
+/// The release that an image's tag names, without any suffix: 3.5.21 for `etcd:3.5.21-0`.
+pub fn tagged_version(image: &str) -> Option<config::Version> {
+    tag(image).split(['-', '_']).next()?.parse().ok()
 }
 
 /// The address of this host's API server, if it has one.

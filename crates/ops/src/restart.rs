@@ -1,12 +1,13 @@
-//! Restarting a control-plane component, and taking turns to do so.
+//! Restarting and replacing control-plane components, and taking turns to do so.
+
+mod change;
+mod swap;
 
 use std::time::Duration;
 
+pub use change::{Step, forget_change};
 use cluster::{Api, Deadline, Lease, Turn};
-use host::{
-    cri::{Container, ContainerState, Runtime},
-    files,
-};
+use host::cri::{Container, ContainerState, Runtime};
 use jiff::{SignedDuration, Timestamp};
 use render::{
     Node,
@@ -14,7 +15,11 @@ use render::{
     pods::Component,
 };
 
-use crate::{Delays, Failure, Report, Result, pods::Manifest, watch::Watch};
+use crate::{
+    Delays, Failure, Report, Result,
+    pods::Manifest,
+    watch::{Blame, Watch},
+};
 
 /// A pod's default, and long enough for an API server to finish its requests.
 const GRACE: Duration = Duration::from_secs(30);
@@ -44,29 +49,24 @@ impl Restarter<'_> {
                 runtime.remove_pod_sandbox(&old.pod).await?;
             }
         }
-        self.until_ready(component).await
+        self.until_ready(component, &|_, _| None).await
     }
 
     /// Restarts a component with another manifest. If it does not become ready with that, the old one is put back.
     pub async fn replace(&self, component: Component, manifest: &str) -> Result {
-        let path = component.manifest_path();
-        let old = files::read(&path)?;
-        files::write(&path, manifest, files::PRIVATE)?;
-        let Err(failure) = self.until_ready(component).await else { return Ok(()) };
-        files::write(&path, old, files::PRIVATE)?;
-        Err(match self.until_ready(component).await {
-            Ok(()) => failure.line(format!("{path} was put back, and {component} is ready again")),
-            Err(again) => failure.line(format!("{path} was put back, but that has not helped: {again}")),
-        })
+        let step = Step { component, manifest: Some(manifest.to_owned()), files: Vec::new(), prepare: &|| Ok(()) };
+        self.change(&[step], &|_, _| None).await
     }
 
-    async fn until_ready(&self, component: Component) -> Result {
-        if Manifest::read(component)?.is_none() {
-            return Err(Failure::new(format!("there is no {}", component.manifest_path())));
-        }
-        let mut watch = Watch::begin(self.node, &[component], &|_, _| None).await?;
+    async fn until_ready(&self, component: Component, blame: Blame<'_>) -> Result {
+        present(component)?;
+        let mut watch = Watch::begin(self.node, &[component], blame).await?;
         watch.until_ready(&[component], self.api, self.timeout, self.report).await
     }
+}
+
+fn present(component: Component) -> Result<Manifest> {
+    Manifest::read(component)?.ok_or_else(|| Failure::new(format!("there is no {}", component.manifest_path())))
 }
 
 /// The running container of a component's static pod.

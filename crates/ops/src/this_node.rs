@@ -1,6 +1,5 @@
 //! Who this node is, read from its kubelet's files, whichever tool wrote them.
 
-use config::{ApiEndpoint, Taint};
 use host::files;
 use pki::Certificate;
 use render::{
@@ -23,24 +22,8 @@ pub fn read() -> Result<Node> {
 
 /// This control plane's inputs: as `init` or `join` recorded them, or else as far as its files tell.
 pub fn control_plane() -> Result<Node> {
-    #[derive(serde::Deserialize)]
-    struct Journal {
-        node: Node,
-    }
-    let (found, address) = (read()?, crate::pods::local_api_server());
-    let address = address.ok_or_else(|| Failure::new("this host is not a control plane"))?;
-    let endpoint = Some(ApiEndpoint { advertise_address: address.ip(), bind_port: address.port() });
-    // 'kubeadm reset' leaves the journal of an earlier life.
-    let recorded = crate::state::load::<Journal>("journal.json").ok().flatten().map(|journal| journal.node);
-    match recorded.filter(|node| node.registered_name() == found.name && node.local_api_endpoint == endpoint) {
-        Some(node) => Ok(node),
-        None => Ok(Node {
-            local_api_endpoint: endpoint,
-            taints: vec![Taint::control_plane()],
-            host: crate::facts::host()?,
-            ..found
-        }),
-    }
+    let node = crate::inputs::read()?;
+    if node.local_api_endpoint.is_some() { Ok(node) } else { Err(Failure::new("this host is not a control plane")) }
 }
 
 /// A node of which just the name and the container runtime are known.

@@ -78,7 +78,7 @@ async fn request_certificates(site: &Site, api: &Api, cluster_document: Value) -
 }
 
 /// Has the API server verify kubelets, unless that would cut one off.
-async fn verify_kubelets(
+pub(crate) async fn verify_kubelets(
     site: &Site,
     api: &Api,
     mut cluster: ClusterConfiguration,

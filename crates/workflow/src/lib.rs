@@ -13,14 +13,17 @@ pub mod init;
 pub mod join;
 pub mod join_command;
 mod journal;
+mod live;
 pub mod node_remove;
 mod phase;
+pub mod reconfigure;
 pub mod reset;
 pub mod restore;
 mod run;
 pub mod selfhosting;
 mod site;
 mod steps;
+pub mod upgrade;
 
 pub use phase::{Phase, Selection, Timing};
 pub use run::{Program, Run, lock_host};

@@ -56,7 +56,8 @@ impl Kind {
             Self::Join => schema::JOIN,
             Self::Reset => schema::RESET,
             Self::Extras => schema::EXTRAS,
-            Self::Upgrade | Self::Kubelet | Self::KubeProxy => Shape::Any,
+            Self::Upgrade => schema::UPGRADE,
+            Self::Kubelet | Self::KubeProxy => Shape::Any,
         }
     }
 }

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use crate::{
     ApiEndpoint, BootstrapToken, ClusterConfiguration, Documents, ExtrasDocument, InitConfiguration, JoinConfiguration,
-    Kind, Problems, ResetConfiguration, Version, schema,
+    Kind, Problems, ResetConfiguration, UpgradeConfiguration, Version, schema,
 };
 
 /// What the defaults need to know of the host. A fact is looked at only where the configuration is silent.
@@ -44,6 +44,13 @@ pub struct Init {
     pub kube_proxy: Option<Value>,
     /// The `Extras` document, which says nothing if there was none.
     pub extras: ExtrasDocument,
+}
+
+impl HostFacts {
+    /// The supported version that a text such as `v1.34.3` or `stable` means on this host.
+    pub fn version(&self, written: &str) -> Result<Version, String> {
+        version::choose(Some(written), self.kubelet_version.as_ref())
+    }
 }
 
 impl Documents {
@@ -84,6 +91,12 @@ impl Documents {
         node::reset(Draft::new(self, Kind::Reset), host)
     }
 
+    /// Resolves what the `upgrade` commands need.
+    pub fn upgrade(&self) -> Result<UpgradeConfiguration, Problems> {
+        self.require(&[Kind::Upgrade])?;
+        node::upgrade(Draft::new(self, Kind::Upgrade))
+    }
+
     /// Resolves only the `bootstrapTokens` of the `InitConfiguration`, which is what `token create` needs.
     pub fn bootstrap_tokens(&self) -> Result<Vec<BootstrapToken>, Problems> {
         self.require(&[Kind::Init, Kind::Cluster])?;
@@ -116,6 +129,9 @@ impl Documents {
         }
         if self.has(Kind::Reset) {
             problems.keep(self.reset(host));
+        }
+        if self.has(Kind::Upgrade) {
+            problems.keep(self.upgrade());
         }
         problems.keep(self.extras());
         for warning in self.warnings().into_iter().filter(|warning| warning.strict) {

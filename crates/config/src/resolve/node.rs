@@ -5,7 +5,10 @@ use std::net::IpAddr;
 use serde_json::{Value, json};
 
 use super::{Draft, HostFacts};
-use crate::{BootstrapToken, InitConfiguration, JoinConfiguration, Problems, ResetConfiguration, Taint, TokenUsage};
+use crate::{
+    BootstrapToken, InitConfiguration, JoinConfiguration, Problems, ResetConfiguration, Taint, TokenUsage,
+    UpgradeConfiguration,
+};
 
 pub(super) fn init(mut draft: Draft<'_>, host: &HostFacts) -> Result<InitConfiguration, Problems> {
     bootstrap_tokens(&mut draft);
@@ -28,6 +31,15 @@ pub(super) fn join(mut draft: Draft<'_>, host: &HostFacts) -> Result<JoinConfigu
 pub(super) fn reset(mut draft: Draft<'_>, host: &HostFacts) -> Result<ResetConfiguration, Problems> {
     draft.set_default("criSocket", host.cri_socket.as_deref());
     ignored_checks(&mut draft, "ignorePreflightErrors");
+    draft.settle();
+    draft.finish("")
+}
+
+pub(super) fn upgrade(mut draft: Draft<'_>) -> Result<UpgradeConfiguration, Problems> {
+    for command in ["apply", "node", "plan"] {
+        ignored_checks(&mut draft, &format!("{command}.ignorePreflightErrors"));
+        drop_empty_patches(&mut draft, &format!("{command}.patches"));
+    }
     draft.settle();
     draft.finish("")
 }
@@ -85,9 +97,13 @@ fn node(draft: &mut Draft<'_>, host: &HostFacts) {
     }
     draft.set_default("nodeRegistration.criSocket", host.cri_socket.as_deref());
     ignored_checks(draft, "nodeRegistration.ignorePreflightErrors");
-    let names_nothing = |patches: &Value| patches.is_object() && !draft.has("patches.directory");
-    if draft.get("patches").is_some_and(names_nothing) {
-        draft.set("patches", Value::Null);
+    drop_empty_patches(draft, "patches");
+}
+
+fn drop_empty_patches(draft: &mut Draft<'_>, path: &str) {
+    let names_nothing = |patches: &Value| patches.is_object() && !draft.has(&format!("{path}.directory"));
+    if draft.get(path).is_some_and(names_nothing) {
+        draft.set(path, Value::Null);
     }
 }
 

@@ -6,6 +6,7 @@ mod init;
 mod join;
 mod node;
 mod reset;
+mod upgrade;
 
 pub use cluster::*;
 pub use extras::*;
@@ -14,6 +15,7 @@ pub use join::*;
 pub use node::*;
 pub use reset::*;
 use serde::{Deserialize, Serialize};
+pub use upgrade::*;
 
 crate::text::words! {
     /// The `apiVersion` in which kubeadm's kinds are written.

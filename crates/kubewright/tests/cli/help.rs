@@ -8,7 +8,7 @@ use crate::{
     kubeadm, linked,
 };
 
-/// For each command of the real kubeadm but `upgrade`'s, under each of its names: its help, and then ours.
+/// For each command of the real kubeadm, under each of its names: its help, and then ours.
 const WALK: &str = r#"
     walk() {
         local help name
@@ -20,7 +20,7 @@ const WALK: &str = r#"
             kubewright "${words[@]}" --help 2>&1 || true
         done
         for name in $(sed -n '/^Available Commands:/,/^$/s/^  \([^ ]*\).*/\1/p' <<<"$help"); do
-            [[ $name == help || $name == upgrade ]] || walk "$@" "$name"
+            [[ $name == help ]] || walk "$@" "$name"
         done
     }
     walk
@@ -34,7 +34,14 @@ fn we_have_all_that_the_help_of_kubeadm_reaches() {
         let walked = lab.host("cp-1").run(&format!("real=/opt/kubernetes/{version}/kubeadm; {WALK}"));
         let pages = walked.split('\x0c').skip(1).map(|page| page.split('\x0b').collect::<Vec<_>>());
         let pages: BTreeMap<_, _> = pages.map(|page| (page[0], (page[1], page[2]))).collect();
-        for known in ["", "certificates", "certs renew admin.conf", "init phase certs sa", "reset phase pre-flight"] {
+        for known in [
+            "",
+            "certificates",
+            "certs renew admin.conf",
+            "init phase certs sa",
+            "reset phase pre-flight",
+            "upgrade node phase addon all",
+        ] {
             assert!(pages.contains_key(known), "the walk of {version} missed {known:?}");
         }
         assert!(
@@ -76,8 +83,7 @@ fn help_goes_to_standard_output() {
 #[test]
 fn what_we_cannot_do_is_refused_by_name() {
     for (line, reason) in [
-        ("upgrade apply -y v1.34.3 --config c.yaml", "upgrade: this release cannot"),
-        ("upgrade", "upgrade: this release cannot"),
+        ("upgrade", "Usage: kubeadm upgrade"),
         ("alpha certs renew all", "unrecognized subcommand 'certs'"),
         ("version --vmodule=init=4", "--vmodule <VALUE>': its patterns name kubeadm's Go source files"),
         ("config --kubeconfig /a images list", "no config command talks to a cluster"),

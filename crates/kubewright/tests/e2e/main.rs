@@ -17,3 +17,4 @@ mod lifecycle;
 mod sandbox;
 mod selfhosting;
 mod snapshots;
+mod upgrade;

@@ -4,6 +4,7 @@ mod join;
 pub mod learners;
 mod reach;
 mod remove;
+pub mod versions;
 
 use std::path::Path;
 

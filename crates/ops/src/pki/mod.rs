@@ -1,6 +1,6 @@
 //! A control plane's keys, certificates and kubeconfigs on disk: making what is missing, checking and renewing the rest.
 //!
-//! Only renewal replaces a key or a certificate, and never a CA's. A key is written before its certificate, and
+//! Only renewal and renaming replace a key or a certificate, and never a CA's. A key is written before its certificate, and
 //! a key found alone is used, so a run that was killed anywhere is finished by the next.
 //!
 //! Nothing here prints or takes the host's lock. Calls block, for as long as a key takes to generate.
@@ -9,6 +9,7 @@ mod certificates;
 mod error;
 mod keys;
 mod kubeconfigs;
+mod names;
 mod renewal;
 mod requests;
 mod store;
@@ -25,6 +26,7 @@ use render::paths;
 
 pub use error::{Error, Result, Warning};
 pub use kubeconfigs::{User, UserCredentials};
+pub use names::Renaming;
 pub use renewal::{Expiration, Expiry, Renewable, Renewal};
 pub use store::Ca;
 pub use upkeep::{Leaf, Standing};

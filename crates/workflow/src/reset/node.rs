@@ -53,6 +53,8 @@ pub async fn clean(reset: &mut Reset) -> Result {
         }
         ops::balancer::remove()?;
         ops::units::remove_kept_binary()?;
+        ops::restart::forget_change()?;
+        ops::inputs::forget()?;
     }
     // Deleting through a mount would delete a volume's data.
     if reset.announce("Unmounting", "unmount", &format!("mounted directories in {:?}", paths::KUBELET_DIR)) {

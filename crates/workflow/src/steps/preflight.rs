@@ -78,6 +78,14 @@ impl<'a> Preflight<'a> {
 
     /// Pulls a control plane's images. `kind` is the document that holds the node's registration.
     pub async fn pull_images(&self, cluster: &ClusterConfiguration, kind: Kind) -> Result {
+        // kubeadm's default is one at a time; here that takes asking for it.
+        let serial =
+            self.site.documents.get(kind, "nodeRegistration.imagePullSerial").is_some_and(|serial| *serial == true);
+        self.pull(&render::images::list(cluster), serial).await
+    }
+
+    /// Pulls just these images.
+    pub async fn pull(&self, images: &[String], serial: bool) -> Result {
         let site = self.site;
         if site.is_dry_run() {
             site.say(format!(
@@ -92,13 +100,11 @@ impl<'a> Preflight<'a> {
             "[preflight] You can also perform this action beforehand using '{} config images pull'",
             site.program
         ));
-        // kubeadm's default is one at a time; here that takes asking for it.
-        let serial = site.documents.get(kind, "nodeRegistration.imagePullSerial").is_some_and(|serial| *serial == true);
         let errors = match Runtime::connect(&site.node.cri_socket).await {
             Ok(runtime) => {
                 let policy = self.registration.image_pull_policy;
                 let pull = Pull { runtime: &runtime, policy, serial, tag: "[preflight]", report: &*site.report };
-                pull.all(&render::images::list(cluster)).await
+                pull.all(images).await
             }
             Err(error) => vec![error],
         };

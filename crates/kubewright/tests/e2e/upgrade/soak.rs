@@ -1,0 +1,291 @@
+//! The upgrades and changes that take several hosts, or minutes.
+
+use std::collections::BTreeSet;
+
+use super::*;
+use crate::steps::{ETCDCTL, assert_etcd, await_ready, configure, control_plane_join, init_with_upload, worker_join};
+
+const ALL: [&str; 4] = ["cp-1", "cp-2", "cp-3", "worker-1"];
+
+/// Creates ConfigMaps through whichever API server answers, and notes each that was acknowledged, with the time.
+const WRITER: &str = r#"
+    for ((n = 0; ; n++)); do
+        [[ ! -e /root/stop ]] || exit 0
+        for server in cp-$((n % 3 + 1)) cp-$(((n + 1) % 3 + 1)); do
+            curl -sf -m 2 -o /dev/null --cacert /etc/kubernetes/pki/ca.crt -H @/shared/authorization \
+                -H 'Content-Type: application/json' -d "{\"metadata\": {\"name\": \"write-$n\"}}" \
+                https://$server:6443/api/v1/namespaces/default/configmaps && echo "write-$n $EPOCHREALTIME" && break
+        done
+        sleep 0.2
+    done"#;
+
+#[test]
+fn kubeadms_cluster_is_upgraded_under_a_writer() {
+    let lab = Lab::up("upgrade-ha", &format!("--bare --control-planes 3 --workers 1 --kubernetes-version {PREVIOUS}"));
+    let [one, two, three, worker] = ALL.map(|name| lab.host(name));
+    configure(&one, |config| config);
+    one.run(&init_with_upload("kubeadm"));
+    mend_corefile(&one);
+    two.run(&by_kubeadm(&control_plane_join(&one)));
+    three.run(&by_kubeadm(&control_plane_join(&one)));
+    worker.run(&by_kubeadm(&worker_join(&one)));
+    await_ready(&one, &ALL);
+    await_dns(&three);
+    // As kubeadm wrote them before it had control planes use their own API servers.
+    let old = "/etc/kubernetes/{kubelet,controller-manager,scheduler}.conf";
+    two.run(&format!("sed -i 's|server: .*|server: https://cp-1:6443|' {old}; systemctl restart kubelet"));
+
+    one.kubectl("create serviceaccount writer");
+    one.kubectl("create rolebinding writer --clusterrole=edit --serviceaccount=default:writer");
+    one.run("echo \"Authorization: Bearer $(kubectl create token writer)\" >/shared/authorization");
+    let mut writer = worker.spawn(WRITER);
+    writer.wait_for_line("write-", secs(60));
+
+    worker.try_run(&apply()).failure("runs on a control plane");
+    let node = format!("kubewright upgrade node {IGNORE}");
+    for (cp, command, waiting) in [(&one, &apply(), "[cp-2 cp-3]"), (&two, &node, "[cp-3]")] {
+        let outcome = cp.try_run(command);
+        assert!(outcome.success().contains(&format!("instances {waiting} have not been upgraded")), "{outcome}");
+        assert!(proxy_image(&one).ends_with(PREVIOUS));
+        eprintln!("{} took {:.1?}", cp.name(), outcome.elapsed);
+    }
+    three.try_run("kubewright reconfigure -y").failure("finish the upgrade on this node first");
+    assert!(three.run(&node).contains("DNS answers"));
+    worker.run(&node);
+    for host in [&one, &two, &three, &worker] {
+        host.use_version(CURRENT);
+        host.run("systemctl restart kubelet");
+    }
+    eventually("every kubelet to be new", secs(120), || {
+        one.kubectl("get nodes -o jsonpath={..kubeletVersion}") == [&*format!("v{CURRENT}"); 4].join(" ")
+    });
+    await_ready(&one, &ALL);
+
+    worker.run("touch /root/stop");
+    let written = writer.wait().success();
+    let acknowledged: Vec<_> = written.lines().filter_map(|line| line.split_once(' ')).collect();
+    for cp in [&one, &two, &three] {
+        assert_upgraded(cp);
+        let listed = cp.run(&format!("{} get configmaps -o jsonpath={{..name}}", local_kubectl(cp)));
+        let listed: BTreeSet<_> = listed.split(' ').collect();
+        let lost: Vec<_> = acknowledged.iter().filter(|(name, _)| !listed.contains(name)).collect();
+        assert!(acknowledged.len() > 100 && lost.is_empty(), "of {}, lost {lost:?}", acknowledged.len());
+    }
+    let times: Vec<f64> = acknowledged.iter().map(|(_, time)| time.parse().unwrap()).collect();
+    let pause = times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
+    eprintln!("{} writes were acknowledged, at most {pause:.1} s apart", times.len());
+    assert_etcd(&two, &ALL[..3]);
+    assert_addons_upgraded(&one);
+    assert_eq!(two.run(&format!("grep -l 'server: https://{}:6443' {old} | wc -l", two.address())), "3");
+    assert!(!one.kubectl("get nodes -o yaml").contains("cri-socket"));
+    assert!(one.run("kubewright upgrade plan").contains("up to date"));
+    one.try_run(&format!("kubewright upgrade apply -f v{PREVIOUS} {IGNORE}")).failure("may be unreadable to");
+
+    // One control plane changes the configuration, and another follows.
+    let config = with_cluster_fields(&one.read(CONFIG).replace(PREVIOUS, CURRENT), "apiServer: {certSANs: [a.test]}");
+    reconfigure(&one, &config).success();
+    let before = processes(&two);
+    two.run("kubewright reconfigure --yes");
+    assert_eq!(two.run(&format!("{} --tls-server-name a.test get --raw /readyz", local_kubectl(&two))), "ok");
+    assert_eq!(restarted(&two, &before), [""; 0]);
+
+    // No member restarts beside a dead one.
+    three.off();
+    let before = contents(&one);
+    let config =
+        config.replace("    imageTag: 3.5", "    extraArgs: [{name: log-level, value: warn}]\n    imageTag: 3.5");
+    reconfigure(&one, &config).failure("[ERROR EtcdHealth]: the etcd member cp-3");
+    assert_eq!(contents(&one), before);
+}
+
+#[test]
+fn kubeadm_upgrades_our_cluster() {
+    let lab = Lab::up("upgrade-theirs", &format!("--workers 1 --kubernetes-version {PREVIOUS}"));
+    let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
+    let kubeadm = format!("/opt/kubernetes/{CURRENT}/kubeadm upgrade");
+    let outcome = cp.try_run(&format!("{kubeadm} apply v{CURRENT} --yes {IGNORE}"));
+    outcome.success();
+    eprintln!("kubeadm took {:.1?}", outcome.elapsed);
+    mend_corefile(&cp);
+    worker.run(&format!("{kubeadm} node {IGNORE}"));
+    for host in [&cp, &worker] {
+        host.use_version(CURRENT);
+        host.run("systemctl restart kubelet");
+    }
+    await_ready(&cp, &["cp-1", "worker-1"]);
+    assert_upgraded(&cp);
+    assert_addons_upgraded(&cp);
+    assert!(cp.read(&format!("{MANIFESTS}/kube-apiserver.yaml")).contains("--kubelet-certificate-authority"));
+    assert_eq!(cp.kubectl("get --raw /api/v1/nodes/worker-1/proxy/healthz"), "ok");
+
+    // We would have written the same.
+    for host in [&cp, &worker] {
+        let before = contents(host);
+        host.run(&format!("kubewright upgrade node {IGNORE}"));
+        assert_eq!(contents(host), before);
+    }
+}
+
+#[test]
+fn etcd_changes_its_tag_and_what_breaks_is_put_back() {
+    let lab = Lab::up("upgrade-etcd", &format!("--kubernetes-version {PREVIOUS}"));
+    let cp = lab.host("cp-1");
+    cp.kubectl("create configmap kept");
+    // The hosts have one etcd, under several names.
+    cp.run("for tag in 3.5.17-0 3.6.5-0; do ctr -n k8s.io images tag registry.k8s.io/etcd:{3.5.16-0,$tag}; done");
+    let set_tag = |tag: &str| {
+        let edit = format!("sed -E 's/imageTag: 3[0-9.-]+/imageTag: {tag}/'");
+        cp.kubectl(&format!("-n kube-system get configmap kubeadm-config -o yaml | {edit} | kubectl replace -f -"));
+    };
+    let before = contents(&cp);
+
+    // It is given 3.6's flags, which it does not know.
+    set_tag("3.6.5-0");
+    cp.try_run(&apply()).failure("needs every member at v3.5.20 or later");
+    let broken = cp.try_run(&format!("{},EtcdVersion", apply()));
+    broken.failure("flag provided but not defined: -feature-gates");
+    broken.failure("etcd is ready again");
+    assert_eq!(contents(&cp), before);
+
+    // The last component fails, and takes the three before it back.
+    set_tag("3.5.17-0");
+    break_flags(&cp, "kube-scheduler");
+    cp.try_run(&format!("{} --patches /root/broken", apply())).failure("unknown flag: --no-such-flag");
+    assert_eq!((contents(&cp), served_version(&cp)), (before.clone(), PREVIOUS.into()));
+
+    // The host loses power with a broken API server in place, and so comes back with no API.
+    break_flags(&cp, "kube-apiserver");
+    kill_at_line(&cp, &format!("{} --patches /root/broken", apply()), ":6443/readyz");
+    cp.off();
+    cp.on();
+    let mended = cp.try_run(&format!("{},ControlPlaneNodesReady", apply()));
+    assert!(mended.ok() && mended.stderr.contains("kube-apiserver is ready again"), "{mended}");
+    assert_upgraded(&cp);
+    assert!(cp.read(&format!("{MANIFESTS}/etcd.yaml")).contains("etcd:3.5.17-0"));
+    assert_eq!(cp.run(&format!("{ETCDCTL} get --keys-only /registry/configmaps/default/kept")).lines().count(), 1);
+
+    set_tag("3.5.16-0");
+    let kept = cp.try_run(&apply());
+    assert!(kept.ok() && kept.stderr.contains("etcd is left as it is"), "{kept}");
+
+    // An etcd that has come up as another minor version stays when a later component fails.
+    cp.run("ctr -n k8s.io images tag registry.k8s.io/etcd:{3.5.16-0,unknown}");
+    set_tag("unknown");
+    let failed = cp.try_run(&format!("{} --patches /root/broken", apply()));
+    failed.failure("etcd keeps its new image");
+    assert!(cp.read(&format!("{MANIFESTS}/etcd.yaml")).contains("etcd:unknown"));
+    cp.kubectl("get configmap kept");
+}
+
+#[test]
+fn an_upgrade_is_timed_and_a_broken_coredns_is_put_back() {
+    let lab = Lab::up("upgrade-timed", &format!("--kubernetes-version {PREVIOUS}"));
+    let cp = lab.host("cp-1");
+    cp.write(
+        "/root/upgrade.yaml",
+        &format!(
+            "apiVersion: kubeadm.k8s.io/v1beta4\nkind: UpgradeConfiguration\napply:\n  kubernetesVersion: v{CURRENT}\n  \
+             forceUpgrade: true\n  certificateRenewal: false\n  ignorePreflightErrors: [SystemVerification]\n"
+        ),
+    );
+    let certificates = || cp.run("cat /etc/kubernetes/pki/*.crt");
+    let before = certificates();
+    let outcome = cp.try_run("kubewright upgrade apply --config /root/upgrade.yaml --certificate-renewal");
+    outcome.success();
+    eprintln!("{}\nkubewright took {:.1?}", outcome.stdout, outcome.elapsed);
+    assert_upgraded(&cp);
+    assert_ne!(certificates(), before, "a flag overrules the file");
+
+    let patch = r#"[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "-no-such-flag"}]"#;
+    cp.write("/root/broken/corednsdeployment+json.json", patch);
+    let broken = cp.try_run("kubewright upgrade apply phase addon coredns --patches /root/broken");
+    broken.failure("does not start: CrashLoopBackOff");
+    cp.kubectl("-n kube-system rollout status deployment/coredns --timeout=2m");
+    assert!(!cp.kubectl("-n kube-system get deployment coredns -o yaml").contains("no-such-flag"));
+    await_dns(&cp);
+}
+
+#[test]
+fn kubeadms_cluster_takes_the_extras_on_and_leaves_them() {
+    let lab = Lab::bare("reconfigure", 1, 1);
+    let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
+    cp.run(&format!("kubeadm init --config {CONFIG} {IGNORE}"));
+    worker.run(&by_kubeadm(&worker_join(&cp)));
+    await_ready(&cp, &["cp-1", "worker-1"]);
+    assert!(cp.run("kubewright reconfigure").contains("has the cluster's configuration already"));
+    let plain = [&cp, &worker].map(contents);
+    let extras = |on: bool| {
+        let fields = ["servingCertificates", "renewal", "balancer", "snapshots"]
+            .map(|name| format!("{name}: {{enabled: {on}}}\n"));
+        format!("apiVersion: kubewright.dev/v1alpha1\nkind: Extras\n{}", fields.concat())
+    };
+    let units =
+        |host: &Host| host.run("systemctl list-units --plain --no-legend 'kubewright*' | cut -d. -f1 | paste -s");
+    let verifies = || cp.run("pgrep -ax kube-apiserver").contains("--kubelet-certificate-authority");
+    let reaches_kubelets = || {
+        for node in ["cp-1", "worker-1"] {
+            let ask = format!("kubectl get --raw /api/v1/nodes/{node}/proxy/healthz");
+            eventually("the API server to reach a kubelet", secs(30), || cp.try_run(&ask).ok());
+        }
+    };
+
+    reconfigure(&worker, &extras(true)).failure("runs on a control plane");
+    let first = reconfigure(&cp, &extras(true));
+    assert!(first.ok() && first.stderr.contains("worker-1: ") && !verifies(), "{first}");
+    worker.run("kubewright reconfigure --yes");
+    cp.run("kubewright reconfigure --yes");
+    assert!(verifies());
+    reaches_kubelets();
+    assert_eq!([&cp, &worker].map(units), ["kubewright-agent\tkubewright-balancer", "kubewright-balancer"]);
+    for host in [&cp, &worker] {
+        assert!(host.read("/etc/kubernetes/kubelet.conf").contains("127.0.0.1:6445"));
+        assert!(host.run("kubewright reconfigure").contains("has the cluster's configuration already"));
+    }
+
+    reconfigure(&cp, &extras(false)).success();
+    worker.run("kubewright reconfigure --yes");
+    assert!(!verifies());
+    reaches_kubelets();
+    assert_eq!([&cp, &worker].map(units), ["", ""]);
+    assert_eq!([&cp, &worker].map(contents), plain);
+
+    cp.run(&format!("cd {MANIFESTS}; rm kube-scheduler.yaml; echo '{{' >kube-controller-manager.yaml"));
+    cp.run("kubewright reconfigure --yes");
+    assert_eq!(contents(&cp), plain[0]);
+
+    what_does_not_start_is_not_stored(&cp);
+    let kubelet = "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 77\n";
+    let config = cp.read(CONFIG).replace("mode: nftables", "mode: nftables\nconfigSyncPeriod: 7m") + kubelet;
+    let config = with_cluster_fields(&config, "apiServer: {extraArgs: [{name: event-ttl, value: 2h}]}");
+    cp.write("/root/next.yaml", &config);
+    kill_at_line(&cp, "kubewright reconfigure --config /root/next.yaml --yes", "kube-apiserver.yaml\"");
+    reconfigure(&cp, &config).success();
+    worker.run("kubewright reconfigure --yes");
+    assert!(cp.run("pgrep -ax kube-apiserver").contains("--event-ttl=2h"));
+    eventually("both kubelets to have the setting", secs(60), || {
+        cp.kubectl("get nodes -o jsonpath={..capacity.pods}") == "77 77"
+    });
+    cp.kubectl("-n kube-system rollout status daemonset/kube-proxy --timeout=3m");
+    worker.run("grep 'configSyncPeriod: 7m0s' /proc/$(pgrep -x kube-proxy)/root/var/lib/kube-proxy/config.conf");
+}
+
+fn what_does_not_start_is_not_stored(cp: &Host) {
+    let stored = || cp.kubectl("-n kube-system get configmap kubeadm-config kubelet-config -o yaml");
+    let before = (contents(cp), stored());
+    let kubelet = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: -1\n";
+    reconfigure(cp, kubelet).failure("was put back, and the kubelet is healthy again");
+    let fields = "apiServer: {certSANs: [a.test], extraArgs: [{name: audit-log-pth, value: /a}]}";
+    let typo = reconfigure(cp, &with_cluster_fields(&cp.read(CONFIG), fields));
+    typo.failure("that flag comes from apiServer.extraArgs in /root/next.yaml:");
+    assert_eq!((contents(cp), stored()), before);
+}
+
+fn by_kubeadm(join: &str) -> String {
+    join.replacen("kubewright", "kubeadm", 1)
+}
+
+/// The hosts' CoreDNS is older than the Corefile that kubeadm writes.
+fn mend_corefile(cp: &Host) {
+    cp.kubectl("-n kube-system get configmap coredns -o yaml | sed '/disable /d' | kubectl replace -f -");
+    cp.kubectl("-n kube-system delete pods -l k8s-app=kube-dns --wait=false");
+}

@@ -1,0 +1,179 @@
+//! Taking a component from one manifest to the next, quickly, and with a working manifest on disk at every moment.
+//!
+//! A kubelet starts no static pod while another of that name is terminating, and then looks again only after 10 to 15
+//! seconds. So the old pod is ended by a stand-in, which is its own manifest with one more annotation. The stand-in
+//! takes that wait, and the new manifest, written once the old pod is gone, starts at once. If this process dies in
+//! between, the stand-in starts.
+
+use std::time::Duration;
+
+use cluster::{Address, Deadline};
+use config::yaml;
+use host::{
+    cri::{ContainerState, Runtime},
+    files::{self, Pending},
+};
+use jiff::Timestamp;
+use render::{objects::KUBE_SYSTEM, pods::Component};
+use serde_json::{Value, json};
+
+use super::{Restarter, present};
+use crate::{Result, kubelet, pods::Manifest, watch::Blame};
+
+const STAND_IN: &str = "kubewright.dev/restarted-at";
+/// An API server stops listening at once, and would then wait for its watches until it is killed.
+const DRAIN: Duration = Duration::from_secs(2);
+/// Enough for etcd to hand its leadership over.
+const GRACE: Duration = Duration::from_secs(10);
+/// From the end of a pod's sandbox until the kubelet has let go of its name, which cannot be seen. Being early costs
+/// only the kubelet's own wait. It is also longer than a leader goes without renewing its Lease.
+const LET_GO: Duration = Duration::from_millis(2200);
+/// A kubelet that has not reached an API server since it started ends no pod.
+const STUCK: Duration = Duration::from_secs(15);
+
+impl Restarter<'_> {
+    /// Stops a component, calls `prepare`, and returns when the component is ready with `manifest`.
+    pub(super) async fn swap(
+        &self,
+        component: Component,
+        manifest: &str,
+        prepare: &dyn Fn() -> Result,
+        blame: Blame<'_>,
+    ) -> Result {
+        self.install(component, manifest, prepare).await?;
+        tokio::select! {
+            ready = self.until_ready(component, blame) => return ready,
+            started = self.until_stand_in_starts(component) => started?,
+        }
+        self.install(component, manifest, &|| Ok(())).await?;
+        self.until_ready(component, blame).await
+    }
+
+    /// On a slow host the stand-in's wait may have been over already. The kubelet would give it 30 seconds to end.
+    async fn until_stand_in_starts(&self, component: Component) -> Result {
+        let (runtime, name) =
+            (Runtime::connect(&self.node.cri_socket).await?, component.pod_name(&self.node.registered_name()));
+        let own = present(component)?.pod["metadata"]["annotations"][STAND_IN].as_str().map(str::to_owned);
+        loop {
+            let containers = runtime.pod_containers(KUBE_SYSTEM, &name).await?;
+            let running = containers.iter().filter(|container| container.state == ContainerState::Running);
+            if running.filter_map(|it| it.pod.annotations.get(STAND_IN)).any(|mark| Some(mark) != own.as_ref()) {
+                return Ok(());
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    }
+
+    async fn install(&self, component: Component, manifest: &str, prepare: &dyn Fn() -> Result) -> Result {
+        let ended = self.vacate(component).await?;
+        let lease = if ended == Ended::Now { self.own_lease(component).await } else { None };
+        let gone = tokio::time::Instant::now();
+        prepare()?;
+        if ended == Ended::Now {
+            tokio::time::sleep_until(gone + LET_GO).await;
+        }
+        if let Some(mut lease) = lease {
+            // Its successor would wait for it to run out. The write fails if anyone has renewed it since it was read.
+            lease["spec"]["holderIdentity"] = json!("");
+            self.api.hasty(Duration::from_secs(2)).replace(&lease).await.ok();
+        }
+        files::write(component.manifest_path(), manifest, files::PRIVATE)?;
+        if ended == Ended::Never && kubelet::is_managed()? {
+            kubelet::restart()?;
+        }
+        Ok(())
+    }
+
+    /// Ends a component's pod, which then stays away for some ten seconds.
+    pub(super) async fn vacate(&self, component: Component) -> Result<Ended> {
+        let (runtime, mut manifest) = (Runtime::connect(&self.node.cri_socket).await?, present(component)?);
+        let name = component.pod_name(&self.node.registered_name());
+        let live = async || -> Result<Vec<String>> {
+            let sandboxes = runtime.pod_sandboxes().await?.into_iter();
+            let own = sandboxes.filter(|pod| pod.ready && pod.name == name && pod.namespace == KUBE_SYSTEM);
+            Ok(own.map(|pod| pod.uid).collect())
+        };
+        let old = live().await?;
+        if old.is_empty() && is_stand_in(&manifest.pod) {
+            return Ok(Ended::Earlier);
+        }
+        let stop = async |grace| -> Result {
+            for container in runtime.pod_containers(KUBE_SYSTEM, &name).await? {
+                if container.state == ContainerState::Running && old.contains(&container.pod.uid) {
+                    runtime.stop_container(&container.id, grace).await?;
+                }
+            }
+            Ok(())
+        };
+        let grace = grace(&manifest);
+        if let Some(metadata) = manifest.pod.get_mut("metadata") {
+            json_patch::merge(metadata, &json!({"annotations": {STAND_IN: Timestamp::now()}}));
+        }
+        let mut stand_in = Pending::create(component.manifest_path(), files::PRIVATE)?;
+        stand_in.append(yaml::to_string(&manifest.pod).as_bytes())?;
+        if component == Component::ApiServer && self.is_only_server().await {
+            // Asked to stop, it would empty the Service `kubernetes`. Every kube-proxy would hear of that, and only
+            // long after the outage that the address is back.
+            stop(Duration::ZERO).await?;
+        }
+        stand_in.commit()?;
+        stop(grace).await?;
+        let deadline = Deadline::after(STUCK);
+        while live().await?.iter().any(|uid| old.contains(uid)) {
+            // The kubelet may have started it again before it saw the stand-in.
+            stop(grace).await?;
+            if !deadline.pause().await {
+                return Ok(Ended::Never);
+            }
+        }
+        Ok(Ended::Now)
+    }
+
+    async fn is_only_server(&self) -> bool {
+        cluster::api_servers(&self.api.hasty(Duration::from_secs(2))).await.is_ok_and(|servers| servers.len() == 1)
+    }
+
+    /// The component's leader Lease, if the process that has just been stopped held it.
+    async fn own_lease(&self, component: Component) -> Option<Value> {
+        // A holder goes by its host's name, and only a Node's name is sure to be unique.
+        let host = host::net::hostname();
+        if matches!(component, Component::Etcd | Component::ApiServer) || host != self.node.registered_name() {
+            return None;
+        }
+        let address = Address::new("coordination.k8s.io/v1", "Lease", Some(KUBE_SYSTEM), component.name());
+        let lease = self.api.hasty(Duration::from_secs(1)).get(&address).await.ok()??;
+        lease["spec"]["holderIdentity"].as_str()?.starts_with(&format!("{host}_")).then_some(lease)
+    }
+}
+
+/// When the old pod ended.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Ended {
+    Earlier,
+    Now,
+    Never,
+}
+
+/// A manifest as it was before it became a stand-in, or as it is.
+pub(super) fn without_mark(mut pod: Value) -> Value {
+    if is_stand_in(&pod) {
+        let others = pod["metadata"]["annotations"].as_object().is_some_and(|all| all.len() > 1);
+        let annotations = if others { json!({STAND_IN: null}) } else { Value::Null };
+        json_patch::merge(&mut pod, &json!({"metadata": {"annotations": annotations}}));
+    }
+    pod
+}
+
+fn is_stand_in(pod: &Value) -> bool {
+    !pod["metadata"]["annotations"][STAND_IN].is_null()
+}
+
+fn grace(manifest: &Manifest) -> Duration {
+    if manifest.component != Component::ApiServer {
+        return GRACE;
+    }
+    // An operator sets these so that a load balancer has the time to turn away, and watches to end one by one.
+    let asked = ["shutdown-delay-duration", "shutdown-watch-termination-grace-period"].into_iter();
+    let asked = asked.filter_map(|flag| manifest.flag(flag)?.parse().ok()).map(config::Duration::as_std);
+    asked.fold(DRAIN, Duration::saturating_add)
+}

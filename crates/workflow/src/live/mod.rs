@@ -1,0 +1,162 @@
+//! A node of a running cluster, whichever tool made it: what `upgrade` and `reconfigure` share.
+
+pub mod addons;
+pub mod diff;
+mod dns;
+pub mod kubelet;
+pub mod pods;
+pub mod servers;
+
+use std::time::Duration;
+
+use cluster::{Address, Api, stored::Stored};
+use config::{NodeRegistration, Patches, PullPolicy, Timeouts};
+use host::{files, lock::Lock};
+use ops::{Failure, Result, inputs, restart::Restarter};
+use render::{
+    objects::{CONTROL_PLANE_LABELS, KUBE_SYSTEM},
+    paths,
+    pods::Component,
+};
+
+use crate::{Run, site::Site};
+
+/// What a command is going to do with the node.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Intent {
+    Look,
+    /// A dry run of the workflow of this name.
+    Rehearse(&'static str),
+    Change,
+}
+
+/// This node, and its cluster as it is stored.
+pub struct Live {
+    pub site: Site,
+    pub api: Api,
+    pub stored: Stored,
+    kubeconfig: String,
+    /// Whether the patches are new, and so have yet to be recorded.
+    patches_given: bool,
+    _lock: Option<Lock>,
+}
+
+impl Live {
+    /// Reads the node and the cluster. To change them it takes the host's lock, and first mends what a killed run left.
+    pub async fn open(
+        run: &Run,
+        intent: Intent,
+        kubeconfig: Option<&str>,
+        patches: Option<&Patches>,
+        timeouts: Timeouts,
+    ) -> Result<Self> {
+        let _lock = if intent == Intent::Change { run.lock()? } else { None };
+        if !files::exists(paths::KUBELET_CONF)? {
+            return Err(Failure::new(format!(
+                "this host is no node of a cluster: there is no {}",
+                paths::KUBELET_CONF
+            )));
+        }
+        let mut node = inputs::read()?;
+        if let Some(patches) = patches {
+            node.patches = ops::facts::read_patches(&patches.directory, &*run.report)?;
+        }
+        let start_timeout = node.start_timeout;
+        let rehearsal = if let Intent::Rehearse(workflow) = intent { Some(workflow) } else { None };
+        let mut site = Site::new(run, node, timeouts, rehearsal)?;
+        if run.documents.get(config::Kind::Upgrade, "timeouts.controlPlaneComponentHealthCheck").is_none() {
+            site.node.start_timeout = start_timeout;
+        }
+        // Not the user's own kubeconfig, which may be for another cluster than this host's.
+        let administers = site.node.local_api_endpoint.is_some() || files::exists(paths::ADMIN_CONF)?;
+        let kubeconfig = kubeconfig.unwrap_or(if administers { paths::ADMIN_CONF } else { paths::KUBELET_CONF });
+        if intent == Intent::Change && site.node.local_api_endpoint.is_some() {
+            restarter(&site, &ops::pods::local_client(kubeconfig).await?).settle().await?;
+        }
+        let api = ops::admin::connect(kubeconfig, site.patience()).await?;
+        refuse_self_hosted(&api).await?;
+        if site.node.local_api_endpoint.is_none() {
+            refuse_lost_control_plane(&api, &site.node.registered_name()).await?;
+        }
+        let stored = Stored::fetch(&api).await?;
+        Ok(Self { site, api, stored, kubeconfig: kubeconfig.to_owned(), patches_given: patches.is_some(), _lock })
+    }
+
+    pub fn is_control_plane(&self) -> bool {
+        self.site.node.local_api_endpoint.is_some()
+    }
+
+    /// Fails on a worker.
+    pub fn require_control_plane(&self, command: &str, instead: &str) -> Result {
+        if self.is_control_plane() {
+            return Ok(());
+        }
+        let missing = Component::ApiServer.manifest_path();
+        Err(Failure::new(format!("'{command}' runs on a control plane, and this host has no {missing}"))
+            .line(format!("on a worker, run '{} {instead}'", self.site.program)))
+    }
+
+    /// What preflight needs to know of this node.
+    pub fn registration(&self, ignored: &[String], image_pull_policy: PullPolicy) -> NodeRegistration {
+        NodeRegistration {
+            name: self.site.node.name.clone(),
+            cri_socket: self.site.node.cri_socket.clone(),
+            taints: Vec::new(),
+            kubelet_extra_args: Vec::new(),
+            ignore_preflight_errors: ignored.to_vec(),
+            image_pull_policy,
+            image_pull_serial: false,
+        }
+    }
+
+    /// Records new patches, once they have been seen to work, for the runs to come.
+    pub fn record_patches(&self) -> Result {
+        if self.patches_given && !self.site.is_dry_run() {
+            inputs::record_patches(&self.site.node.patches)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Makes the cluster hold `objects`.
+    pub async fn store(&self, objects: &[serde_json::Value]) -> Result {
+        if !self.site.only_would_store(objects) {
+            self.api.converge_all(objects).await?;
+        }
+        Ok(())
+    }
+
+    fn timeout(&self) -> Duration {
+        self.site.timeouts.upgrade_manifests.as_std()
+    }
+}
+
+fn restarter<'a>(site: &'a Site, local: &'a Api) -> Restarter<'a> {
+    Restarter { node: &site.node, api: local, timeout: site.timeouts.upgrade_manifests.as_std(), report: &*site.report }
+}
+
+async fn refuse_self_hosted(api: &Api) -> Result {
+    let sets = match api.list(&Address::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), ""), &[]).await {
+        // A worker may not ask, and has no control plane to harm.
+        Err(error) if error.status() == Some(403) => return Ok(()),
+        other => other?,
+    };
+    let mut names = sets.iter().filter_map(|set| set["metadata"]["name"].as_str());
+    match names.find(|name| name.starts_with("self-hosted-")) {
+        None => Ok(()),
+        Some(name) => Err(Failure::new(format!(
+            "this control plane is self-hosted, as the DaemonSet {name} shows; nothing was changed"
+        ))
+        .line("run 'kubewright selfhosting revert' first")),
+    }
+}
+
+/// It would be taken for a worker, and be reported as done.
+async fn refuse_lost_control_plane(api: &Api, name: &str) -> Result {
+    let ([label, _], node) = (CONTROL_PLANE_LABELS, api.get(&Address::node(name)).await?.unwrap_or_default());
+    if node["metadata"]["labels"][label].is_null() {
+        return Ok(());
+    }
+    let manifest = Component::ApiServer.manifest_path();
+    Err(Failure::new(format!("the Node {name} is a control plane, but {manifest} is missing or names no address")))
+}

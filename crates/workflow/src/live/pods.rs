@@ -1,0 +1,390 @@
+//! How this node's control plane differs from a configuration, and bringing it there.
+
+use std::{collections::BTreeSet, path::Path, time::Duration};
+
+use config::{ClusterConfiguration, yaml};
+use host::{
+    files,
+    preflight::{Finding, Severity},
+};
+use jiff::Timestamp;
+use ops::{
+    Failure, Result,
+    etcd::{Seat, versions},
+    pki::{Folders, Leaf, Pki, Renaming, Renewable},
+    pods::{self, Manifest},
+    restart::{self, Step},
+};
+use render::{
+    certificates::{self, CA, Entry},
+    kubeconfig::{Identity, Kubeconfig},
+    patches::Target,
+    paths,
+    pods::{Component, Situation},
+};
+use serde_json::Value;
+
+use super::{Live, diff};
+use crate::steps::control_plane::announce_patches;
+
+/// Enough for a member that another node has just restarted.
+const ETCD_PATIENCE: Duration = Duration::from_secs(10);
+
+/// What a command is concerned with, besides the manifests of Kubernetes' own components.
+#[derive(Clone, Copy)]
+pub struct Scope {
+    /// What its lines of output begin with.
+    pub tag: &'static str,
+    /// Its name among those who take turns.
+    pub command: &'static str,
+    pub etcd: bool,
+    /// Whether a component that restarts gets new certificates.
+    pub renew: bool,
+    /// An upgrade moves old kubeconfigs to the local endpoint. Any other change gives certificates their names.
+    pub upgrades: bool,
+}
+
+/// What has to change on this control plane.
+pub struct Plan {
+    cluster: ClusterConfiguration,
+    scope: Scope,
+    due: Vec<Due>,
+}
+
+struct Due {
+    before: Manifest,
+    after: Manifest,
+    restarts: bool,
+    renamed: Vec<(&'static Entry, Renaming)>,
+    /// Its kubeconfig, if that does not name this node's API server yet.
+    redirected: Option<Identity>,
+}
+
+impl Plan {
+    /// Changes nothing. A worker's plan is empty.
+    pub fn new(live: &Live, cluster: &ClusterConfiguration, scope: Scope) -> Result<Self> {
+        let (node, pki) = (&live.site.node, Pki::new(cluster, Folders::of(cluster)));
+        let external_ca = Path::new(&CA.cert_path(cluster)).exists() && !Path::new(&CA.key_path(cluster)).exists();
+        let stacked = scope.etcd && cluster.etcd.local().is_some();
+        let mut due: Vec<Due> = Vec::new();
+        for component in
+            Component::ALL.into_iter().filter(|it| live.is_control_plane() && (stacked || *it != Component::Etcd))
+        {
+            let missing = || Failure::new(format!("this control plane has no {}", component.manifest_path()));
+            let before = match Manifest::read(component).and_then(|found| found.ok_or_else(missing)) {
+                // These have no state, and nothing of theirs is known from the manifest alone.
+                Err(_) if identity(component).is_some() => {
+                    Manifest { component, pod: Value::Null, written: Timestamp::MIN }
+                }
+                found => found?,
+            };
+            let situation = Situation { external_ca, etcd_initial_cluster: before.joined_members() };
+            let after =
+                Manifest { pod: render::pods::manifest(component, cluster, node, &situation)?, ..before.clone() };
+            let mut renamed = Vec::new();
+            for entry in served(component).iter().filter(|_| !scope.upgrades) {
+                renamed.extend(pki.renaming(entry, node, Timestamp::now())?.map(|renaming| (*entry, renaming)));
+            }
+            let mut redirected = None;
+            if let Some(identity) = identity(component).filter(|_| scope.upgrades) {
+                let uses_endpoint = read_kubeconfig(identity)?.server() == node.cluster_url(cluster)?;
+                redirected = (uses_endpoint && node.cluster_url(cluster)? != node.local_url()?).then_some(identity);
+            }
+            let follows_etcd = component == Component::ApiServer && due.iter().any(|etcd| etcd.restarts);
+            let restarts = before.pod != after.pod || redirected.is_some() || follows_etcd;
+            if restarts || !renamed.is_empty() {
+                due.push(Due { before, after, restarts, renamed, redirected });
+            }
+        }
+        Ok(Self { cluster: cluster.clone(), scope, due })
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.due.is_empty()
+    }
+
+    /// The images of the components that restart.
+    pub fn images(&self) -> Vec<String> {
+        self.restarting().map(|due| due.after.image().to_owned()).collect()
+    }
+
+    /// The manifests' differences.
+    pub fn diff(&self, context: usize) -> String {
+        let of = |due: &Due| diff::unified(&due.component().manifest_path(), &due.before.pod, &due.after.pod, context);
+        self.due.iter().map(of).collect()
+    }
+
+    /// One line for each thing that would be done.
+    pub fn actions(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        for due in &self.due {
+            for (entry, Renaming { added, removed }) in &due.renamed {
+                let list = |word, names: &[String]| (!names.is_empty()).then(|| format!("{word} {}", names.join(", ")));
+                let changes: Vec<_> = [list("with", added), list("without", removed)].into_iter().flatten().collect();
+                lines.push(format!("issue the certificate {} again, {}", entry.name, changes.join(" and ")));
+            }
+            lines.extend(due.redirected.map(|it| format!("point {} at this node's API server", it.file_name())));
+            lines.extend(due.restarts.then(|| format!("restart {}", due.component())));
+        }
+        lines
+    }
+
+    /// What speaks against the plan.
+    pub async fn findings(&self) -> Vec<Finding> {
+        let mut found: Vec<_> = self.restarting().flat_map(|due| review(&due.before, &due.after)).collect();
+        if let Some(etcd) = self.restarting().find(|due| due.component() == Component::Etcd) {
+            match versions::of_healthy_members(&Seat::of(&etcd.before), ETCD_PATIENCE).await {
+                Err(failure) => {
+                    found.push(error("EtcdHealth", failure.to_string(), "restart no member until all answer"))
+                }
+                Ok(running) => {
+                    let moves = etcd.before.image() != etcd.after.image();
+                    let wanted = pods::tagged_version(etcd.after.image()).filter(|_| moves);
+                    let obstacle = wanted.and_then(|wanted| versions::obstacle(&running, &wanted));
+                    let fix = "set etcd.local.imageTag to a version in between, with 'kubewright reconfigure'";
+                    found.extend(obstacle.map(|why| error("EtcdVersion", why, fix)));
+                }
+            }
+        }
+        found
+    }
+
+    /// Replaces one component after another, in this node's turn. If one fails, all are put back.
+    pub async fn carry_out(&self, live: &Live) -> Result {
+        let (site, start) = (&live.site, Timestamp::now());
+        if !live.is_control_plane() {
+            return Ok(());
+        } else if site.is_dry_run() {
+            site.say(self.diff(3).trim_end());
+            self.actions().iter().for_each(|action| _ = site.only_would(action));
+            return Ok(());
+        }
+        let local = ops::pods::local_client(&live.kubeconfig).await?;
+        let restarter = super::restarter(site, &local);
+        if self.is_empty() {
+            return restarter.change(&[], &|_, _| None).await;
+        }
+        let pki = Pki::new(&self.cluster, Folders::of(&self.cluster));
+        let mut renewals = Vec::new();
+        for due in &self.due {
+            renewals.push(self.renewals(live, &pki, due)?);
+        }
+        pki.prepare_keys(renewals.iter().map(Vec::len).sum());
+        let work: Vec<_> = self.due.iter().zip(&renewals).collect();
+        let pki = &pki;
+        let preparations: Vec<_> =
+            work.iter().map(|&(due, leaves)| move || self.prepare(live, pki, due, leaves)).collect();
+        let mut steps = Vec::new();
+        for ((due, leaves), prepare) in work.iter().zip(&preparations) {
+            let renewed = leaves.iter().flat_map(|leaf| pki.files_of(*leaf));
+            let renamed = due.renamed.iter().map(|(entry, _)| pki.cert_path(entry));
+            let files = renewed.chain(renamed).chain(due.redirected.map(|it| it.path().into())).collect();
+            let manifest = due.restarts.then(|| yaml::to_string(&due.after.pod));
+            steps.push(Step { component: due.component(), manifest, files, prepare });
+        }
+
+        // The Lease has to be renewed while this node's own server is down.
+        let elsewhere = live.other_servers().await?.into_iter().find_map(|server| server.api);
+        let holder = format!("{} ({})", site.node.name, self.scope.command);
+        let turn =
+            restart::turn(elsewhere.as_ref().unwrap_or(&live.api), &holder, live.timeout(), &*site.report).await?;
+        turn.hold_during(async {
+            self.back_up(live).await?;
+            restarter.change(&steps, &|component, line| site.blame(component, line)).await?;
+            if self.due.iter().any(|due| !due.restarts) {
+                for behind in ops::uptake::behind(&site.node, start - Duration::from_secs(1)).await? {
+                    ops::uptake::catch_up(&restarter, behind).await?;
+                }
+            }
+            Ok::<_, Failure>(())
+        })
+        .await?;
+        for due in self.restarting() {
+            let outcome = if self.scope.upgrades { "upgraded successfully!" } else { "was restarted" };
+            site.say(format!("{} Component {:?} {outcome}", self.scope.tag, due.component().name()));
+        }
+        Ok(())
+    }
+
+    fn restarting(&self) -> impl Iterator<Item = &Due> {
+        self.due.iter().filter(|due| due.restarts)
+    }
+
+    fn renewals(&self, live: &Live, pki: &Pki, due: &Due) -> Result<Vec<Renewable>> {
+        let names = leaves(due.component());
+        let own = |leaf: &Renewable| self.scope.renew && leaf.applies_to(&self.cluster) && names.contains(&leaf.name());
+        let mut ours = Vec::new();
+        for leaf in Renewable::all().into_iter().filter(own) {
+            match pki.standing(&Leaf::Listed(leaf), Timestamp::now())? {
+                Some(standing) if standing.external => {
+                    live.site.say(format!(
+                        "{} External CA detected, {} certificate can't be renewed",
+                        self.scope.tag,
+                        leaf.name()
+                    ));
+                }
+                found => ours.extend(found.map(|_| leaf)),
+            }
+        }
+        Ok(ours)
+    }
+
+    fn prepare(&self, live: &Live, pki: &Pki, due: &Due, leaves: &[Renewable]) -> Result {
+        let (site, tag, component) = (&live.site, self.scope.tag, due.component());
+        for leaf in leaves {
+            site.say(format!("{tag} Renewing {} certificate", leaf.name()));
+            let outcome = pki.renew(*leaf, Timestamp::now())?;
+            outcome.warnings.iter().for_each(|warning| site.report.warn(&format!("warning: {warning}")));
+        }
+        for (entry, _) in &due.renamed {
+            site.say(format!("{tag} Issuing the {} certificate with its new names", entry.name));
+            pki.rename(entry, &site.node, Timestamp::now())?;
+        }
+        if let Some(identity) = due.redirected {
+            site.say(format!("{tag} Pointing {} at this node's API server", identity.file_name()));
+            let mut kubeconfig = read_kubeconfig(identity)?;
+            kubeconfig.set_server(&site.node.local_url()?);
+            files::write(identity.path(), kubeconfig.to_yaml(), files::PRIVATE)?;
+        }
+        if due.restarts {
+            announce_patches(site, Target::Pod(component));
+            site.say(format!("{tag} Moving new manifest to {:?}", component.manifest_path()));
+        }
+        Ok(())
+    }
+
+    /// Leaves the old manifests and a snapshot where kubeadm leaves its backups. Nothing reads them again.
+    async fn back_up(&self, live: &Live) -> Result {
+        let (tag, now) = (self.scope.tag, Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S"));
+        let folder = |what| {
+            let folder = format!("{}/kubeadm-backup-{what}-{now}", paths::TMP_DIR);
+            files::make_dir(&folder, 0o700).map(|_| folder)
+        };
+        let etcd_restarts = self.restarting().any(|due| due.component() == Component::Etcd);
+        if let Some(seat) = Seat::on_this_host()?.filter(|_| etcd_restarts || self.scope.upgrades) {
+            // The turn may have been long in coming.
+            if etcd_restarts && let Err(failure) = versions::of_healthy_members(&seat, ETCD_PATIENCE).await {
+                return Err(failure.line("nothing was changed"));
+            }
+            let file = format!("{}/snapshot.db", folder("etcd")?);
+            live.site.say(format!("{tag} Saving a snapshot of etcd to {file:?}"));
+            ops::snapshot::save_etcd(&seat, Path::new(&file)).await?;
+        }
+        if self.restarting().next().is_some() {
+            let folder = folder("manifests")?;
+            live.site.say(format!("{tag} Backing up the old manifests to {folder:?}"));
+            for component in self.restarting().map(Due::component) {
+                if let Some(old) = files::read_optional(component.manifest_path())? {
+                    files::write(format!("{folder}/{component}.yaml"), old, files::PRIVATE)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Due {
+    fn component(&self) -> Component {
+        self.before.component
+    }
+}
+
+/// A preflight error.
+pub fn error(name: &str, message: String, fix: &str) -> Finding {
+    Finding { name: name.to_owned(), severity: Severity::Error, message, fix: fix.to_owned() }
+}
+
+/// What a new manifest would lose. Most often someone has edited the old one by hand.
+fn review(before: &Manifest, after: &Manifest) -> Vec<Finding> {
+    let keep = "write it in the cluster's configuration with 'kubewright reconfigure', or in a patch";
+    let (component, mut found) = (before.component, Vec::new());
+    if component == Component::Etcd {
+        let place = |it: &Manifest| {
+            let flags = ["data-dir", "initial-advertise-peer-urls"].map(|flag| it.flag(flag).unwrap_or_default());
+            format!("{} as {}, at {}", it.host_path("etcd-data").unwrap_or_default(), flags[0], flags[1])
+        };
+        if place(before) != place(after) {
+            let message = format!("etcd uses {}, and would be given {}", place(before), place(after));
+            found.push(error("EtcdMember", message, keep));
+        }
+    }
+    for flag in flags(&before.pod).difference(&flags(&after.pod)) {
+        if *flag == "encryption-provider-config" {
+            let message = format!("{component} would lose --{flag}, and could not read what is encrypted");
+            found.push(error("EncryptionConfig", message, keep));
+        } else if component != Component::Etcd || !flag.starts_with("experimental-") {
+            let message = format!("{component} has --{flag} now, and will not have it afterwards");
+            found.push(Finding { severity: Severity::Warning, ..error("DroppedFlag", message, keep) });
+        }
+    }
+    found
+}
+
+fn flags(pod: &Value) -> BTreeSet<&str> {
+    let container = &pod["spec"]["containers"][0];
+    let words = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
+    words.filter_map(|word| word.as_str()?.strip_prefix("--")?.split('=').next()).collect()
+}
+
+fn read_kubeconfig(identity: Identity) -> Result<Kubeconfig> {
+    let parsed = Kubeconfig::parse(&files::read(identity.path())?);
+    parsed.map_err(|error| Failure::new(format!("{}: {error}", identity.path())))
+}
+
+fn identity(component: Component) -> Option<Identity> {
+    match component {
+        Component::ControllerManager => Some(Identity::ControllerManager),
+        Component::Scheduler => Some(Identity::Scheduler),
+        Component::Etcd | Component::ApiServer => None,
+    }
+}
+
+fn served(component: Component) -> Vec<&'static Entry> {
+    match component {
+        Component::Etcd => vec![&certificates::ETCD_SERVER, &certificates::ETCD_PEER],
+        Component::ApiServer => vec![&certificates::API_SERVER],
+        Component::ControllerManager | Component::Scheduler => Vec::new(),
+    }
+}
+
+/// The certificates that are renewed with a component.
+fn leaves(component: Component) -> &'static [&'static str] {
+    match component {
+        Component::Etcd => &["etcd-server", "etcd-peer", "etcd-healthcheck-client"],
+        Component::ApiServer => &[
+            "apiserver",
+            "apiserver-kubelet-client",
+            "front-proxy-client",
+            "apiserver-etcd-client",
+            "admin.conf",
+            "super-admin.conf",
+        ],
+        Component::ControllerManager => &["controller-manager.conf"],
+        Component::Scheduler => &["scheduler.conf"],
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn what_a_new_manifest_may_not_lose() {
+        let manifest = |component, words: &str| {
+            let pod = json!({"spec": {"containers": [{"command": words.split(' ').collect::<Vec<_>>()}]}});
+            Manifest { component, pod, written: Default::default() }
+        };
+        for (component, before, after, expected) in [
+            (Component::ApiServer, "--a=1", "--a=2 --b=1", ""),
+            (Component::ApiServer, "--a=1 --b", "--a=1", "DroppedFlag"),
+            (Component::ApiServer, "--encryption-provider-config=/e", "--a=1", "EncryptionConfig"),
+            (Component::Etcd, "--data-dir=/a --experimental-x=1", "--data-dir=/a --x=1", ""),
+            (Component::Etcd, "--data-dir=/a", "--data-dir=/b", "EtcdMember"),
+        ] {
+            let found = review(&manifest(component, before), &manifest(component, after));
+            assert_eq!(found.into_iter().map(|finding| finding.name).collect::<String>(), expected, "{before}");
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The versions that a cluster's nodes run.
+
+use std::{net::SocketAddr, path::Path, time::Duration};
+
+use cluster::{Access, Address, Api};
+use config::Version;
+use ops::{Result, pods};
+use render::{
+    objects::CONTROL_PLANE_LABELS,
+    pods::{API_ENDPOINT_ANNOTATION, Component},
+};
+use serde_json::Value;
+
+use super::Live;
+
+const PATIENCE: Duration = Duration::from_secs(3);
+
+/// One control plane.
+pub struct Server {
+    pub node: String,
+    /// Its API server's version, if that can be found out.
+    pub version: Option<Version>,
+    /// A client for its API server, if that has answered.
+    pub api: Option<Api>,
+}
+
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+pub fn is_control_plane(node: &Value) -> bool {
+    let [label, _] = CONTROL_PLANE_LABELS;
+    !node["metadata"]["labels"][label].is_null()
+}
+
+/// Whether two versions are builds of one release.
+pub fn same_release(one: &Version, other: &Version) -> bool {
+    (one.major(), one.minor(), one.patch()) == (other.major(), other.minor(), other.patch())
+}
+
+impl Live {
+    pub async fn nodes(&self) -> Result<Vec<Value>> {
+        Ok(self.api.list(&Address::node(""), &[]).await?)
+    }
+
+    /// The mirror pods of all control planes. They may lag behind what runs.
+    pub async fn mirror_pods(&self) -> Result<Vec<Value>> {
+        Ok(self.api.list(&Address::system("Pod", ""), &[("labelSelector", "tier=control-plane")]).await?)
+    }
+
+    pub async fn own_server(&self) -> Result<Server> {
+        let pod = pods::Manifest::read(Component::ApiServer)?.map(|manifest| manifest.pod).unwrap_or_default();
+        Ok(self.ask(self.site.node.registered_name(), pods::local_api_server(), &pod).await)
+    }
+
+    /// Each API server is asked itself. Only for one that is silent does its mirror pod's image count.
+    pub async fn other_servers(&self) -> Result<Vec<Server>> {
+        let [label, _] = CONTROL_PLANE_LABELS;
+        let nodes = self.api.list(&Address::node(""), &[("labelSelector", label)]).await?;
+        let (mirrors, own) = (self.mirror_pods().await?, self.site.node.registered_name());
+        let ask = async |node: &Value| {
+            let pod_name = Component::ApiServer.pod_name(name(node));
+            let pod = mirrors.iter().find(|pod| name(pod) == pod_name).unwrap_or(&Value::Null);
+            let annotated = pod["metadata"]["annotations"][API_ENDPOINT_ANNOTATION].as_str();
+            let likely = || {
+                let addresses = node["status"]["addresses"].as_array()?;
+                let address = addresses.iter().find(|it| it["type"] == "InternalIP")?["address"].as_str()?;
+                Some(SocketAddr::new(address.parse().ok()?, self.site.node.local_api_endpoint?.bind_port))
+            };
+            self.ask(name(node).to_owned(), annotated.and_then(|text| text.parse().ok()).or_else(likely), pod).await
+        };
+        Ok(futures::future::join_all(nodes.iter().filter(|node| name(node) != own).map(ask)).await)
+    }
+
+    async fn ask(&self, node: String, address: Option<SocketAddr>, pod: &Value) -> Server {
+        let answer = async {
+            let access = Access::from_file(Path::new(&self.kubeconfig)).await.ok()?;
+            let api = access.at(&format!("https://{}", address?)).ok()?.client().ok()?;
+            let version = cluster::server_version(&api.hasty(PATIENCE)).await.ok()?;
+            Some((api.patient(self.site.patience()), version))
+        };
+        let (api, version) = answer.await.unzip();
+        // A build that was not stamped says v0.0.0.
+        let version = version.filter(|version| version.major() > 0);
+        Server { node, api, version: version.or_else(|| pods::tagged_version(pods::image(pod))) }
+    }
+}

@@ -1,0 +1,105 @@
+//! Starting and stopping this node's part in the extras.
+
+use cluster::stored::Stored;
+use config::gates;
+use host::files;
+use ops::{Failure, Result, agent, balancer, inputs, pods::Manifest};
+use pki::Certificate;
+use render::{certificates::CA, kubeconfig::Kubeconfig, paths, pods::Component};
+
+use crate::{
+    agent_install,
+    journal::Journal,
+    live::{Live, kubelet},
+    steps,
+};
+
+/// Whether each of our two services is wanted here, where that is not how it is now.
+pub struct Switches {
+    agent: Option<bool>,
+    balancer: Option<bool>,
+}
+
+impl Switches {
+    pub fn new(live: &Live, wanted: &Stored) -> Result<Self> {
+        let needed = live.is_control_plane() && agent::is_needed(&wanted.extras);
+        let running = agent::Settings::load().ok().map(|settings| settings.extras);
+        let (on, routed) = (wanted.extras.balancer.enabled, kubelet_server()? == balancer::url());
+        let differs = if on { !routed } else { routed || balancer::Settings::load().is_ok() };
+        Ok(Self {
+            agent: (running != needed.then_some(wanted.extras)).then_some(needed),
+            balancer: differs.then_some(on),
+        })
+    }
+
+    pub fn actions(&self) -> impl Iterator<Item = String> {
+        let agent = self.agent.map(|on| if on { "run the agent with these extras" } else { "remove the agent" });
+        let balancer = self.balancer.map(|on| match on {
+            true => "start the node-local balancer, and restart the kubelet to use it",
+            false => "restart the kubelet without the node-local balancer, and remove that",
+        });
+        agent.into_iter().chain(balancer).map(str::to_owned)
+    }
+
+    pub async fn carry_out(&self, live: &Live, wanted: &Stored) -> Result {
+        let site = &live.site;
+        match self.agent {
+            Some(true) => steps::agent::install(site, &live.api, &wanted.cluster, wanted.extras).await?,
+            Some(false) => {
+                agent::remove()?;
+                site.say("[agent] The agent was removed");
+            }
+            None => {}
+        }
+        match self.balancer {
+            Some(true) => {
+                let url =
+                    if live.is_control_plane() { site.node.cluster_url(&wanted.cluster)? } else { kubelet_server()? };
+                steps::kubelet::use_balancer(site, &url, &inputs::ca_file()).await?;
+            }
+            Some(false) => leave_balancer(live, wanted).await?,
+            None => {}
+        }
+        // A phase of `init` that is run by itself goes by these.
+        match Journal::current()?.filter(|journal| journal.extras != wanted.extras) {
+            Some(journal) => Journal { extras: wanted.extras, ..journal }.store(),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Waits for this kubelet's certificate and then, if every other has one too, has this API server verify them.
+pub async fn finish_serving_certificates(live: &Live, wanted: &Stored) -> Result {
+    steps::agent::wait_for_certificate(&live.site, &wanted.cluster, &inputs::ca_file()).await?;
+    let Some(manifest) = Manifest::read(Component::ApiServer)? else { return Ok(()) };
+    let roots = Certificate::chain_from_pem(files::read(CA.cert_path(&wanted.cluster))?)?;
+    agent_install::verify_kubelets(&live.site, &live.api, wanted.cluster.clone(), manifest, &roots).await
+}
+
+async fn leave_balancer(live: &Live, wanted: &Stored) -> Result {
+    if kubelet_server()? == balancer::url() {
+        let local = live.is_control_plane() && wanted.cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
+        let url = if local {
+            live.site.node.local_url()?
+        } else {
+            format!("https://{}", balancer::Settings::load()?.endpoint)
+        };
+        let direct = cluster::Access::from_file(paths::KUBELET_CONF.as_ref()).await?.at(&url)?.client()?;
+        cluster::server_version(&direct.patient(live.site.patience())).await.map_err(|error| {
+            Failure::new(format!("the kubelet keeps its balancer, as it could not do without: {error}"))
+        })?;
+        ops::kubelet::edit_kubeconfig(|kubeconfig| {
+            kubeconfig.set_server(&url);
+            kubeconfig.set_tls_server_name(None);
+            Ok(())
+        })?;
+    }
+    kubelet::restart(live).await?;
+    balancer::remove()?;
+    live.site.say("[balancer] The node-local balancer was removed");
+    Ok(())
+}
+
+fn kubelet_server() -> Result<String> {
+    Ok(Kubeconfig::parse(&files::read(paths::KUBELET_CONF)?)?.server().to_owned())
+}

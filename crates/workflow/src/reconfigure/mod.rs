@@ -1,0 +1,240 @@
+//! `reconfigure`: changing a running cluster's configuration, and bringing a node to it.
+//!
+//! A change is tried on this node before it is stored, so a configuration that does not work never reaches another.
+
+mod extras;
+mod proxy;
+mod wanted;
+
+use cluster::stored::Stored;
+use config::{Arg, Kind, Patches, PullPolicy, Timeouts, yaml};
+use host::{files, preflight::Check};
+use ops::{Failure, Result};
+use render::{ComponentConfig, images, objects, paths, serving::VERIFY_FLAG};
+use serde_json::Value;
+
+use crate::{
+    Run,
+    live::{
+        Intent, Live, addons, kubelet,
+        pods::{Plan, Scope},
+        servers::same_release,
+    },
+    steps::preflight::Preflight,
+};
+
+const KINDS: [Kind; 4] = [Kind::Cluster, Kind::Kubelet, Kind::KubeProxy, Kind::Extras];
+const SCOPE: Scope = Scope { tag: "[reconfigure]", command: "reconfigure", etcd: true, renew: false, upgrades: false };
+
+/// The flags of `reconfigure`.
+pub struct Options {
+    /// Whether `--config` was given.
+    pub has_file: bool,
+    /// `--dry-run`.
+    pub dry_run: bool,
+    /// `--ignore-preflight-errors`.
+    pub ignored: Vec<String>,
+    /// `--kubeconfig`.
+    pub kubeconfig: Option<String>,
+    /// `--patches`.
+    pub patches: Option<Patches>,
+    /// `--yes`.
+    pub yes: bool,
+}
+
+/// All that one run has to do.
+struct Work {
+    wanted: Stored,
+    pods: Plan,
+    /// This node's next `config.yaml`, if the kubelet does not run with that yet.
+    kubelet: Option<Value>,
+    /// The ConfigMaps that change, with their rights.
+    objects: Vec<Value>,
+    proxy: proxy::Update,
+    switches: extras::Switches,
+    updates_dns: bool,
+    updates_proxy: bool,
+    /// Whether API servers are still to be told to verify kubelets.
+    verifies: bool,
+}
+
+/// Runs `reconfigure`. Killed at any point, it finishes when run again.
+pub async fn run(run: Run, options: Options) -> Result {
+    if options.has_file && !KINDS.iter().any(|kind| run.documents.has(*kind)) {
+        return Err(Failure::new(format!("the file holds none of {}", KINDS.map(Kind::as_str).join(", "))));
+    }
+    let intent = if options.dry_run { Intent::Rehearse("reconfigure") } else { Intent::Change };
+    let live =
+        Live::open(&run, intent, options.kubeconfig.as_deref(), options.patches.as_ref(), Timeouts::default()).await?;
+    let site = &live.site;
+    if options.has_file {
+        live.require_control_plane("reconfigure --config", "reconfigure")?;
+    }
+    if run.documents.has(Kind::Init) || run.documents.has(Kind::Join) {
+        site.report
+            .warn("warning: a node's own settings, in an InitConfiguration or JoinConfiguration, are not applied");
+    }
+    let work = Work::new(&live, options.patches.is_some()).await?;
+    let actions = work.actions();
+    for difference in wanted::differences(&live.stored, &work.wanted).iter().chain(&work.proxy.differences) {
+        site.say(format!("[reconfigure] {difference}"));
+    }
+    let diff = work.diff();
+    if !diff.is_empty() {
+        site.say(diff.trim_end());
+    }
+    actions.iter().for_each(|action| site.say(format!("[reconfigure] To do: {action}")));
+    let registration = live.registration(&options.ignored, PullPolicy::IfNotPresent);
+    let preflight = Preflight::new(site, &registration);
+    preflight.run(vec![Check::IsPrivilegedUser], work.pods.findings().await).await?;
+    if options.dry_run {
+        site.say("[dryrun] Nothing was changed");
+        return Ok(());
+    }
+    if !actions.is_empty() && !options.yes && !site.report.confirm("[reconfigure] Are you sure you want to proceed?") {
+        return Err(Failure::new("nothing was changed, as the answer was not yes").line("--yes goes on without asking"));
+    }
+    let images = work.images();
+    if !images.is_empty() {
+        preflight.pull(&images, false).await?;
+    }
+    work.carry_out(&live).await?;
+    site.say(match (actions.is_empty(), work.objects.is_empty()) {
+        (true, _) => "[reconfigure] This node has the cluster's configuration already".to_owned(),
+        (_, true) => "[reconfigure] This node now has the cluster's configuration".to_owned(),
+        _ => format!(
+            "[reconfigure] Done. Now run '{} reconfigure' on each other node, control planes first",
+            site.program
+        ),
+    });
+    Ok(())
+}
+
+impl Work {
+    async fn new(live: &Live, patched: bool) -> Result<Self> {
+        let (site, stored) = (&live.site, &live.stored);
+        let wanted = wanted::merge(stored, &site.documents)?;
+        wanted::refuse_unsafe(stored, &wanted)?;
+        let (cluster, extras) = (&wanted.cluster, wanted.extras);
+        let mut all_upgraded = false;
+        if live.is_control_plane() {
+            let (version, own) = (&cluster.kubernetes_version, live.own_server().await?.version);
+            if let Some(own) = own.filter(|own| !same_release(own, version)) {
+                return Err(Failure::new(format!(
+                    "this control plane runs {own}, and the cluster's version is {version}"
+                ))
+                .line("finish the upgrade on this node first; nothing was changed"));
+            }
+            let others = live.other_servers().await?;
+            all_upgraded = others.iter().all(|it| it.version.as_ref().is_none_or(|it| same_release(it, version)));
+        }
+
+        let mut objects = Vec::new();
+        if *cluster != stored.cluster {
+            objects.extend(objects::kubeadm_config(cluster));
+        }
+        if wanted.kubelet != stored.kubelet {
+            let config =
+                ComponentConfig { document: wanted.kubelet.clone(), user_supplied: true, warnings: Vec::new() };
+            objects.extend(objects::kubelet_config(&config));
+        }
+        if extras != stored.extras {
+            objects.extend(objects::extras_config(&extras));
+        }
+        let config = render::kubelet::node_config(cluster, &site.node, &wanted.kubelet)?;
+        let stale = ops::kubelet::config().ok().as_ref() != Some(&config) || kubelet::predates(paths::KUBELET_CONFIG)?;
+        let proxy_image = |it: &Stored| images::kubernetes(&it.cluster, "kube-proxy");
+        let patches_dns = patched && site.node.patches.of(render::patches::Target::CoreDnsDeployment).next().is_some();
+        let updates_dns =
+            live.is_control_plane() && (patches_dns || images::coredns(cluster) != images::coredns(&stored.cluster));
+        let updates_proxy = proxy_image(&wanted) != proxy_image(stored);
+        if (updates_dns || updates_proxy) && !all_upgraded {
+            return Err(Failure::new("the add-ons cannot change while some control planes are still to be upgraded"));
+        }
+        Ok(Self {
+            pods: Plan::new(live, cluster, SCOPE)?,
+            kubelet: stale.then_some(config),
+            objects,
+            proxy: proxy::Update::new(live, &wanted).await?,
+            switches: extras::Switches::new(live, &wanted)?,
+            updates_dns,
+            updates_proxy,
+            verifies: live.is_control_plane()
+                && extras.serving_certificates.enabled
+                && !render::serving::has_own_signer(cluster)
+                && Arg::last(&cluster.api_server.component.extra_args, VERIFY_FLAG).is_none(),
+            wanted,
+        })
+    }
+
+    fn actions(&self) -> Vec<String> {
+        let when = |due: bool, action: &str| due.then(|| action.to_owned());
+        let stored = self.objects.iter().filter(|object| object["kind"] == "ConfigMap");
+        (when(self.kubelet.is_some(), "restart the kubelet").into_iter())
+            .chain(self.pods.actions())
+            .chain(when(self.updates_dns, "update CoreDNS"))
+            .chain(when(self.updates_proxy || !self.proxy.is_empty(), "restart kube-proxy on every node"))
+            .chain(stored.map(|object| format!("store the {}", cluster::Address::of(object))))
+            .chain(self.switches.actions())
+            .chain(when(self.verifies, "restart kube-apiserver to verify kubelets, if all have signed certificates"))
+            .collect()
+    }
+
+    fn diff(&self) -> String {
+        let old = || ops::kubelet::config().unwrap_or_default();
+        let kubelet =
+            self.kubelet.as_ref().map(|new| crate::live::diff::unified(paths::KUBELET_CONFIG, &old(), new, 3));
+        kubelet.unwrap_or_default() + &self.pods.diff(3)
+    }
+
+    fn images(&self) -> Vec<String> {
+        let (cluster, mut all) = (&self.wanted.cluster, self.pods.images());
+        all.extend((self.updates_dns && !cluster.dns.disabled).then(|| images::coredns(cluster)));
+        all.extend((self.updates_proxy && !cluster.proxy.disabled).then(|| images::kubernetes(cluster, "kube-proxy")));
+        all
+    }
+
+    async fn carry_out(&self, live: &Live) -> Result {
+        let old = files::read_optional(paths::KUBELET_CONFIG)?.filter(|_| self.kubelet.is_some());
+        if let Err(failure) = self.try_on_this_node(live).await {
+            let Some(old) = old else { return Err(failure) };
+            files::write(paths::KUBELET_CONFIG, old, files::PUBLIC)?;
+            return Err(match kubelet::restart(live).await {
+                Ok(()) => {
+                    failure.line(format!("{} was put back, and the kubelet is healthy again", paths::KUBELET_CONFIG))
+                }
+                Err(again) => {
+                    failure.line(format!("{} was put back, but that has not helped: {again}", paths::KUBELET_CONFIG))
+                }
+            });
+        }
+        live.record_patches()?;
+        // These go by the difference from what is stored, so a run that is killed must find that still there.
+        if self.updates_dns
+            && let Some(rollout) = addons::coredns(live, &self.wanted.cluster).await?
+        {
+            rollout.check(live).await?;
+        }
+        if self.updates_proxy {
+            addons::kube_proxy(live, &self.wanted.cluster).await?;
+        }
+        self.proxy.carry_out(live).await?;
+        let (extras, stock): (Vec<_>, Vec<_>) =
+            self.objects.iter().cloned().partition(|object| object["metadata"]["name"] == objects::EXTRAS_CONFIG);
+        live.store(&stock).await?;
+        live.store(&extras).await?;
+        self.switches.carry_out(live, &self.wanted).await?;
+        if self.verifies || self.kubelet.is_some() && self.wanted.extras.serving_certificates.enabled {
+            extras::finish_serving_certificates(live, &self.wanted).await?;
+        }
+        Ok(())
+    }
+
+    async fn try_on_this_node(&self, live: &Live) -> Result {
+        if let Some(config) = &self.kubelet {
+            files::write(paths::KUBELET_CONFIG, yaml::to_string(config), files::PUBLIC)?;
+            kubelet::restart(live).await?;
+        }
+        self.pods.carry_out(live).await
+    }
+}

@@ -1,0 +1,75 @@
+//! kube-proxy's ConfigMap, which holds both its configuration and its way to the API.
+
+use cluster::{Address, stored::Stored};
+use config::{Kind, yaml};
+use ops::Result;
+use render::objects::{self, KUBE_SYSTEM};
+use serde_json::{Value, json};
+
+use crate::{
+    difference::{self, Difference},
+    live::Live,
+};
+
+const NAME: &str = "kube-proxy";
+const CONFIG: &str = "config.conf";
+const KUBECONFIG: &str = "kubeconfig.conf";
+
+/// The entries of the ConfigMap that have to change.
+#[derive(Default)]
+pub struct Update {
+    entries: serde_json::Map<String, Value>,
+    pub differences: Vec<Difference>,
+}
+
+impl Update {
+    pub async fn new(live: &Live, wanted: &Stored) -> Result<Self> {
+        let (node, document) = (&live.site.node, live.site.documents.get(Kind::KubeProxy, ""));
+        let leaves_balancer = live.stored.extras.balancer.kube_proxy && !wanted.extras.balancer.kube_proxy;
+        let mut update = Self::default();
+        if document.is_none() && !leaves_balancer || wanted.cluster.proxy.disabled {
+            return Ok(update);
+        }
+        let Some(stored) = live.api.get(&Address::system("ConfigMap", NAME)).await? else {
+            live.site.report.warn("warning: this cluster has no kube-proxy ConfigMap, so kube-proxy is not configured");
+            return Ok(update);
+        };
+        let config = render::kube_proxy::cluster_config(&wanted.cluster, node, document)?;
+        let rendered = objects::kube_proxy(&wanted.cluster, node, &config)?;
+        let data = rendered.iter().find_map(|object| object.get("data")).unwrap_or(&Value::Null);
+        if document.is_some() {
+            let old =
+                yaml::from_slice(stored["data"][CONFIG].as_str().unwrap_or_default().as_bytes()).unwrap_or_default();
+            let named = |document: &Value| json!({Kind::KubeProxy.as_str(): document});
+            update.differences = difference::between(&named(&old), &named(&config.document));
+        }
+        for (key, changes) in [(CONFIG, !update.differences.is_empty()), (KUBECONFIG, leaves_balancer)] {
+            update.entries.extend(changes.then(|| (key.to_owned(), data[key].clone())));
+        }
+        Ok(update)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Stores the entries, and has the pods replaced one by one.
+    pub async fn carry_out(&self, live: &Live) -> Result {
+        if self.is_empty() {
+            return Ok(());
+        }
+        crate::live::addons::until_proxies_caught_up(live).await?;
+        live.site.say("[reconfigure] Storing kube-proxy's configuration, and restarting it on every node");
+        let mark = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": jiff::Timestamp::now()}});
+        for (address, patch) in [
+            (Address::system("ConfigMap", NAME), json!({"data": self.entries})),
+            (
+                Address::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME),
+                json!({"spec": {"template": {"metadata": mark}}}),
+            ),
+        ] {
+            live.api.edit(&address, |object| json_patch::merge(object, &patch)).await?;
+        }
+        Ok(())
+    }
+}

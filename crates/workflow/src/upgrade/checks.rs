@@ -1,0 +1,104 @@
+//! What has to hold before an upgrade touches anything.
+
+use cluster::nodes::is_ready;
+use config::{UpgradeSettings, Version};
+use host::preflight::{Check, Finding};
+use ops::{Failure, Result};
+use serde_json::Value;
+
+use super::{
+    Command, Upgrade,
+    policy::{self, Objection, Running},
+};
+use crate::{
+    live::{
+        Live,
+        pods::{Plan, error},
+        servers::{is_control_plane, name},
+    },
+    steps::preflight::Preflight,
+};
+
+pub async fn preflight(upgrade: &mut Upgrade) -> Result {
+    let Upgrade { live, settings, cluster, .. } = &*upgrade;
+    let site = &live.site;
+    site.say("[upgrade/preflight] Running preflight checks");
+    let registration = live.registration(&settings.ignore_preflight_errors, settings.image_pull_policy);
+    let preflight = Preflight::new(site, &registration);
+    preflight.run(vec![Check::IsPrivilegedUser, Check::SystemVerification], Vec::new()).await?;
+    if !live.is_control_plane() {
+        site.say("[upgrade/preflight] Skipping prepull. Not a control plane node.");
+        return Ok(());
+    }
+    let plan = checked_plan(upgrade).await?;
+    let asks = upgrade.command == Command::Apply && !(upgrade.yes || settings.force_upgrade || settings.dry_run);
+    if asks && !site.report.confirm("[upgrade] Are you sure you want to proceed?") {
+        return Err(Failure::new("won't proceed; the user didn't answer (Y|y) in order to continue"));
+    }
+    // The components' own come from their manifests, where a patch may have changed them.
+    let is_addon = |image: &String| ["/kube-proxy:", "/coredns:", "/pause:"].iter().any(|name| image.contains(name));
+    let images: Vec<_> = render::images::list(cluster).into_iter().filter(is_addon).chain(plan.images()).collect();
+    preflight.pull(&images, settings.image_pull_serial).await?;
+    upgrade.checked = Some(plan);
+    Ok(())
+}
+
+/// A control plane's plan, unless the versions, the cluster's health or what the manifests would lose speak against it.
+pub async fn checked_plan(upgrade: &Upgrade) -> Result<Plan> {
+    let Upgrade { live, settings, cluster, .. } = upgrade;
+    let (site, target) = (&live.site, &cluster.kubernetes_version);
+    site.say("[upgrade] Running cluster health checks");
+    let nodes = live.nodes().await?;
+    let mut findings = health(&nodes);
+    if upgrade.command == Command::Apply {
+        site.say(format!("[upgrade/preflight] You have chosen to upgrade the cluster version to \"{target}\""));
+        site.say(format!("[upgrade/versions] Cluster version: {}", live.stored.cluster.kubernetes_version));
+        enforce(live, target, &nodes, settings).await?;
+    } else {
+        // What --force could overrule was settled by `upgrade apply`.
+        enforce(live, target, &[], &UpgradeSettings { allow_experimental_upgrades: true, ..settings.clone() }).await?;
+    }
+    let plan = super::survey(live, cluster, settings)?;
+    findings.extend(plan.findings().await);
+    let registration = live.registration(&settings.ignore_preflight_errors, settings.image_pull_policy);
+    Preflight::new(site, &registration).run(Vec::new(), findings).await?;
+    Ok(plan)
+}
+
+pub fn health(nodes: &[Value]) -> Vec<Finding> {
+    let down: Vec<_> = nodes.iter().filter(|node| is_control_plane(node) && !is_ready(node)).map(name).collect();
+    let message = format!("there are NotReady control-planes in the cluster: [{}]", down.join(" "));
+    let fix = "bring them back, or retire those that are gone with 'kubewright node remove'";
+    (!down.is_empty()).then(|| error("ControlPlaneNodesReady", message, fix)).into_iter().collect()
+}
+
+pub fn kubelets(nodes: &[Value]) -> Vec<Running> {
+    let version = |node: &Value| node["status"]["nodeInfo"]["kubeletVersion"].as_str()?.parse().ok();
+    nodes.iter().filter_map(|node| Some((name(node).to_owned(), version(node)?))).collect()
+}
+
+pub async fn servers(live: &Live) -> Result<Vec<Running>> {
+    let all = [live.own_server().await?].into_iter().chain(live.other_servers().await?);
+    Ok(all.filter_map(|server| Some((server.node, server.version?))).collect())
+}
+
+async fn enforce(live: &Live, target: &Version, nodes: &[Value], settings: &UpgradeSettings) -> Result {
+    let (mut lines, mut all_doubts) = (Vec::new(), true);
+    for objection in policy::review(target, &servers(live).await?, &kubelets(nodes), settings) {
+        match objection {
+            Objection::Doubt(why) if settings.force_upgrade => {
+                live.site.report.warn(&format!("[upgrade/preflight] Going on, as --force is set, although {why}"));
+            }
+            Objection::Doubt(why) => lines.push(why),
+            Objection::Final(why) => {
+                lines.push(why);
+                all_doubts = false;
+            }
+        }
+    }
+    if lines.is_empty() {
+        return Ok(());
+    }
+    let failure = Failure::new(format!("this control plane cannot move to {target}; nothing was changed"));
+    Err(failure.lines(lines).lines(all_doubts.then_some("to go on regardless, add --force")))
+}

@@ -119,8 +119,8 @@ fn break_flags(cp: &Host, component: &str) {
 /// The checksum and mode of every manifest, certificate, key and kubeconfig, and of the kubelet's settings.
 fn contents(host: &Host) -> String {
     host.run(
-        "find /etc/kubernetes/{manifests,pki,*.conf} /var/lib/kubelet/*.{yaml,env} -type f -printf '%m ' -exec sha256sum {} ';' \
-            | sort -k3",
+        "find /etc/kubernetes /var/lib/kubelet/*.{yaml,env} -name tmp -prune \
+            -o -type f -printf '%m ' -exec sha256sum {} ';' | sort -k3",
     )
 }
 

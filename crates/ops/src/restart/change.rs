@@ -75,18 +75,19 @@ impl Restarter<'_> {
     }
 
     /// After a change was killed, makes sure that the components work: as it left them, or else as they were before.
-    pub async fn settle(&self) -> Result {
-        let Some(mut record) = Record::load()? else { return Ok(()) };
+    /// Says whether there was such a change.
+    pub async fn settle(&self) -> Result<bool> {
+        let Some(mut record) = Record::load()? else { return Ok(false) };
         self.report.say("[restart] An earlier run was interrupted: checking the components that it changed");
         for component in record.manifests.keys().copied().collect::<Vec<_>>() {
             if let Err(failure) = self.revive(component).await {
                 let lines = self.undo(&record).await.map_err(|again| failure.clone().line(again))?;
                 self.report.warn(&format!("[restart] {}", failure.lines(lines)));
-                return Ok(());
+                break;
             }
             record.note_ready(component)?;
         }
-        Ok(())
+        Ok(true)
     }
 
     async fn take(&self, steps: &[Step<'_>], record: &mut Record, blame: Blame<'_>) -> Result {

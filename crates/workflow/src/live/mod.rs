@@ -71,7 +71,7 @@ impl Live {
         let administers = site.node.local_api_endpoint.is_some() || files::exists(paths::ADMIN_CONF)?;
         let kubeconfig = kubeconfig.unwrap_or(if administers { paths::ADMIN_CONF } else { paths::KUBELET_CONF });
         if intent == Intent::Change && site.node.local_api_endpoint.is_some() {
-            restarter(&site, &ops::pods::local_client(kubeconfig).await?).settle().await?;
+            site.resuming = restarter(&site, &ops::pods::local_client(kubeconfig).await?).settle().await?;
         }
         let api = ops::admin::connect(kubeconfig, site.patience()).await?;
         refuse_self_hosted(&api).await?;

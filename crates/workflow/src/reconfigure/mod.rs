@@ -63,7 +63,7 @@ pub async fn run(run: Run, options: Options) -> Result {
     if options.has_file && !KINDS.iter().any(|kind| run.documents.has(*kind)) {
         return Err(Failure::new(format!("the file holds none of {}", KINDS.map(Kind::as_str).join(", "))));
     }
-    let intent = if options.dry_run { Intent::Rehearse("reconfigure") } else { Intent::Change };
+    let intent = if options.dry_run { Intent::Look } else { Intent::Change };
     let live =
         Live::open(&run, intent, options.kubeconfig.as_deref(), options.patches.as_ref(), Timeouts::default()).await?;
     let site = &live.site;
@@ -113,7 +113,8 @@ pub async fn run(run: Run, options: Options) -> Result {
 impl Work {
     async fn new(live: &Live, patched: bool) -> Result<Self> {
         let (site, stored) = (&live.site, &live.stored);
-        let wanted = wanted::merge(stored, &site.documents)?;
+        let has_file = KINDS.iter().any(|kind| site.documents.has(*kind));
+        let wanted = if has_file { wanted::merge(stored, &site.documents)? } else { stored.clone() };
         wanted::refuse_unsafe(stored, &wanted)?;
         let (cluster, extras) = (&wanted.cluster, wanted.extras);
         let mut all_upgraded = false;

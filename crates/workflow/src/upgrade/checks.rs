@@ -1,6 +1,6 @@
 //! What has to hold before an upgrade touches anything.
 
-use cluster::nodes::is_ready;
+use cluster::{Deadline, nodes::is_ready};
 use config::{UpgradeSettings, Version};
 use host::preflight::{Check, Finding};
 use ops::{Failure, Result};
@@ -48,7 +48,11 @@ pub async fn checked_plan(upgrade: &Upgrade) -> Result<Plan> {
     let Upgrade { live, settings, cluster, .. } = upgrade;
     let (site, target) = (&live.site, &cluster.kubernetes_version);
     site.say("[upgrade] Running cluster health checks");
-    let nodes = live.nodes().await?;
+    let (mut nodes, deadline) = (live.nodes().await?, Deadline::after(site.patience()));
+    // The run that was interrupted may have left the kubelet without an API for a while.
+    while site.resuming && !health(&nodes).is_empty() && deadline.pause().await {
+        nodes = live.nodes().await?;
+    }
     let mut findings = health(&nodes);
     if upgrade.command == Command::Apply {
         site.say(format!("[upgrade/preflight] You have chosen to upgrade the cluster version to \"{target}\""));

@@ -158,7 +158,7 @@ fn etcd_changes_its_tag_and_what_breaks_is_put_back() {
     kill_at_line(&cp, &format!("{} --patches /root/broken", apply()), ":6443/readyz");
     cp.off();
     cp.on();
-    let mended = cp.try_run(&format!("{},ControlPlaneNodesReady", apply()));
+    let mended = cp.try_run(&apply());
     assert!(mended.ok() && mended.stderr.contains("kube-apiserver is ready again"), "{mended}");
     assert_upgraded(&cp);
     assert!(cp.read(&format!("{MANIFESTS}/etcd.yaml")).contains("etcd:3.5.17-0"));

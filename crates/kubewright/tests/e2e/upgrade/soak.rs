@@ -1,6 +1,6 @@
 //! The upgrades and changes that take several hosts, or minutes.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Instant};
 
 use super::*;
 use crate::steps::{ETCDCTL, assert_etcd, await_ready, configure, control_plane_join, init_with_upload, worker_join};
@@ -52,13 +52,7 @@ fn kubeadms_cluster_is_upgraded_under_a_writer() {
     three.try_run("kubewright reconfigure -y").failure("finish the upgrade on this node first");
     assert!(three.run(&node).contains("DNS answers"));
     worker.run(&node);
-    for host in [&one, &two, &three, &worker] {
-        host.use_version(CURRENT);
-        host.run("systemctl restart kubelet");
-    }
-    eventually("every kubelet to be new", secs(120), || {
-        one.kubectl("get nodes -o jsonpath={..kubeletVersion}") == [&*format!("v{CURRENT}"); 4].join(" ")
-    });
+    [&one, &two, &three, &worker].into_iter().for_each(upgrade_kubelet);
     await_ready(&one, &ALL);
 
     worker.run("touch /root/stop");
@@ -108,10 +102,7 @@ fn kubeadm_upgrades_our_cluster() {
     eprintln!("kubeadm took {:.1?}", outcome.elapsed);
     mend_corefile(&cp);
     worker.run(&format!("{kubeadm} node {IGNORE}"));
-    for host in [&cp, &worker] {
-        host.use_version(CURRENT);
-        host.run("systemctl restart kubelet");
-    }
+    [&cp, &worker].into_iter().for_each(upgrade_kubelet);
     await_ready(&cp, &["cp-1", "worker-1"]);
     assert_upgraded(&cp);
     assert_addons_upgraded(&cp);
@@ -278,6 +269,23 @@ fn what_does_not_start_is_not_stored(cp: &Host) {
     let typo = reconfigure(cp, &with_cluster_fields(&cp.read(CONFIG), fields));
     typo.failure("that flag comes from apiServer.extraArgs in /root/next.yaml:");
     assert_eq!((contents(cp), stored()), before);
+}
+
+/// A new kubelet may restart the static pods, so this returns only once they have been left alone for a while.
+fn upgrade_kubelet(host: &Host) {
+    host.use_version(CURRENT);
+    host.run("systemctl restart kubelet");
+    let kubectl = "kubectl --kubeconfig /etc/kubernetes/kubelet.conf --request-timeout 5s";
+    let version = format!("{kubectl} get node {} -o jsonpath={{..kubeletVersion}}", host.name());
+    let (mut seen, mut since) = (processes(host), Instant::now());
+    eventually("the new kubelet to settle", secs(400), || {
+        let (now, reported) = (processes(host), host.try_run(&version).stdout == format!("v{CURRENT}"));
+        if now != seen || !reported || (host.name().starts_with("cp-") && now.iter().any(String::is_empty)) {
+            (seen, since) = (now, Instant::now());
+        }
+        std::thread::sleep(secs(1));
+        since.elapsed() > secs(10)
+    });
 }
 
 fn by_kubeadm(join: &str) -> String {

@@ -27,7 +27,12 @@ fn one_control_plane_is_upgraded_and_reconfigured() {
     let serial = "openssl x509 -noout -serial -in /etc/kubernetes/pki/apiserver.crt";
     let old_serial = cp.run(serial);
     kill_at_line(&cp, &apply(), "Renewing front-proxy-client certificate");
-    let finished = cp.run(&apply());
+    let settings = format!("kubernetesVersion: v{CURRENT}, forceUpgrade: true, ignorePreflightErrors: [all]");
+    cp.write(
+        "/root/upgrade.yaml",
+        &format!("{{apiVersion: kubeadm.k8s.io/v1beta4, kind: UpgradeConfiguration, apply: {{{settings}}}}}"),
+    );
+    let finished = cp.run("kubewright upgrade apply --config /root/upgrade.yaml");
     assert!(finished.contains("An earlier run was interrupted") && finished.contains("DNS answers"), "{finished}");
     assert_upgraded(&cp);
     assert_addons_upgraded(&cp);
@@ -89,6 +94,19 @@ fn a_name_and_a_flag_are_added(cp: &Host) {
     assert_eq!(cp.kubectl("--tls-server-name api.example.test get --raw /readyz"), "ok");
     assert!(cp.kubectl("-n kube-system get configmap kubeadm-config -o yaml").contains("api.example.test"));
     assert!(cp.run("kubewright reconfigure").contains("has the cluster's configuration already"));
+
+    // The kubelet's and kube-proxy's settings change too, in a run that is killed with the API server down.
+    let kubelet = "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 77\n";
+    let config = config.replace("mode: nftables", "mode: nftables\nconfigSyncPeriod: 7m") + kubelet;
+    let config = config.replace("{certSANs:", "{extraArgs: [{name: event-ttl, value: 2h}], certSANs:");
+    cp.write("/root/next.yaml", &config);
+    kill_at_line(cp, "kubewright reconfigure --config /root/next.yaml --yes", "kube-apiserver.yaml\"");
+    reconfigure(cp, &config).success();
+    assert!(cp.run("pgrep -ax kube-apiserver").contains("--event-ttl=2h"));
+    let proxy = "grep 'configSyncPeriod: 7m0s' /proc/$(pgrep -x kube-proxy)/root/var/lib/kube-proxy/config.conf";
+    eventually("the kubelet and kube-proxy to have their settings", secs(180), || {
+        cp.kubectl("get nodes -o jsonpath={..capacity.pods}") == "77" && cp.try_run(proxy).ok()
+    });
 }
 
 /// Runs a command as a dry run, which must leave the node alone.

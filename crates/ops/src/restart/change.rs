@@ -3,12 +3,12 @@
 use std::{collections::BTreeMap, os::unix::fs::PermissionsExt, path::PathBuf};
 
 use config::yaml;
-use host::{files, systemd};
+use host::{cri::Runtime, files, systemd};
 use render::pods::Component;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Restarter, present, swap::without_mark};
+use super::{Restarter, present, running, swap::without_mark};
 use crate::{
     Failure, Result,
     etcd::{Seat, versions},
@@ -121,11 +121,15 @@ impl Restarter<'_> {
         self.vacate(Component::ApiServer).await.map(drop)
     }
 
-    /// The kubelet may be minutes from its next try, so a component that is waiting for that is given a new start.
+    /// The kubelet may be minutes from its next try, or may never end the old pod. Then the component gets a new start.
     async fn revive(&self, component: Component) -> Result {
         let mut watch = Watch::begin(self.node, &[component], &|_, _| None).await?;
         watch.look().await?;
-        if !watch.any_backing_off() {
+        let (runtime, name) =
+            (Runtime::connect(&self.node.cri_socket).await?, component.pod_name(&self.node.registered_name()));
+        let is_stuck = running(&runtime, self.node, component).await?.is_none()
+            && runtime.pod_sandboxes().await?.iter().any(|pod| pod.ready && pod.name == name);
+        if !watch.any_backing_off() && !is_stuck {
             return self.until_ready(component, &|_, _| None).await;
         }
         self.swap(component, &yaml::to_string(&present(component)?.pod), &|| Ok(()), &|_, _| None).await

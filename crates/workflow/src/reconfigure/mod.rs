@@ -23,6 +23,8 @@ use crate::{
     steps::preflight::Preflight,
 };
 
+/// A kubelet ends no pod until it has listed those of the API, which cannot be seen. Being early costs another restart.
+const KUBELET_CONNECTS: std::time::Duration = std::time::Duration::from_secs(3);
 const KINDS: [Kind; 4] = [Kind::Cluster, Kind::Kubelet, Kind::KubeProxy, Kind::Extras];
 const SCOPE: Scope = Scope { tag: "[reconfigure]", command: "reconfigure", etcd: true, renew: false, upgrades: false };
 
@@ -235,6 +237,9 @@ impl Work {
         if let Some(config) = &self.kubelet {
             files::write(paths::KUBELET_CONFIG, yaml::to_string(config), files::PUBLIC)?;
             kubelet::restart(live).await?;
+            if !self.pods.is_empty() {
+                tokio::time::sleep(KUBELET_CONNECTS).await;
+            }
         }
         self.pods.carry_out(live).await
     }

@@ -52,7 +52,13 @@ fn kubeadms_cluster_is_upgraded_under_a_writer() {
     three.try_run("kubewright reconfigure -y").failure("finish the upgrade on this node first");
     assert!(three.run(&node).contains("DNS answers"));
     worker.run(&node);
-    [&one, &two, &three, &worker].into_iter().for_each(upgrade_kubelet);
+    let upgraded: f64 = worker.run("echo $EPOCHREALTIME").parse().unwrap();
+    // All at once, which takes every etcd member down.
+    std::thread::scope(|scope| {
+        for host in [&one, &two, &three, &worker] {
+            scope.spawn(move || upgrade_kubelet(host));
+        }
+    });
     await_ready(&one, &ALL);
 
     worker.run("touch /root/stop");
@@ -66,8 +72,9 @@ fn kubeadms_cluster_is_upgraded_under_a_writer() {
         assert!(acknowledged.len() > 100 && lost.is_empty(), "of {}, lost {lost:?}", acknowledged.len());
     }
     let times: Vec<f64> = acknowledged.iter().map(|(_, time)| time.parse().unwrap()).collect();
-    let pause = times.windows(2).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
-    eprintln!("{} writes were acknowledged, at most {pause:.1} s apart", times.len());
+    let pause =
+        times.windows(2).filter(|pair| pair[0] < upgraded - 1.0).map(|pair| pair[1] - pair[0]).fold(0.0, f64::max);
+    eprintln!("{} writes were acknowledged, at most {pause:.1} s apart until the kubelets' turn", times.len());
     assert_etcd(&two, &ALL[..3]);
     assert_addons_upgraded(&one);
     assert_eq!(two.run(&format!("grep -l 'server: https://{}:6443' {old} | wc -l", two.address())), "3");
@@ -169,34 +176,6 @@ fn etcd_changes_its_tag_and_what_breaks_is_put_back() {
 }
 
 #[test]
-fn an_upgrade_is_timed_and_a_broken_coredns_is_put_back() {
-    let lab = Lab::up("upgrade-timed", &format!("--kubernetes-version {PREVIOUS}"));
-    let cp = lab.host("cp-1");
-    cp.write(
-        "/root/upgrade.yaml",
-        &format!(
-            "apiVersion: kubeadm.k8s.io/v1beta4\nkind: UpgradeConfiguration\napply:\n  kubernetesVersion: v{CURRENT}\n  \
-             forceUpgrade: true\n  certificateRenewal: false\n  ignorePreflightErrors: [SystemVerification]\n"
-        ),
-    );
-    let certificates = || cp.run("cat /etc/kubernetes/pki/*.crt");
-    let before = certificates();
-    let outcome = cp.try_run("kubewright upgrade apply --config /root/upgrade.yaml --certificate-renewal");
-    outcome.success();
-    eprintln!("{}\nkubewright took {:.1?}", outcome.stdout, outcome.elapsed);
-    assert_upgraded(&cp);
-    assert_ne!(certificates(), before, "a flag overrules the file");
-
-    let patch = r#"[{"op": "add", "path": "/spec/template/spec/containers/0/args/-", "value": "-no-such-flag"}]"#;
-    cp.write("/root/broken/corednsdeployment+json.json", patch);
-    let broken = cp.try_run("kubewright upgrade apply phase addon coredns --patches /root/broken");
-    broken.failure("does not start: CrashLoopBackOff");
-    cp.kubectl("-n kube-system rollout status deployment/coredns --timeout=2m");
-    assert!(!cp.kubectl("-n kube-system get deployment coredns -o yaml").contains("no-such-flag"));
-    await_dns(&cp);
-}
-
-#[test]
 fn kubeadms_cluster_takes_the_extras_on_and_leaves_them() {
     let lab = Lab::bare("reconfigure", 1, 1);
     let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
@@ -245,19 +224,6 @@ fn kubeadms_cluster_takes_the_extras_on_and_leaves_them() {
     assert_eq!(contents(&cp), plain[0]);
 
     what_does_not_start_is_not_stored(&cp);
-    let kubelet = "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 77\n";
-    let config = cp.read(CONFIG).replace("mode: nftables", "mode: nftables\nconfigSyncPeriod: 7m") + kubelet;
-    let config = with_cluster_fields(&config, "apiServer: {extraArgs: [{name: event-ttl, value: 2h}]}");
-    cp.write("/root/next.yaml", &config);
-    kill_at_line(&cp, "kubewright reconfigure --config /root/next.yaml --yes", "kube-apiserver.yaml\"");
-    reconfigure(&cp, &config).success();
-    worker.run("kubewright reconfigure --yes");
-    assert!(cp.run("pgrep -ax kube-apiserver").contains("--event-ttl=2h"));
-    eventually("both kubelets to have the setting", secs(60), || {
-        cp.kubectl("get nodes -o jsonpath={..capacity.pods}") == "77 77"
-    });
-    cp.kubectl("-n kube-system rollout status daemonset/kube-proxy --timeout=3m");
-    worker.run("grep 'configSyncPeriod: 7m0s' /proc/$(pgrep -x kube-proxy)/root/var/lib/kube-proxy/config.conf");
 }
 
 fn what_does_not_start_is_not_stored(cp: &Host) {

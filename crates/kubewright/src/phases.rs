@@ -9,7 +9,8 @@ use crate::flags;
 const COMMON: [&str; 2] = ["config", "dry-run"];
 
 /// Other spellings that kubeadm has for a phase's subcommand. They are no names for `--skip-phases`.
-const SPELLINGS: [(&str, &str); 4] = [
+const SPELLINGS: [(&str, &str); 5] = [
+    ("apply/upload-config", "uploadconfig"),
     ("init/bootstrap-token", "bootstraptoken"),
     ("init/upload-config", "uploadconfig"),
     ("reset/cleanup-node", "cleanupnode"),

@@ -64,16 +64,6 @@ fn looking_changes_nothing(cp: &Host) {
     cp.try_run(&format!("echo n | kubewright upgrade apply v{CURRENT} {IGNORE}")).failure("won't proceed");
     let config = cp.read(CONFIG).replace("10.96.0.0/12", "10.9.0.0/16");
     reconfigure(cp, &config).failure("ClusterConfiguration.networking.serviceSubnet was");
-
-    cp.kubectl(
-        r#"-n kube-system get daemonset kube-proxy -o json | jq '.metadata = {name: "self-hosted-kube-scheduler"}
-            | .spec.selector.matchLabels = {a: "b"} | .spec.template.metadata.labels = {a: "b"}
-            | .spec.template.spec.nodeSelector = {a: "b"}' | kubectl -n kube-system create -f -"#,
-    );
-    for command in [&apply(), "kubewright upgrade node", "kubewright reconfigure -y"] {
-        cp.try_run(command).failure("kubewright selfhosting revert");
-    }
-    cp.kubectl("-n kube-system delete daemonset self-hosted-kube-scheduler");
     assert_eq!(footprint(cp), before);
 
     assert!(rehearse(cp, &apply()).contains("[dryrun] Would restart kube-apiserver"));

@@ -8,6 +8,7 @@ mod checkpoint;
 pub mod objects;
 mod port;
 mod record;
+pub mod rollout;
 
 use std::time::Duration;
 

@@ -107,6 +107,6 @@ async fn labelled(api: &Api, label: &str) -> Result<Vec<String>> {
     Ok(nodes.iter().filter_map(|node| node["metadata"]["name"].as_str()).map(str::to_owned).collect())
 }
 
-fn daemon_set_address(component: Component) -> Address {
+pub(super) fn daemon_set_address(component: Component) -> Address {
     Address::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), &name(component))
 }

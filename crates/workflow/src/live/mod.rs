@@ -13,11 +13,7 @@ use cluster::{Address, Api, stored::Stored};
 use config::{NodeRegistration, Patches, PullPolicy, Timeouts};
 use host::{files, lock::Lock};
 use ops::{Failure, Result, inputs, restart::Restarter};
-use render::{
-    objects::{CONTROL_PLANE_LABELS, KUBE_SYSTEM},
-    paths,
-    pods::Component,
-};
+use render::{objects::CONTROL_PLANE_LABELS, paths, pods::Component};
 
 use crate::{Run, site::Site};
 
@@ -74,7 +70,6 @@ impl Live {
             site.resuming = restarter(&site, &ops::pods::local_client(kubeconfig).await?).settle().await?;
         }
         let api = ops::admin::connect(kubeconfig, site.patience()).await?;
-        refuse_self_hosted(&api).await?;
         if site.node.local_api_endpoint.is_none() {
             refuse_lost_control_plane(&api, &site.node.registered_name()).await?;
         }
@@ -133,22 +128,6 @@ impl Live {
 
 fn restarter<'a>(site: &'a Site, local: &'a Api) -> Restarter<'a> {
     Restarter { node: &site.node, api: local, timeout: site.timeouts.upgrade_manifests.as_std(), report: &*site.report }
-}
-
-async fn refuse_self_hosted(api: &Api) -> Result {
-    let sets = match api.list(&Address::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), ""), &[]).await {
-        // A worker may not ask, and has no control plane to harm.
-        Err(error) if error.status() == Some(403) => return Ok(()),
-        other => other?,
-    };
-    let mut names = sets.iter().filter_map(|set| set["metadata"]["name"].as_str());
-    match names.find(|name| name.starts_with("self-hosted-")) {
-        None => Ok(()),
-        Some(name) => Err(Failure::new(format!(
-            "this control plane is self-hosted, as the DaemonSet {name} shows; nothing was changed"
-        ))
-        .line("run 'kubewright selfhosting revert' first")),
-    }
 }
 
 /// It would be taken for a worker, and be reported as done.

@@ -25,7 +25,10 @@ use render::{
 use serde_json::Value;
 
 use super::{Live, diff};
-use crate::steps::control_plane::announce_patches;
+use crate::{
+    selfhosting::interlude::{self, Interlude},
+    steps::control_plane::announce_patches,
+};
 
 /// Enough for a member that another node has just restarted.
 const ETCD_PATIENCE: Duration = Duration::from_secs(10);
@@ -126,6 +129,10 @@ impl Plan {
             lines.extend(due.redirected.map(|it| format!("point {} at this node's API server", it.file_name())));
             lines.extend(due.restarts.then(|| format!("restart {}", due.component())));
         }
+        if interlude::applies() && !lines.is_empty() {
+            lines.insert(0, "restart this node's self-hosted components as static pods".to_owned());
+            lines.push("give the DaemonSets the result, and make this node self-hosted again".to_owned());
+        }
         lines
     }
 
@@ -151,6 +158,15 @@ impl Plan {
 
     /// Replaces one component after another, in this node's turn. If one fails, all are put back.
     pub async fn carry_out(&self, live: &Live) -> Result {
+        if !interlude::applies() || live.site.is_dry_run() {
+            return self.on_static_pods(live).await;
+        }
+        let (api, node, report) = (&live.api, &live.site.node, &*live.site.report);
+        let interlude = Interlude { api, node, cluster: &self.cluster, kubeconfig: &live.kubeconfig, report };
+        interlude.around(!self.is_empty(), self.on_static_pods(live)).await
+    }
+
+    async fn on_static_pods(&self, live: &Live) -> Result {
         let (site, start) = (&live.site, Timestamp::now());
         if !live.is_control_plane() {
             return Ok(());

@@ -22,7 +22,8 @@ pub struct Switches {
 
 impl Switches {
     pub fn new(live: &Live, wanted: &Stored) -> Result<Self> {
-        let needed = live.is_control_plane() && agent::is_needed(&wanted.extras);
+        let needed =
+            live.is_control_plane() && (agent::is_needed(&wanted.extras) || crate::selfhosting::interlude::applies());
         let running = agent::Settings::load().ok().map(|settings| settings.extras);
         let (on, routed) = (wanted.extras.balancer.enabled, kubelet_server()? == balancer::url());
         let differs = if on { !routed } else { routed || balancer::Settings::load().is_ok() };

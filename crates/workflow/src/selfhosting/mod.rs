@@ -1,5 +1,6 @@
 //! `selfhosting`: moving this host's API server, controller manager and scheduler into DaemonSets, and back.
 
+pub(crate) mod interlude;
 mod pivot;
 mod plan;
 mod revert;

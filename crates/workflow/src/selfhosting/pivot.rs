@@ -41,7 +41,7 @@ pub async fn follow_cluster(api: &Api, node: &Node, report: &dyn Report) -> Resu
     })
 }
 
-async fn carry_out(api: &Api, node: &Node, in_secrets: bool, options: Options<'_>) -> Result {
+pub(super) async fn carry_out(api: &Api, node: &Node, in_secrets: bool, options: Options<'_>) -> Result {
     let (report, address, node_name) = (options.report, require_control_plane()?.ip(), node.registered_name());
     let stored = Stored::fetch(api).await?;
     let plan = Plan::make(api, &stored, &node_name, address, in_secrets).await?;

@@ -86,7 +86,7 @@ impl Plan {
     }
 }
 
-fn read_original(
+pub(super) fn read_original(
     component: Component,
     node: &str,
     address: IpAddr,

@@ -30,17 +30,23 @@ pub async fn revert(options: Options<'_>) -> Result {
             "[selfhosting] This host's API server, controller manager and scheduler will be restarted as static pods.",
         );
         options.confirm()?;
-        let runtime = Runtime::connect(&node.cri_socket).await?;
-        let turn = restart::turn(&api, &format!("{} (selfhosting)", node.name), start_timeout(), report).await?;
-        let work = async {
-            for component in Component::KUBERNETES.into_iter().rev().filter(|component| Record::exists(*component)) {
-                make_static(&runtime, &node, component, &options).await?;
-            }
-            Ok::<_, Failure>(())
-        };
-        turn.hold_during(work).await?;
+        make_all_static(&api, &node, &options).await?;
     }
+    super::interlude::cancel()?;
     release(&api, &node, report).await
+}
+
+/// The node stays in the DaemonSets, whose pods wait at their gates.
+pub(super) async fn make_all_static(api: &Api, node: &Node, options: &Options<'_>) -> Result {
+    let runtime = Runtime::connect(&node.cri_socket).await?;
+    let turn = restart::turn(api, &format!("{} (selfhosting)", node.name), start_timeout(), options.report).await?;
+    let work = async {
+        for component in Component::KUBERNETES.into_iter().rev().filter(|component| Record::exists(*component)) {
+            make_static(&runtime, node, component, options).await?;
+        }
+        Ok::<_, Failure>(())
+    };
+    turn.hold_during(work).await
 }
 
 /// Makes the checkpoints this host's static pods, with no need of the API or the agent.
@@ -50,6 +56,7 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
     let node = ops::this_node::read()?;
     let runtime = Runtime::connect(&node.cri_socket).await?;
     let managed = ops::kubelet::is_managed()?;
+    super::interlude::cancel()?;
     {
         let _lock = selfhosting::lock().await?;
         for component in Component::KUBERNETES {

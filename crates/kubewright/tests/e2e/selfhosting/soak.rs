@@ -1,5 +1,7 @@
 //! Self-hosted clusters that are edited, broken, renewed, joined and left.
 
+mod changes;
+
 use serde_json::json;
 
 use super::*;

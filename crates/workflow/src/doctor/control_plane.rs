@@ -29,6 +29,10 @@ async fn component(patient: &Patient, runtime: &Runtime, component: Component) -
     let path = component.manifest_path();
     let rewrite = match Record::exists(component) {
         true => "kubewright selfhosting status".to_owned(),
+        // 'reconfigure' needs an API, and what only these manifests say of the node.
+        false if matches!(component, Component::Etcd | Component::ApiServer) => {
+            format!("correct {path}, or take it from a snapshot: tar -xOf SNAPSHOT files{path}")
+        }
         false => format!("correct {path}, or run 'kubewright reconfigure' to write it again"),
     };
     let manifest = match Manifest::read(component) {

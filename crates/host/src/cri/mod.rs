@@ -1,5 +1,6 @@
 //! The container runtime, through its CRI socket. Every call has a timeout.
 
+mod containerd;
 mod job;
 mod log;
 mod pods;

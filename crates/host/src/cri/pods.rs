@@ -134,7 +134,7 @@ impl Runtime {
         // a container cannot be removed for as long as it is starting.
         for _ in 0..REMOVAL_ROUNDS {
             let pods = self.pod_sandboxes().await?;
-            if pods.is_empty() {
+            if pods.is_empty() && self.settle_unlisted().await? {
                 return Ok(seen.len());
             }
             seen.extend(pods.iter().map(|pod| pod.id.clone()));
@@ -153,20 +153,6 @@ impl Runtime {
         last_round?;
         let detail = "new ones keep appearing, so a kubelet must still be running".into();
         Err(Error::Cri { endpoint: self.endpoint.clone(), action: "remove all pods".into(), detail })
-    }
-
-    /// When the kubelet stops while containerd is starting a container for it, containerd can be left with a task that
-    /// CRI knows nothing of and cannot remove. Its own tool can.
-    fn delete_leaked_task(&self, error: &str) {
-        let Some((id, _)) = error.split_once("cannot delete running task ").and_then(|(_, rest)| rest.split_once(':'))
-        else {
-            return;
-        };
-        let socket = self.endpoint.trim_start_matches("unix://");
-        let arguments = ["--address", socket, "--namespace", "k8s.io", "tasks", "delete", "--force", id];
-        if let Err(error) = crate::command::output("ctr", &arguments) {
-            tracing::debug!("{error}");
-        }
     }
 
     async fn sandboxes_labelled(&self, label_selector: HashMap<String, String>) -> Result<Vec<PodSandbox>> {

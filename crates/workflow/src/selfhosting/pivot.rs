@@ -169,7 +169,7 @@ async fn undo(api: &Api, node: &Node, runtime: &Runtime, failure: Failure, optio
             }
             undone.push(component);
         }
-        objects::release(api, &node.registered_name(), &undone).await?;
+        revert::withdraw(api, &node.registered_name(), &undone, options.report).await?;
         Ok::<_, Failure>(undone.iter().map(|component| component.name()).collect::<Vec<_>>().join(", "))
     };
     match undo.await {

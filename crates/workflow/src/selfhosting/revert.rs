@@ -7,7 +7,7 @@ use host::cri::Runtime;
 use jiff::Timestamp;
 use ops::{
     Failure, Report, Result, restart,
-    selfhosting::{self, Capture, Record, Sight, ask_ready, obituary, objects},
+    selfhosting::{self, Capture, Record, Sight, ask_ready, obituary, objects, rollout},
     watch::Watch,
 };
 use render::{Node, pods::Component, selfhosting::CHECKPOINT_ANNOTATION};
@@ -151,8 +151,26 @@ async fn until_static(runtime: &Runtime, record: &Record, local: &Api) -> Result
     }
 }
 
+/// Takes the node out of these components' DaemonSets, and ends its pods of them.
+pub(super) async fn withdraw(api: &Api, node: &str, components: &[Component], report: &dyn Report) -> Result {
+    objects::release(api, node, components).await?;
+    // The controller manager has just restarted, and a pivot that came before it leads would take these pods for its own.
+    let gone = async || {
+        let mut left = Vec::new();
+        for component in components {
+            left.extend(rollout::pods_on(api, *component, node).await?);
+        }
+        futures::future::try_join_all(left.iter().map(|pod| api.delete(pod))).await?;
+        left.first().map_or(Ok(()), |pod| Err(Failure::new(format!("the {pod} has not ended yet"))))
+    };
+    if let Err(failure) = Deadline::after(patience()).retry(gone, |_| true).await {
+        report.warn(&format!("[selfhosting] WARNING: {failure}"));
+    }
+    Ok(())
+}
+
 async fn release(api: &Api, node: &Node, report: &dyn Report) -> Result {
-    objects::release(api, &node.name, &Component::KUBERNETES).await?;
+    withdraw(api, &node.name, &Component::KUBERNETES, report).await?;
     report.say(&format!("[selfhosting] The control plane of {} runs as static pods", node.name));
     let nodes = objects::nodes(api).await?.into_iter();
     let rest: Vec<_> = nodes.filter(|(_, hosted)| !hosted.is_empty()).map(|(other, _)| other).collect();

@@ -8,7 +8,7 @@ use std::{
 use ::pki::{CaPin, Certificate};
 use config::{ApiEndpoint, Documents, Kind, NodeRegistration, Version};
 use host::{files, net::Family};
-use render::patches::Patches;
+use render::{certificates::CA, patches::Patches};
 
 use crate::{Failure, Report, Result};
 
@@ -61,6 +61,11 @@ pub fn host() -> Result<render::HostFacts> {
 /// The installed kubelet's version, if there is one that runs.
 pub fn kubelet_version() -> Option<Version> {
     host::kubelet::version().inspect_err(|error| tracing::debug!("{error}")).ok()?.parse().ok()
+}
+
+/// Whether the cluster's CA is on this host without its key.
+pub fn has_external_ca(cluster: &config::ClusterConfiguration) -> bool {
+    Path::new(&CA.cert_path(cluster)).exists() && !Path::new(&CA.key_path(cluster)).exists()
 }
 
 /// The pins of the certificates in a file. A file that does not exist has none.

@@ -124,3 +124,23 @@ pub fn kill_at_line(host: &Host, command: &str, ending: &str) -> Outcome {
     assert!(outcome.stdout.contains("KILLED"), "no line ended in {ending:?}\n{outcome}");
     outcome
 }
+
+/// Runs etcd on `store`, which has to be `worker-1`, and gives `client` the files for it.
+pub fn start_external_etcd(store: &Host, client: &Host) {
+    store.run(
+        "kubewright init phase certs all >/dev/null; cd /etc/kubernetes/pki
+         cp etcd/ca.crt apiserver-etcd-client.{crt,key} /shared/
+         systemd-run --unit store --same-dir etcd --data-dir /var/lib/etcd --client-cert-auth --trusted-ca-file etcd/ca.crt \
+           --cert-file etcd/server.crt --key-file etcd/server.key \
+           --listen-client-urls https://0.0.0.0:2379 --advertise-client-urls https://worker-1:2379",
+    );
+    eventually("etcd", secs(30), || store.try_run(&format!("{ETCDCTL} endpoint health")).ok());
+    client.run("install -Dt /etc/etcd -m 600 /shared/{ca.crt,apiserver-etcd-client.*}");
+}
+
+/// Points a configuration's text at the etcd of [`start_external_etcd`].
+pub fn with_external_etcd(config: String) -> String {
+    let external = "  external:\n    endpoints: [https://worker-1:2379]\n    caFile: /etc/etcd/ca.crt\n    \
+        certFile: /etc/etcd/apiserver-etcd-client.crt\n    keyFile: /etc/etcd/apiserver-etcd-client.key\n";
+    config.replace("  local:\n    imageTag: 3.5.16-0\n", external)
+}

@@ -1,7 +1,5 @@
 //! Which extras a new cluster gets, and the phases that start the agent's.
 
-use std::path::Path;
-
 use config::{Arg, Extras, gates};
 use ops::{Result, pods::Manifest};
 use render::{
@@ -25,7 +23,7 @@ pub struct Circumstances {
 
 impl Circumstances {
     pub fn of_this_host(cluster: &config::ClusterConfiguration, alone: bool) -> Self {
-        let external_ca = Path::new(&CA.cert_path(cluster)).exists() && !Path::new(&CA.key_path(cluster)).exists();
+        let external_ca = ops::facts::has_external_ca(cluster);
         let recorded =
             || Journal::current().ok()?.map(|it| (it.extras.serving_certificates.enabled, it.extras.renewal.enabled));
         let verifies = || Some(Manifest::read(Component::ApiServer).ok()??.flag(VERIFY_FLAG).is_some());

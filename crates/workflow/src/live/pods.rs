@@ -16,7 +16,7 @@ use ops::{
     restart::{self, Step},
 };
 use render::{
-    certificates::{self, CA, Entry},
+    certificates::{self, Entry},
     kubeconfig::{Identity, Kubeconfig},
     patches::Target,
     paths,
@@ -67,7 +67,7 @@ impl Plan {
     /// Changes nothing. A worker's plan is empty.
     pub fn new(live: &Live, cluster: &ClusterConfiguration, scope: Scope) -> Result<Self> {
         let (node, pki) = (&live.site.node, Pki::new(cluster, Folders::of(cluster)));
-        let external_ca = Path::new(&CA.cert_path(cluster)).exists() && !Path::new(&CA.key_path(cluster)).exists();
+        let external_ca = ops::facts::has_external_ca(cluster);
         let stacked = scope.etcd && cluster.etcd.local().is_some();
         let mut due: Vec<Due> = Vec::new();
         for component in

@@ -66,7 +66,7 @@ pub async fn stage(
     match tool {
         Tool::Binary(program) => drop(host::command::output(program, &arguments.each_ref().map(String::as_str))?),
         Tool::Image(image) => {
-            let image = image.as_deref().or(etcd.pod["spec"]["containers"][0]["image"].as_str()).unwrap_or_default();
+            let image = image.as_deref().unwrap_or(etcd.image());
             in_image(image, &arguments, &staged.folder, runtime, report).await?;
         }
     }

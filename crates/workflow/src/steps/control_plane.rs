@@ -7,7 +7,6 @@ use config::{ClusterConfiguration, gates, yaml};
 use host::files;
 use ops::{Failure, Result, selfhosting::Record, watch::Watch};
 use render::{
-    certificates::CA,
     objects::{self, CONTROL_PLANE_LABELS},
     patches::Target,
     paths,
@@ -56,7 +55,7 @@ pub fn write_manifest(
     component: Component,
     etcd_initial_cluster: Vec<(String, String)>,
 ) -> Result {
-    let external_ca = Path::new(&CA.cert_path(cluster)).exists() && !Path::new(&CA.key_path(cluster)).exists();
+    let external_ca = ops::facts::has_external_ca(cluster);
     let pod = render::pods::manifest(component, cluster, &site.node, &Situation { external_ca, etcd_initial_cluster })?;
     announce_patches(site, Target::Pod(component));
     if let (Component::Etcd, Some(etcd), false) = (component, cluster.etcd.local(), site.is_dry_run()) {

@@ -4,7 +4,8 @@ use crate::{
     harness::{CURRENT, Host, IGNORE, Lab, PREVIOUS, eventually, secs},
     steps::{
         CERTIFICATE_KEY, ETCDCTL, assert_clean, assert_etcd, await_ready, configure, control_plane_join, etcd_members,
-        init_with_upload, kill_at_line, local_kubectl, with_cluster_fields, worker_join,
+        init_with_upload, kill_at_line, local_kubectl, start_external_etcd, with_cluster_fields, with_external_etcd,
+        worker_join,
     },
 };
 
@@ -164,25 +165,14 @@ fn a_newer_control_plane_talks_only_to_its_own_api_server() {
 fn control_planes_share_an_external_etcd() {
     let lab = Lab::bare("external", 2, 1);
     let (one, two, store) = (lab.host("cp-1"), lab.host("cp-2"), lab.host("worker-1"));
-    store.run(
-        "kubewright init phase certs all >/dev/null; cd /etc/kubernetes/pki
-         cp etcd/ca.crt apiserver-etcd-client.{crt,key} /shared/
-         systemd-run --unit store --same-dir etcd --data-dir /var/lib/etcd --client-cert-auth --trusted-ca-file etcd/ca.crt \
-           --cert-file etcd/server.crt --key-file etcd/server.key \
-           --listen-client-urls https://0.0.0.0:2379 --advertise-client-urls https://worker-1:2379",
-    );
-    eventually("etcd", secs(30), || store.try_run(&format!("{ETCDCTL} endpoint health")).ok());
-    one.run("install -Dt /etc/etcd -m 600 /shared/{ca.crt,apiserver-etcd-client.*}");
-    let external = "  external:\n    endpoints: [https://worker-1:2379]\n    caFile: /etc/etcd/ca.crt\n    \
-        certFile: /etc/etcd/apiserver-etcd-client.crt\n    keyFile: /etc/etcd/apiserver-etcd-client.key\n";
-    let with_external = |config: String| config.replace("  local:\n    imageTag: 3.5.16-0\n", external);
+    start_external_etcd(&store, &one);
 
-    configure(&one, |config| with_external(config).replace("worker-1:2379", "worker-1:2390"));
+    configure(&one, |config| with_external_etcd(config).replace("worker-1:2379", "worker-1:2390"));
     one.try_run(&init_with_upload("kubewright")).failure("[ERROR ExternalEtcdVersion]: etcd at https://worker-1:2390");
 
     // This cluster also has its kubelets use the endpoint.
     configure(&one, |config| {
-        with_cluster_fields(&with_external(config), "featureGates: {ControlPlaneKubeletLocalMode: false}")
+        with_cluster_fields(&with_external_etcd(config), "featureGates: {ControlPlaneKubeletLocalMode: false}")
     });
     one.run(&init_with_upload("kubewright"));
     two.run(&control_plane_join(&one));

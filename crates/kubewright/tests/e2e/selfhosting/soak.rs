@@ -7,7 +7,7 @@ use serde_json::json;
 use super::*;
 use crate::{
     harness::PREVIOUS,
-    steps::{ETCDCTL, assert_clean, control_plane_join, kill_at_line},
+    steps::{assert_clean, control_plane_join, kill_at_line, start_external_etcd, with_external_etcd},
 };
 
 const EXTERNAL_CA: &str = "/etc/etcd/ca.crt";
@@ -158,18 +158,8 @@ fn three_control_planes_with_external_etcd_pivot_one_by_one() {
 }
 
 fn init_with_external_etcd(cp: &Host, store: &Host) {
-    store.run(
-        "kubewright init phase certs all >/dev/null; cd /etc/kubernetes/pki
-         cp etcd/ca.crt apiserver-etcd-client.{crt,key} /shared/
-         systemd-run --unit store --same-dir etcd --data-dir /var/lib/etcd --client-cert-auth --trusted-ca-file etcd/ca.crt \
-           --cert-file etcd/server.crt --key-file etcd/server.key \
-           --listen-client-urls https://0.0.0.0:2379 --advertise-client-urls https://worker-1:2379",
-    );
-    eventually("etcd", secs(30), || store.try_run(&format!("{ETCDCTL} endpoint health")).ok());
-    cp.run("install -Dt /etc/etcd -m 600 /shared/{ca.crt,apiserver-etcd-client.*}");
-    let external = "  external:\n    endpoints: [https://worker-1:2379]\n    caFile: /etc/etcd/ca.crt\n    \
-        certFile: /etc/etcd/apiserver-etcd-client.crt\n    keyFile: /etc/etcd/apiserver-etcd-client.key\n";
-    configure(cp, |config| config.replace("  local:\n    imageTag: 3.5.16-0\n", external));
+    start_external_etcd(store, cp);
+    configure(cp, with_external_etcd);
     cp.run(&init_with_upload("kubewright"));
 }
 

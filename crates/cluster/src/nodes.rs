@@ -1,12 +1,17 @@
 //! What `join` and `reset` read from and write to a Node.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jiff::{SignedDuration, Timestamp};
+use pki::SigningRequest;
 use serde_json::{Value, json};
 
 use crate::{Address, Api, Result};
 
 const RESET_REASON: &str = "NodeReset";
+/// A kubelet registers within seconds of getting its certificate. One that has not after this long is not coming.
+const JOIN_TAKES: SignedDuration = SignedDuration::from_mins(2);
 
 /// Whether the Node's kubelet was last heard to be ready.
 pub fn is_ready(node: &Value) -> bool {
@@ -36,6 +41,19 @@ pub async fn mark_reset(api: &Api, name: &str) -> Result<()> {
         }
     };
     api.edit_status(&Address::node(name), mark).await.map(drop)
+}
+
+/// The names of the kubelets that have lately asked for a client certificate, as one does just before it registers.
+pub async fn newcomers(api: &Api) -> Result<BTreeSet<String>> {
+    let signer = [("fieldSelector", "spec.signerName=kubernetes.io/kube-apiserver-client-kubelet")];
+    let requests = api.list(&crate::serving::collection().0, &signer).await?;
+    let name = |request: &Value| {
+        let made: Timestamp = request["metadata"]["creationTimestamp"].as_str()?.parse().ok()?;
+        let content = SigningRequest::from_pem(BASE64_STANDARD.decode(request["spec"]["request"].as_str()?).ok()?);
+        let name = content.ok()?.spec.common_name.strip_prefix("system:node:")?.to_owned();
+        (Timestamp::now().duration_since(made) < JOIN_TAKES).then_some(name)
+    };
+    Ok(requests.iter().filter_map(name).collect())
 }
 
 /// The Node's `Ready` condition.

@@ -96,8 +96,12 @@ pub(crate) async fn verify_kubelets(
         let failure = ops::serving::check_kubelet(&node, roots).await.err()?;
         Some(format!("\n  {}: {failure}", node["metadata"]["name"].as_str().unwrap_or_default()))
     };
-    let checks = futures::stream::iter(api.list(&Address::node(""), &[]).await?).map(check).buffered(PARALLEL_CHECKS);
-    let lacking: String = checks.collect::<Vec<_>>().await.into_iter().flatten().collect();
+    // kubeadm's join returns before the Node exists.
+    let (mut joining, nodes) = (cluster::nodes::newcomers(api).await?, api.list(&Address::node(""), &[]).await?);
+    joining.retain(|name| nodes.iter().all(|node| node["metadata"]["name"] != **name));
+    let checks = futures::stream::iter(nodes).map(check).buffered(PARALLEL_CHECKS).collect::<Vec<_>>().await;
+    let joining = joining.iter().map(|name| format!("\n  {name}: it is joining, and has no Node yet"));
+    let lacking: String = checks.into_iter().flatten().chain(joining).collect();
     if !lacking.is_empty() {
         site.report.warn(&format!(
             "[agent] The API server does not verify kubelets yet, as these have no signed certificate:{lacking}\n\

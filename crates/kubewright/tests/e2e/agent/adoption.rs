@@ -13,9 +13,18 @@ fn the_agent_takes_on_a_cluster_of_kubeadms() {
 
     let verifies =
         || cp.read("/etc/kubernetes/manifests/kube-apiserver.yaml").contains("kubelet-certificate-authority");
-    let first = cp.try_run("kubewright agent install");
-    assert!(first.ok() && first.stderr.contains("worker-1: ") && !first.stderr.contains("cp-1: "), "{}", first.stderr);
-    assert!(!verifies() && reaches(&cp, "worker-1"));
+    let names_the_worker = |why: &str| {
+        let outcome = cp.try_run("kubewright agent install");
+        let is_named = outcome.stderr.contains(&format!("worker-1: {why}")) && !outcome.stderr.contains("cp-1: ");
+        assert!(outcome.ok() && is_named && !verifies(), "{outcome}");
+    };
+    // As in the moment after kubeadm's join has returned.
+    worker.run("systemctl stop kubelet");
+    cp.kubectl("delete node worker-1 --ignore-not-found");
+    names_the_worker("it is joining");
+    worker.run("systemctl start kubelet");
+    eventually("the worker's Node", secs(60), || reaches(&cp, "worker-1"));
+    names_the_worker("");
     worker.run("kubeadm upgrade node phase kubelet-config; systemctl restart kubelet");
     eventually("every kubelet to have a certificate", secs(60), || {
         cp.run("kubewright agent install");

@@ -2,7 +2,7 @@
 
 use crate::{
     harness::{BUSYBOX, CONFIG, CURRENT, Host, IGNORE, Lab, PREVIOUS, eventually, secs},
-    steps::{assert_clean, await_ready, footprint, kill_at_phase, worker_join},
+    steps::{assert_clean, await_ready, footprint, kill_at_phase, worker_join, worker_join_in},
 };
 
 const NODES: [&str; 3] = ["cp-1", "worker-1", "worker-2"];
@@ -45,7 +45,7 @@ fn a_cluster_lives(name: &str, version: &str) -> Lab {
     assert!(printed.starts_with(&format!("[init] Using Kubernetes version: v{version}\n")), "{printed}");
 
     // One worker pastes the printed command, and the other is handed a file.
-    let join = format!("{} {IGNORE}", &printed[printed.rfind("kubewright join").unwrap()..]);
+    let join = worker_join_in(&printed);
     first.run(&join);
     cp.kubectl("-n kube-public get configmap cluster-info -o jsonpath={.data.kubeconfig} >/shared/cluster-info.yaml");
     let token = cp.run("kubewright token create");

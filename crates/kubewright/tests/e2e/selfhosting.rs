@@ -2,12 +2,12 @@
 
 mod soak;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use serde_json::Value;
 
 use crate::{
-    harness::{Host, Lab, Running, eventually, secs},
+    harness::{Host, Lab, Meter, eventually, secs},
     steps::{configure, footprint, init_with_upload, local_kubectl},
 };
 
@@ -56,7 +56,7 @@ fn pivot(host: &Host, hosts: &[Host], command: &str) -> String {
     let meter = Meter::start(host, hosts);
     let outcome = host.try_run(command);
     outcome.success();
-    let [own, any] = meter.stop();
+    let [own, any] = meter.stop().map(|outage| outage.longest);
     eprintln!(
         "{}: pivot in {:.1?}; its API server away {own:.1?}, all {} away {any:.1?}",
         host.name(),
@@ -132,38 +132,4 @@ fn is_ready(host: &Host) -> bool {
 /// That of the component's one process. It is empty while there is none.
 fn command_line(host: &Host, component: &str) -> String {
     host.try_run(&format!("pgrep -af '^{component} '")).stdout
-}
-
-/// Asks a host's API server whether it is ready ten times a second and, when it is not, the others.
-struct Meter<'a>(Host<'a>, Running);
-
-impl<'a> Meter<'a> {
-    fn start(host: &Host<'a>, hosts: &[Host]) -> Self {
-        let others = hosts.iter().map(Host::name).filter(|name| *name != host.name());
-        let servers = [host.name()].into_iter().chain(others).collect::<Vec<_>>().join(" ");
-        let mut running = host.spawn(&format!(
-            r#"rm -f /run/enough
-               until [[ $last ]]; do
-                 [[ ! -e /run/enough ]] || last=1
-                 for server in {servers}; do
-                   if curl -skf -m 1 -o /dev/null https://$server:6443/readyz; then echo "$server $EPOCHREALTIME"; break; fi
-                 done
-                 sleep 0.1
-               done
-               echo "$HOSTNAME $EPOCHREALTIME""#
-        ));
-        running.wait_for_line(host.name(), secs(60));
-        Self(host.clone(), running)
-    }
-
-    /// The longest time with no good answer from the host's own, and from any.
-    fn stop(self) -> [Duration; 2] {
-        self.0.run("touch /run/enough");
-        let log = self.1.wait().success();
-        [self.0.name(), ""].map(|server| {
-            let lines = log.lines().filter(|line| line.starts_with(server));
-            let times: Vec<f64> = lines.filter_map(|line| line.split_once(' ')?.1.parse().ok()).collect();
-            Duration::from_secs_f64(times.windows(2).map(|pair| pair[1] - pair[0]).reduce(f64::max).unwrap())
-        })
-    }
 }

@@ -32,6 +32,14 @@ pub fn worker_join(control_plane: &Host) -> String {
     format!("{} {IGNORE}", control_plane.run("kubewright token create --print-join-command").trim())
 }
 
+/// The worker's join command in what either tool's `init` has printed, on one line.
+pub fn worker_join_in(printed: &str) -> String {
+    let (before, rest) = printed.rsplit_once(" join ").unwrap();
+    let (program, rest) = (before.split_whitespace().last().unwrap(), rest.replace("\\\n", ""));
+    let flags: Vec<_> = rest.lines().next().unwrap().split_whitespace().collect();
+    format!("{program} join {} {IGNORE}", flags.join(" "))
+}
+
 /// A command that joins a control plane to a cluster that has certificates uploaded under [`CERTIFICATE_KEY`].
 pub fn control_plane_join(control_plane: &Host) -> String {
     format!("{} --control-plane --certificate-key {CERTIFICATE_KEY}", worker_join(control_plane))

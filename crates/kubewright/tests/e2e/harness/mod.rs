@@ -11,6 +11,7 @@
 
 mod host;
 mod lab;
+mod meter;
 mod process;
 
 use std::thread;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 
 pub use host::Host;
 pub use lab::Lab;
+pub use meter::{Meter, Outage};
 pub use process::{Outcome, Running};
 
 /// The Kubernetes version that hosts start with.

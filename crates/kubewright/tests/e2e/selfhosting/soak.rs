@@ -118,14 +118,23 @@ fn three_control_planes_with_secrets_are_joined_edited_and_reset() {
     let meter = Meter::start(one, &hosts);
     edit(one, "kube-apiserver", "--event-ttl=2h", &[]);
     await_flag(&hosts, "kube-apiserver", "--event-ttl=2h");
-    eprintln!("in a rollout all API servers were away for {:.1?}", meter.stop()[1]);
+    eprintln!("in a rollout all API servers were away for {:.1?}", meter.stop()[1].longest);
     a_bad_rollout_heals(&hosts, "--no-such-flag", "unknown flag: --no-such-flag");
     lose_power(&hosts);
 
+    let has_keys_of_three = || {
+        let keys = one.kubectl("-n kube-system get secret self-hosted-kube-apiserver -o json | jq '.data | keys'");
+        assert!(keys.contains("cp-2_"), "{keys}");
+        keys.contains("cp-3_")
+    };
     three.run("kubewright reset -f");
     assert_clean(three);
-    let keys = one.kubectl("-n kube-system get secret self-hosted-kube-apiserver -o json | jq '.data | keys'");
-    assert!(keys.contains("cp-2_") && !keys.contains("cp-3_"), "{keys}");
+    assert!(!has_keys_of_three());
+    three.run(&join);
+    assert!(has_keys_of_three());
+    three.off();
+    one.run("kubewright node remove cp-3");
+    assert!(!has_keys_of_three());
     revert(&hosts[..2]);
     assert!(command_line(two, "kube-apiserver").contains("--event-ttl=2h"));
 }
@@ -196,7 +205,7 @@ fn a_bad_rollout_heals(hosts: &[Host], flag: &str, reason: &str) {
     eventually("the new pod to be rejected", secs(240), || hosts.iter().any(|host| has_failed(&host)));
     let stuck = hosts.iter().find(has_failed).unwrap();
     eventually("the checkpoint to serve", secs(60), || is_ready(stuck));
-    let (healed, outage) = (start.elapsed(), meter.stop()[1]);
+    let (healed, outage) = (start.elapsed(), meter.stop()[1].longest);
     eprintln!(
         "{flag}: the checkpoint served for good {healed:.1?} after the edit; the longest outage was {outage:.1?}"
     );

@@ -2,9 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::{SignedDuration, Timestamp};
-use pki::SigningRequest;
 use serde_json::{Value, json};
 
 use crate::{Address, Api, Result};
@@ -49,8 +47,7 @@ pub async fn newcomers(api: &Api) -> Result<BTreeSet<String>> {
     let requests = api.list(&crate::serving::collection().0, &signer).await?;
     let name = |request: &Value| {
         let made: Timestamp = request["metadata"]["creationTimestamp"].as_str()?.parse().ok()?;
-        let content = SigningRequest::from_pem(BASE64_STANDARD.decode(request["spec"]["request"].as_str()?).ok()?);
-        let name = content.ok()?.spec.common_name.strip_prefix("system:node:")?.to_owned();
+        let name = crate::serving::content(request).ok()?.spec.common_name.strip_prefix("system:node:")?.to_owned();
         (Timestamp::now().duration_since(made) < JOIN_TAKES).then_some(name)
     };
     Ok(requests.iter().filter_map(name).collect())

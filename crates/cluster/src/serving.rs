@@ -62,6 +62,35 @@ pub async fn obstacle(api: &Api, requester: &str) -> Result<Option<String>> {
     }))
 }
 
+/// Gives the approved requests of the user `requester` the certificate that `sign` makes, as a controller manager would.
+pub async fn sign_approved(
+    api: &Api,
+    requester: &str,
+    sign: impl Fn(&SigningRequest) -> pki::Result<String>,
+) -> Result<()> {
+    let (all, fields) = collection();
+    for object in api.list(&all, &[("fieldSelector", &fields)]).await? {
+        let is_due = object["spec"]["username"] == requester
+            && decision(&object).is_some_and(|condition| condition["type"] == "Approved")
+            && object["status"]["certificate"].is_null();
+        let Some(request) = content(&object).ok().filter(|_| is_due) else { continue };
+        let certificate = BASE64_STANDARD.encode(sign(&request)?);
+        let fill = |current: &mut Value| {
+            if current["metadata"]["uid"] == object["metadata"]["uid"] && current["status"]["certificate"].is_null() {
+                current["status"]["certificate"] = json!(certificate);
+            }
+        };
+        api.edit_status(&address(object["metadata"]["name"].as_str().unwrap_or_default()), fill).await?;
+    }
+    Ok(())
+}
+
+/// What any CertificateSigningRequest asks to have signed.
+pub(crate) fn content(object: &Value) -> Result<SigningRequest, RequestError> {
+    let text = object["spec"]["request"].as_str().unwrap_or_default();
+    SigningRequest::from_pem(BASE64_STANDARD.decode(text).unwrap_or_default())
+}
+
 impl ServingRequest {
     /// Reads an object that is for our signer, and on which nobody has decided.
     pub fn undecided(object: &Value) -> Option<Self> {
@@ -77,7 +106,7 @@ impl ServingRequest {
             requester: text(&spec["username"]),
             groups: texts(&spec["groups"]),
             usages: texts(&spec["usages"]),
-            content: SigningRequest::from_pem(BASE64_STANDARD.decode(text(&spec["request"])).unwrap_or_default()),
+            content: content(object),
             held_because: metadata["annotations"][PENDING].as_str().map(str::to_owned),
         })
     }

@@ -44,9 +44,21 @@ pub struct Release {
     pub names_probe_ports: bool,
     /// Whether manifests hold `creationTimestamp: null`, and kubeconfigs `preferences: {}`.
     pub writes_empty_fields: bool,
+    /// The accounts of the controllers that are on by default, besides [`CONTROLLER_ACCOUNTS`].
+    newer_controller_accounts: &'static [&'static str],
     /// Every gate that this release knows.
     pub feature_gates: &'static [FeatureGate],
 }
+
+const CONTROLLER_ACCOUNTS: &str = "attachdetach-controller bootstrap-signer certificate-controller \
+    clusterrole-aggregation-controller cronjob-controller daemon-set-controller deployment-controller \
+    disruption-controller endpoint-controller endpointslice-controller endpointslicemirroring-controller \
+    ephemeral-volume-controller expand-controller generic-garbage-collector horizontal-pod-autoscaler job-controller \
+    legacy-service-account-token-cleaner namespace-controller node-controller persistent-volume-binder \
+    pod-garbage-collector pv-protection-controller pvc-protection-controller replicaset-controller \
+    replication-controller resourcequota-controller root-ca-cert-publisher service-account-controller \
+    service-cidrs-controller statefulset-controller token-cleaner ttl-after-finished-controller ttl-controller \
+    validatingadmissionpolicy-status-controller";
 
 static V1_33: Release = Release {
     minor: 33,
@@ -57,6 +69,7 @@ static V1_33: Release = Release {
     knows_etcd_3_6_flags: false,
     names_probe_ports: false,
     writes_empty_fields: true,
+    newer_controller_accounts: &[],
     feature_gates: &[
         FeatureGate { name: gates::CONTROL_PLANE_KUBELET_LOCAL_MODE, default: true },
         FeatureGate { name: gates::NODE_LOCAL_CRI_SOCKET, default: false },
@@ -75,6 +88,7 @@ static V1_34: Release = Release {
     knows_etcd_3_6_flags: true,
     names_probe_ports: true,
     writes_empty_fields: false,
+    newer_controller_accounts: &["resource-claim-controller", "volumeattributesclass-protection-controller"],
     feature_gates: &[
         FeatureGate { name: gates::CONTROL_PLANE_KUBELET_LOCAL_MODE, default: true },
         FeatureGate { name: gates::NODE_LOCAL_CRI_SOCKET, default: true },
@@ -87,6 +101,11 @@ static V1_34: Release = Release {
 static ALL: [&Release; 2] = [&V1_33, &V1_34];
 
 impl Release {
+    /// The ServiceAccounts that a controller manager with default settings makes for its controllers.
+    pub fn controller_accounts(&self) -> impl Iterator<Item = &'static str> {
+        CONTROLLER_ACCOUNTS.split(' ').chain(self.newer_controller_accounts.iter().copied())
+    }
+
     /// Every supported release, oldest first.
     pub fn all() -> &'static [&'static Release] {
         &ALL

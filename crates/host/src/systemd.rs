@@ -18,6 +18,8 @@ pub struct UnitState {
     pub sub: String,
     /// Whether it starts at boot.
     pub enabled: bool,
+    /// Whether its files have changed since systemd read them.
+    pub needs_reload: bool,
     /// How often systemd has restarted it since it was last started by hand.
     pub restarts: u32,
     /// Its main process, while it has one.
@@ -83,7 +85,7 @@ pub fn daemon_reload() -> Result<()> {
 
 /// The state of a unit. One that does not exist has a state too.
 pub fn state(unit: &str) -> Result<UnitState> {
-    let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,NRestarts,MainPID,ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic";
+    let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,NeedDaemonReload,NRestarts,MainPID,ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic";
     command::output("systemctl", &["show", properties, "--", unit]).map(|text| parse_state(&text))
 }
 
@@ -115,6 +117,7 @@ fn parse_state(text: &str) -> UnitState {
         active: get("ActiveState").into(),
         sub: get("SubState").into(),
         enabled: matches!(get("UnitFileState"), "enabled" | "enabled-runtime" | "static" | "generated" | "indirect"),
+        needs_reload: get("NeedDaemonReload") != "no",
         restarts: get("NRestarts").parse().unwrap_or_default(),
         main_pid: get("MainPID").parse().ok().filter(|pid| *pid != 0),
         running_since: get("ExecMainStartTimestampMonotonic")

@@ -24,13 +24,17 @@ pub async fn connect(kubeconfig: &str, patience: Duration) -> Result<Api> {
     let own = admin.is_some_and(|admin| admin.server().trim_end_matches('/') == named.server());
     let Some(address) = pods::local_api_server().filter(|_| own) else { return Ok(named.patient(patience)) };
     let local = access.at(&format!("https://{address}"))?.client()?;
-    let answers = async |api: &Api, delay, path| {
-        tokio::time::sleep(delay).await;
-        api.hasty(Duration::from_secs(4)).text(path).await.map(|_| api.patient(patience))
-    };
+    let answers =
+        async |api: &Api, path| api.hasty(Duration::from_secs(4)).text(path).await.map(|_| api.patient(patience));
     let either = async || {
-        let tries = [answers(&local, Duration::ZERO, "/readyz"), answers(&named, HEAD_START, "/version")];
-        futures::future::select_ok(tries.map(Box::pin)).await.map(|(api, _)| api)
+        let mut own = Box::pin(answers(&local, "/readyz"));
+        match tokio::time::timeout(HEAD_START, &mut own).await {
+            Ok(Ok(api)) => Ok(api),
+            Ok(Err(_)) => answers(&named, "/version").await,
+            Err(_) => {
+                futures::future::select_ok([own, Box::pin(answers(&named, "/version"))]).await.map(|(api, _)| api)
+            }
+        }
     };
     Ok(Deadline::after(patience).retry(either, cluster::Error::may_pass).await?)
 }

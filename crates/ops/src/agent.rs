@@ -85,13 +85,10 @@ pub async fn install(
     let create = futures::future::try_join_all(records.iter().map(|record| admin.create(record)));
     futures::try_join!(admin.converge_all(&rights), create)?;
 
-    let ca = Pki::new(cluster, Folders::of(cluster)).load_ca(&CA)?;
-    let (node_name, cri_socket, ca_pin) = (node.registered_name(), node.cri_socket.clone(), ca.certificate.pin());
-    let settings = Settings { node_name, cri_socket, ca_pin: ca_pin.to_string(), cluster: cluster.clone(), extras };
-    let changed = Settings::load().ok().as_ref() != Some(&settings);
-    settings.store()?;
-    if ca.authority.is_some() {
-        ensure_identity(&settings, admin.server())?;
+    let before = Settings::load().ok();
+    let (settings, has_ca_key) = write_files(node, cluster, extras, admin.server())?;
+    let changed = before.as_ref() != Some(&settings);
+    if has_ca_key {
         let api = crate::pods::local_client(KUBECONFIG).await?;
         let ledger = crate::serving::ledger::address();
         Deadline::after(timeout).retry(async || api.get(&ledger).await, cluster::Error::may_settle).await?;
@@ -116,6 +113,27 @@ pub async fn install(
     })?;
     report.say(&format!("[agent] {}.service is running, with its metrics at http://{ADDRESS}/metrics", UNIT.name));
     Ok(())
+}
+
+/// Does the part of [`install`] that needs no API, on a host that has no agent yet. `server` is the cluster's URL.
+pub fn prepare(node: &Node, cluster: &ClusterConfiguration, extras: Extras, server: &str) -> Result {
+    if host::systemd::is_running() && Settings::load().is_err() {
+        write_files(node, cluster, extras, server)?;
+        UNIT.enable()?;
+    }
+    Ok(())
+}
+
+/// Writes the settings and, if the CA's key is here, which it says, an identity.
+fn write_files(node: &Node, cluster: &ClusterConfiguration, extras: Extras, server: &str) -> Result<(Settings, bool)> {
+    let ca = Pki::new(cluster, Folders::of(cluster)).load_ca(&CA)?;
+    let (node_name, cri_socket, ca_pin) = (node.registered_name(), node.cri_socket.clone(), ca.certificate.pin());
+    let settings = Settings { node_name, cri_socket, ca_pin: ca_pin.to_string(), cluster: cluster.clone(), extras };
+    settings.store()?;
+    if ca.authority.is_some() {
+        ensure_identity(&settings, server)?;
+    }
+    Ok((settings, ca.authority.is_some()))
 }
 
 /// Removes the service and its files.

@@ -3,11 +3,16 @@
 use std::{collections::BTreeMap, net::SocketAddr, path::Path, time::Duration};
 
 use cluster::{Access, Api, Deadline};
+use host::files;
 use jiff::Timestamp;
-use render::{kubeconfig::Kubeconfig, paths::KUBELET_CONF};
+use render::{
+    kubeconfig::Kubeconfig,
+    paths::{BOOTSTRAP_KUBELET_CONF, KUBELET_CONF},
+    pods::Component,
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{Failure, Result, kubelet, state, units::Unit};
+use crate::{Failure, Result, kubelet, pods, state, units::Unit};
 
 /// Where the balancer listens.
 pub const ADDRESS: &str = "127.0.0.1:6445";
@@ -94,36 +99,82 @@ pub fn route(kubeconfig: &mut Kubeconfig) {
     kubeconfig.set_tls_server_name(Some(SERVER_NAME));
 }
 
-/// A client with the kubelet's identity for the API server at `address`, a `host:port`.
+/// A client for the API server at `address`, a `host:port`, with the kubelet's certificate or, until there is one, with
+/// what the kubelet is given to ask for it.
 pub async fn as_kubelet(address: &str) -> cluster::Result<Api> {
-    Access::from_file(Path::new(KUBELET_CONF)).await?.at(&format!("https://{address}"))?.named(SERVER_NAME).client()
+    let with = async |file| {
+        Access::from_file(Path::new(file)).await?.at(&format!("https://{address}"))?.named(SERVER_NAME).client()
+    };
+    match with(KUBELET_CONF).await {
+        Err(missing) => with(BOOTSTRAP_KUBELET_CONF).await.or(Err(missing)),
+        found => found,
+    }
 }
 
-/// Starts the balancer and, once a request has passed through it, moves the kubelet over. Says whether that was news.
+/// The minor version of the API server at `address`. A new cluster's tells nobody until it has made the standard roles,
+/// though it takes Nodes already; its manifest then has to do.
+pub async fn minor_version(api: &Api, address: &str) -> cluster::Result<u64> {
+    let from_manifest = || {
+        pods::local_api_server().filter(|own| own.to_string() == address)?;
+        pods::tagged_version(pods::Manifest::read(Component::ApiServer).ok()??.image())
+    };
+    let version = match cluster::server_version(api).await {
+        Err(error) if error.status() == Some(403) => from_manifest().ok_or(error),
+        answer => answer,
+    };
+    Ok(version?.minor())
+}
+
+/// Mends the `kubelet.conf` of a kubelet that bootstraps through the balancer, and says whether it is such a file.
 ///
-/// This has to follow TLS bootstrap, since the kubelet drops `tls-server-name` when it writes its kubeconfig.
-pub async fn install(settings: &Settings, timeout: Duration) -> Result<bool> {
+/// The kubelet leaves `tls-server-name` out of the file, but goes on using the one that it was started with.
+pub fn restore_server_name() -> Result<bool> {
+    let written = files::read_optional(KUBELET_CONF)?.and_then(|bytes| Kubeconfig::parse(&bytes).ok());
+    let routed = written.is_some_and(|kubeconfig| kubeconfig.server() == url());
+    if routed {
+        route_kubelet()?;
+    }
+    Ok(routed)
+}
+
+/// Has the balancer run with `settings`.
+pub fn launch(settings: &Settings) -> Result {
     let new_settings = state::load(SETTINGS_FILE)?.as_ref() != Some(settings);
     if new_settings {
         state::remove(MEMBERS_FILE)?;
         state::store(SETTINGS_FILE, settings)?;
     }
-    UNIT.install(new_settings)?;
-    let through = async || cluster::server_version(&as_kubelet(ADDRESS).await?).await;
+    UNIT.install(new_settings)
+}
+
+/// Returns once a request has passed through the balancer.
+pub async fn until_open(timeout: Duration) -> Result {
+    let through = async || match cluster::server_version(&as_kubelet(ADDRESS).await?).await {
+        Err(error) if error.status() != Some(403) => Err(error),
+        _ => Ok(()),
+    };
     Deadline::after(timeout).retry(through, cluster::Error::may_pass).await.map_err(|error| {
         let log = host::systemd::journal(UNIT.name, Timestamp::UNIX_EPOCH, 5).unwrap_or_default();
         Failure::new(format!("no API server answers through the node-local balancer: {error}"))
             .lines(log.iter().map(|line| format!("its log says: {line}")))
     })?;
-    let edited = kubelet::edit_kubeconfig(|kubeconfig| {
-        route(kubeconfig);
-        Ok(())
-    })?;
-    let stale = edited.is_yes() || !kubelet::is_current(KUBELET_CONF)?;
+    Ok(())
+}
+
+/// Moves the kubelet over to a balancer that is open. Says whether that was news.
+pub fn connect_kubelet() -> Result<bool> {
+    let stale = route_kubelet()?.is_yes() || !kubelet::is_current(KUBELET_CONF)?;
     if stale {
         kubelet::restart()?;
     }
     Ok(stale)
+}
+
+fn route_kubelet() -> Result<files::Changed> {
+    kubelet::edit_kubeconfig(|kubeconfig| {
+        route(kubeconfig);
+        Ok(())
+    })
 }
 
 /// Removes the service and its files, and says whether there was one.

@@ -121,7 +121,7 @@ impl<'a> Watch<'a> {
                 }
             };
             futures::future::join_all(pending.iter_mut().map(|wait| ask(wait))).await;
-            if !deadline.pause().await {
+            if pending.iter().any(|wait| wait.answered.is_none()) && !deadline.pause().await {
                 let late = pending.iter().filter(|wait| wait.answered.is_none());
                 let lines = late.flat_map(|wait| {
                     let log = self.pods.get(wait.index).and_then(|pod| last_words(pod.newest.as_ref()?));

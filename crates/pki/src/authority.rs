@@ -18,7 +18,7 @@ use x509_cert::ext::pkix::{
 use x509_cert::time::Time;
 
 use crate::asn1::{self, context, wrap};
-use crate::{CertSpec, Certificate, Error, PrivateKey, Result, Usage, Validity};
+use crate::{CertSpec, Certificate, Error, PrivateKey, Result, SigningRequest, Usage, Validity};
 
 /// A CA certificate with its own private key.
 #[derive(Debug, Clone)]
@@ -52,18 +52,25 @@ impl Authority {
             extension(&SubjectKeyIdentifier(OctetString::new(key_id.as_ref())?))?,
         ];
         extensions.extend(alternative_names(&spec)?);
-        let certificate = Draft { subject: &subject, key: &key, validity, extensions }.sign(&subject, &key)?;
+        let certificate =
+            Draft { subject: &subject, key: key.public_key_der(), validity, extensions }.sign(&subject, &key)?;
         Ok(Self { certificate, key })
     }
 
     /// Issues a leaf certificate for `key`.
     pub fn issue(&self, spec: &CertSpec, key: &PrivateKey, validity: Validity) -> Result<Certificate> {
-        self.issue_to(&subject(spec)?, spec, key, validity)
+        self.issue_to(&subject(spec)?, spec, key.public_key_der(), validity)
+    }
+
+    /// Issues a server's certificate with the subject, names and key of `request`. Judging those is up to the caller.
+    pub fn sign_for_server(&self, request: &SigningRequest, validity: Validity) -> Result<Certificate> {
+        let spec = CertSpec { usages: vec![Usage::ServerAuth], ..request.spec.clone() };
+        self.issue_to(&subject(&spec)?, &spec, &request.public_key, validity)
     }
 
     /// Issues `old` again for `key`, with the same subject (every attribute of it), alternative names and usages.
     pub fn renew(&self, old: &Certificate, key: &PrivateKey, validity: Validity) -> Result<Certificate> {
-        self.issue_to(old.subject_der(), old.spec(), key, validity)
+        self.issue_to(old.subject_der(), old.spec(), key.public_key_der(), validity)
     }
 
     /// The CA's certificate.
@@ -76,7 +83,7 @@ impl Authority {
         &self.key
     }
 
-    fn issue_to(&self, subject: &[u8], spec: &CertSpec, key: &PrivateKey, validity: Validity) -> Result<Certificate> {
+    fn issue_to(&self, subject: &[u8], spec: &CertSpec, key: &[u8], validity: Validity) -> Result<Certificate> {
         let mut extensions = vec![critical(&KeyUsage(KeyUsages::DigitalSignature | KeyUsages::KeyEncipherment))?];
         if !spec.usages.is_empty() {
             let oid = |usage: &Usage| match usage {
@@ -110,7 +117,8 @@ pub fn signing_request(spec: &CertSpec, key: &PrivateKey) -> Result<String> {
 
 struct Draft<'a> {
     subject: &'a [u8],
-    key: &'a PrivateKey,
+    /// A SubjectPublicKeyInfo.
+    key: &'a [u8],
     validity: Validity,
     extensions: Vec<Extension>,
 }
@@ -131,7 +139,7 @@ impl Draft<'_> {
             issuer.to_vec(),
             wrap(Tag::Sequence, &[time(not_before)?, time(not_after)?])?,
             self.subject.to_vec(),
-            self.key.public_key_der().to_vec(),
+            self.key.to_vec(),
             wrap(context(3), &[self.extensions.to_der()?])?,
         ];
         Certificate::from_der(&signed(wrap(Tag::Sequence, &fields)?, signer)?)

@@ -3,7 +3,7 @@
 use aws_lc_rs::signature::{ED25519, UnparsedPublicKey, VerificationAlgorithm};
 use x509_cert::der::asn1::{ObjectIdentifier, UintRef};
 use x509_cert::der::oid::AssociatedOid;
-use x509_cert::der::{self, Decode};
+use x509_cert::der::{self, Decode, Encode};
 use x509_cert::ext::Extension;
 use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{BasicConstraints, KeyUsage, SubjectAltName};
@@ -21,6 +21,8 @@ const FEWEST_RSA_BITS: usize = 2048;
 pub struct SigningRequest {
     /// Its subject, DNS names and addresses. A request names no usages.
     pub spec: CertSpec,
+    /// Its key, as a DER SubjectPublicKeyInfo.
+    pub public_key: Vec<u8>,
     /// Whether it has alternative names of other kinds, such as URIs.
     pub has_other_names: bool,
     /// Whether it asks to sign certificates.
@@ -86,7 +88,7 @@ impl SigningRequest {
         let constraints = find(BasicConstraints::OID)?.map(BasicConstraints::from_der).transpose()?;
         let usage = find(KeyUsage::OID)?.map(KeyUsage::from_der).transpose()?;
         let wants_ca = constraints.is_some_and(|it| it.ca) || usage.is_some_and(|it| it.key_cert_sign());
-        Ok(Self { spec, has_other_names, wants_ca })
+        Ok(Self { spec, public_key: request.info.public_key.to_der()?, has_other_names, wants_ca })
     }
 }
 

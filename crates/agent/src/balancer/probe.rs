@@ -43,7 +43,7 @@ async fn probe(address: &str, known: &mut Option<(Api, u64)>) -> cluster::Result
         Some(known) => known,
         None => {
             let api = ops::balancer::as_kubelet(address).await?.hasty(TIMEOUT);
-            let minor = cluster::server_version(&api).await?.minor();
+            let minor = ops::balancer::minor_version(&api, address).await?;
             (api, minor)
         }
     };

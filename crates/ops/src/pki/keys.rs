@@ -21,14 +21,13 @@ impl KeyPool {
 
     pub fn prepare(&self, count: usize) {
         let (sender, receiver) = mpsc::channel();
-        let started = Arc::new(AtomicUsize::new(0));
+        let finished = Arc::new(AtomicUsize::new(0));
         for _ in 0..thread::available_parallelism().map_or(1, usize::from).min(count) {
-            let (algorithm, sender, started) = (self.algorithm, sender.clone(), Arc::clone(&started));
+            let (algorithm, sender, finished) = (self.algorithm, sender.clone(), Arc::clone(&finished));
+            // The time for an RSA key varies tenfold, so all threads race for the last ones.
             let work = move || {
-                while started.fetch_add(1, Ordering::Relaxed) < count {
-                    if sender.send(PrivateKey::generate(algorithm)).is_err() {
-                        break;
-                    }
+                while finished.load(Ordering::Relaxed) < count && sender.send(PrivateKey::generate(algorithm)).is_ok() {
+                    finished.fetch_add(1, Ordering::Relaxed);
                 }
             };
             // A thread that cannot start costs only time, as `take` generates what no thread did.

@@ -162,7 +162,7 @@ mod tests {
             requester,
             groups: vec![NODES_GROUP.into()],
             usages: vec!["server auth".into(), "digital signature".into()],
-            content: Ok(SigningRequest { spec, has_other_names: false, wants_ca: false }),
+            content: Ok(SigningRequest { spec, public_key: Vec::new(), has_other_names: false, wants_ca: false }),
             held_because: None,
         }
     }

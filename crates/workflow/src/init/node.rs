@@ -12,7 +12,8 @@ use render::{
     pods::Component,
 };
 
-use super::Init;
+use super::{Init, start_order};
+use crate::site::Site;
 use crate::steps::{control_plane, kubelet, preflight::Preflight};
 
 pub async fn preflight(init: &mut Init) -> Result {
@@ -63,6 +64,9 @@ pub async fn announce_pods(init: &mut Init) -> Result {
 }
 
 pub fn pod(init: &mut Init, component: Component) -> Result {
+    if start_order::hold_back(init, component)? {
+        return Ok(());
+    }
     control_plane::create_pod(&init.site, &init.cluster, component)
 }
 
@@ -80,13 +84,16 @@ pub async fn wait_control_plane(init: &mut Init) -> Result {
         paths::MANIFESTS_DIR
     ));
     kubelet::wait_healthy(site).await?;
-    control_plane::wait(site, &init.cluster).await
+    start_order::wait(init).await
 }
 
 /// The kubelet uses its own store of certificates from the start, so this takes no restart. It is for later starts,
 /// when the certificate that `kubelet.conf` began with has expired.
 pub async fn rotate_kubelet_certificate(init: &mut Init) -> Result {
-    let site = &init.site;
+    if init.start_order.kubelet_is_final { Ok(()) } else { use_rotating_certificate(&init.site).await }
+}
+
+pub async fn use_rotating_certificate(site: &Site) -> Result {
     if site.only_would("point kubelet.conf at a rotatable kubelet client certificate and key") {
         return Ok(());
     }
@@ -111,5 +118,8 @@ pub async fn rotate_kubelet_certificate(init: &mut Init) -> Result {
 }
 
 pub async fn balancer(init: &mut Init) -> Result {
+    if init.start_order.kubelet_is_final {
+        return Ok(());
+    }
     kubelet::use_balancer(&init.site, &init.site.node.cluster_url(&init.cluster)?, &CA.cert_path(&init.cluster)).await
 }

@@ -3,11 +3,15 @@
 use ops::Result;
 use render::paths::ADMIN_CONF;
 
-use super::Join;
-use crate::steps::agent;
+use super::{Join, discovery::Found};
+use crate::{site::Site, steps::agent};
 
 pub async fn start(join: &mut Join) -> Result {
-    let (found, site) = (join.found().await?, &join.site);
+    let found = join.found().await?;
+    if join.agent_runs { Ok(()) } else { install(&join.site, &found).await }
+}
+
+pub async fn install(site: &Site, found: &Found) -> Result {
     if !ops::agent::is_needed(&found.stored.extras) || site.only_would("install the agent") {
         return Ok(());
     }

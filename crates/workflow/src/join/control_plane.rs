@@ -14,10 +14,13 @@ use render::{
     pods::{Component, etcd_client_url, etcd_peer_url},
 };
 
-use super::{Join, discovery::persist};
+use super::{
+    Join,
+    discovery::{Found, persist},
+};
 use crate::{
     site::Site,
-    steps::{certificates::Issuing, control_plane},
+    steps::{certificates::Issuing, control_plane, kubelet},
 };
 
 /// The kubelet gets its own by TLS bootstrap, and only the first control plane has a super-admin.
@@ -148,9 +151,15 @@ async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
         journal.etcd = Some(seat.clone());
         journal.store()?;
     }
+    let ca_file = &join.config.ca_cert_path;
     let write_manifest = |members| {
         site.say(r#"[etcd] Creating static Pod manifest for "etcd""#);
-        control_plane::write_manifest(site, cluster, Component::Etcd, members)
+        control_plane::write_manifest(site, cluster, Component::Etcd, members)?;
+        // The kubelet takes a second to start etcd, and leaves the host idle meanwhile. Later phases try again.
+        if let Err(failure) = prepare_units(site, &found, ca_file) {
+            tracing::debug!("{failure}");
+        }
+        Ok(())
     };
     let arrival = Arrival {
         seat: &seat,
@@ -162,6 +171,16 @@ async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
         report: &*site.report,
     };
     arrival.carry_out().await
+}
+
+fn prepare_units(site: &Site, found: &Found, ca_file: &str) -> Result {
+    if super::kubelet::balancer_goes_first(site, found)? {
+        kubelet::launch_balancer(found.bootstrap.server(), ca_file)?;
+    }
+    if site.will_run("agent") && ops::agent::is_needed(&found.stored.extras) {
+        ops::agent::prepare(&site.node, &found.stored.cluster, found.stored.extras, &site.node.local_url()?)?;
+    }
+    Ok(())
 }
 
 pub async fn mark(join: &mut Join) -> Result {
@@ -177,7 +196,15 @@ pub async fn wait(join: &mut Join) -> Result {
     if join.site.only_would("wait for the control plane") {
         return Ok(());
     }
-    control_plane::wait(&join.site, &found.stored.cluster).await
+    let ready = control_plane::wait(&join.site, &found.stored.cluster);
+    if !join.site.will_run("agent") {
+        return ready.await;
+    }
+    // The agent needs only an API server that answers, which is a second or two before it is ready.
+    // A server that takes longer than the agent's patience leaves the work to the agent's own phase.
+    let agent = async { Ok(super::agent::install(&join.site, &found).await.is_ok()) };
+    (_, join.agent_runs) = futures::try_join!(ready, agent)?;
+    Ok(())
 }
 
 pub async fn self_host(join: &mut Join) -> Result {

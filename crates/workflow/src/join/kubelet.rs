@@ -3,10 +3,13 @@
 use config::gates;
 use host::files;
 use ops::{Result, kubelet::Vigil};
-use render::{paths, pods::Component};
+use render::{kubeconfig::Kubeconfig, paths, pods::Component};
 
-use super::Join;
-use crate::steps::{control_plane, kubelet};
+use super::{Join, discovery::Found};
+use crate::{
+    site::Site,
+    steps::{control_plane, kubelet},
+};
 
 pub async fn start(join: &mut Join) -> Result {
     let found = join.found().await?;
@@ -17,15 +20,18 @@ pub async fn start(join: &mut Join) -> Result {
     if !files::exists(&ca_file)? {
         files::write(ca_file, &found.ca_pem, files::PUBLIC)?;
     }
+    // An earlier run may have left it unmended, and the kubelet may have been restarted with it since.
+    let routed = !site.is_dry_run() && ops::balancer::restore_server_name()?;
     let bootstrapped = !site.is_dry_run() && ops::kubelet::working_client(&site.node).await.is_ok();
-    if !bootstrapped {
+    if !bootstrapped && (join.is_control_plane() || !bootstrap_through_balancer(join, &found).await?) {
         let mut bootstrap = found.bootstrap.clone();
         if local_mode && join.is_control_plane() {
             bootstrap.set_server(&site.node.local_url()?);
         }
-        files::write(site.file(paths::BOOTSTRAP_KUBELET_CONF), bootstrap.to_yaml(), files::PRIVATE)?;
+        write_bootstrap(join, &bootstrap)?;
     }
-    kubelet::start(site, cluster, &found.stored.kubelet, paths::BOOTSTRAP_KUBELET_CONF)?;
+    let kubeconfig = if routed && bootstrapped { paths::KUBELET_CONF } else { paths::BOOTSTRAP_KUBELET_CONF };
+    kubelet::start(site, cluster, &found.stored.kubelet, kubeconfig)?;
     if local_mode { Ok(()) } else { wait_for_bootstrap(join, false).await }
 }
 
@@ -45,7 +51,10 @@ async fn wait_for_bootstrap(join: &mut Join, from_own_server: bool) -> Result {
     }
     kubelet::wait_healthy(site).await?;
     site.say("[kubelet-start] Waiting for the kubelet to perform the TLS Bootstrap");
-    if from_own_server {
+    if from_own_server && bootstrap_through_balancer(join, &found).await? {
+        ops::kubelet::restart()?;
+    } else if from_own_server {
+        control_plane::announce_wait(site);
         control_plane::wait_for(site, &[Component::ApiServer]).await?;
         // The kubelet has been asking in vain since it started, and may now be waiting for up to half a minute.
         if ops::kubelet::working_client(&site.node).await.is_err() && ops::kubelet::is_managed()? {
@@ -54,12 +63,50 @@ async fn wait_for_bootstrap(join: &mut Join, from_own_server: bool) -> Result {
     }
     let timeout = site.timeouts.tls_bootstrap.as_std();
     let what = "the kubelet's certificate; see 'kubectl get csr'";
-    let api = Vigil::default().until(what, timeout, async || ops::kubelet::working_client(&site.node).await).await?;
+    let api = Vigil::default().until(what, timeout, async || mended_client(&site.node).await).await?;
     let api = api.patient(site.patience());
     ops::kubelet::wait_registered(&api, &site.node, timeout).await?;
     kubelet::record_cri_socket(site, &found.stored.cluster, &api).await?;
     files::remove(paths::BOOTSTRAP_KUBELET_CONF)?;
     Ok(())
+}
+
+/// Starts the balancer ahead of its phase, and points the bootstrap kubeconfig at it, which spares the kubelet a restart.
+/// A control plane's kubelet can then register while its own API server starts. Says whether it did.
+async fn bootstrap_through_balancer(join: &Join, found: &Found) -> Result<bool> {
+    if !balancer_goes_first(&join.site, found)? {
+        return Ok(false);
+    }
+    let mut bootstrap = found.bootstrap.clone();
+    ops::balancer::route(&mut bootstrap);
+    write_bootstrap(join, &bootstrap)?;
+    kubelet::launch_balancer(found.bootstrap.server(), &join.config.ca_cert_path)?;
+    ops::balancer::until_open(join.site.patience()).await?;
+    Ok(true)
+}
+
+/// The balancer asks with the token, unless the kubelet has a certificate, even an expired one.
+pub fn balancer_goes_first(site: &Site, found: &Found) -> Result<bool> {
+    Ok(found.stored.extras.balancer.enabled
+        && site.will_run("balancer")
+        && site.will_run("kubelet-wait-bootstrap")
+        && found.bootstrap.token().is_some()
+        && ops::this_node::kubelet_certificate().is_err()
+        && ops::kubelet::is_managed()?)
+}
+
+fn write_bootstrap(join: &Join, bootstrap: &Kubeconfig) -> Result {
+    files::write(join.site.file(paths::BOOTSTRAP_KUBELET_CONF), bootstrap.to_yaml(), files::PRIVATE)?;
+    Ok(())
+}
+
+async fn mended_client(node: &render::Node) -> Result<cluster::Api> {
+    // The running kubelet has what the mended file says, so that must not look like a reason to restart it.
+    if let (true, Some(given)) = (ops::balancer::restore_server_name()?, files::modified(paths::BOOTSTRAP_KUBELET_CONF))
+    {
+        files::set_modified(paths::KUBELET_CONF, given)?;
+    }
+    Ok(ops::kubelet::working_client(node).await?)
 }
 
 pub async fn balancer(join: &mut Join) -> Result {

@@ -29,6 +29,8 @@ pub struct Join {
     found: Option<Rc<Found>>,
     issuing: Option<Issuing>,
     journal: Option<Journal>,
+    /// Whether the agent was started ahead of its phase.
+    agent_runs: bool,
 }
 
 /// The result of `join`, as `-o json` gives it.
@@ -169,6 +171,7 @@ pub async fn run(mut run: Run) -> Result<Outcome> {
         }
     }
     let phases = schedule.paths();
+    join.site.scheduled = phases.clone();
     let mut timings = schedule.take(|path| path == "preflight").run(&mut join).await?;
     let found = join.found().await?;
     crate::steps::control_plane::rehearse(&join.site, &found.stored.cluster, &found.stored.kubelet)?;
@@ -215,7 +218,7 @@ impl Join {
         let endpoint = config.control_plane.as_ref().map(|control_plane| control_plane.local_api_endpoint);
         let node = ops::facts::node(&config.node_registration, endpoint, config.patches.as_ref(), &*run.report)?;
         let site = Site::new(run, node, config.timeouts, config.dry_run.then_some("join"))?;
-        Ok(Self { site, config, found: None, issuing: None, journal: None })
+        Ok(Self { site, config, found: None, issuing: None, journal: None, agent_runs: false })
     }
 
     fn is_control_plane(&self) -> bool {

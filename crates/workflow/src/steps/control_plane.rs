@@ -81,8 +81,20 @@ pub fn announce_patches(site: &Site, target: Target) {
 
 /// Waits for the components, all of them unless the cluster asks for the API server alone.
 pub async fn wait(site: &Site, cluster: &ClusterConfiguration) -> Result {
+    announce_wait(site);
+    wait_for(site, awaited(cluster)).await
+}
+
+pub fn awaited(cluster: &ClusterConfiguration) -> &'static [Component] {
     let all = cluster.feature_gate(gates::WAIT_FOR_ALL_CONTROL_PLANE_COMPONENTS);
-    wait_for(site, if all { &Component::KUBERNETES } else { &[Component::ApiServer] }).await
+    if all { &Component::KUBERNETES } else { &[Component::ApiServer] }
+}
+
+pub fn announce_wait(site: &Site) {
+    let timeout = site.timeouts.control_plane_component_health_check;
+    site.say(format!(
+        "[control-plane-check] Waiting for healthy control plane components. This can take up to {timeout}"
+    ));
 }
 
 /// Waits for `components`, and fails as soon as any static pod is seen to crash.
@@ -92,9 +104,6 @@ pub async fn wait_for(site: &Site, components: &[Component]) -> Result {
             .line(format!("'{} init phase control-plane all' writes it", site.program)));
     };
     let timeout = site.timeouts.control_plane_component_health_check;
-    site.say(format!(
-        "[control-plane-check] Waiting for healthy control plane components. This can take up to {timeout}"
-    ));
     let api = Access::from_file(Path::new(paths::ADMIN_CONF)).await?.at(&format!("https://{address}"))?.client()?;
     let blame = |component, line: &str| site.blame(component, line);
     let static_pods: Vec<_> = Component::ALL.into_iter().filter(|component| !Record::exists(*component)).collect();

@@ -34,8 +34,9 @@ pub fn start(site: &Site, cluster: &ClusterConfiguration, document: &Value, kube
     } else {
         site.say("[kubelet-start] Starting the kubelet");
         files::make_dir(paths::MANIFESTS_DIR, 0o700)?;
-        // Its package may have been installed, or its drop-in edited, since systemd last looked.
-        systemd::daemon_reload()?;
+        if systemd::state(ops::kubelet::UNIT)?.needs_reload {
+            systemd::daemon_reload()?;
+        }
         ops::kubelet::restart()?;
     }
     Ok(())
@@ -70,13 +71,22 @@ pub async fn use_balancer(site: &Site, cluster_url: &str, ca_file: &str) -> Resu
         site.report.warn("[balancer] The kubelet does not run under systemd here, and so goes without the balancer");
         return Ok(());
     }
+    launch_balancer(cluster_url, ca_file)?;
+    ops::balancer::until_open(site.patience()).await?;
+    connect_to_balancer(site).await
+}
+
+/// The first step of [`use_balancer`], for a kubelet that runs under systemd.
+pub fn launch_balancer(cluster_url: &str, ca_file: &str) -> Result {
     let authority = ops::watch::split_url(cluster_url).0.trim_start_matches("https://");
     let endpoint = authority.parse::<config::Endpoint>()?.with_default_port(443).to_string();
     let settings = Settings { local: ops::pods::local_api_server(), endpoint, ca_file: ca_file.to_owned() };
-    if !ops::balancer::install(&settings, site.patience()).await? {
-        site.say("[balancer] The kubelet uses the node-local balancer already");
-        return Ok(());
-    }
-    site.say(format!("[balancer] The kubelet now reaches every API server through {}", ops::balancer::ADDRESS));
-    wait_healthy(site).await
+    ops::balancer::launch(&settings)
+}
+
+/// Its last step, which restarts a kubelet that does not use the balancer yet.
+pub async fn connect_to_balancer(site: &Site) -> Result {
+    let restarted = ops::balancer::connect_kubelet()?;
+    site.say(format!("[balancer] The kubelet reaches every API server through {}", ops::balancer::ADDRESS));
+    if restarted { wait_healthy(site).await } else { Ok(()) }
 }

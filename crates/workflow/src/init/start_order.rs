@@ -1,0 +1,182 @@
+//! Starting a new control plane in the order in which it comes up soonest. Only a whole `init` does.
+//!
+//! The kubelet and etcd start as soon as they have their keys. An API server then answers for a second or two before it
+//! has made the rights of the controller manager and the scheduler. Started with it, they are refused, and wait for
+//! seconds to try again. So their manifests are written once it answers, and that pause takes work from later phases.
+
+use std::{convert::Infallible, time::Duration};
+
+use cluster::{Api, Deadline};
+use host::files;
+use jiff::Timestamp;
+use ops::{Failure, Result, selfhosting::Record};
+use pki::{SigningRequest, Validity};
+use render::{certificates::CA, objects, paths, pods::Component};
+use tokio::time::{sleep, timeout};
+
+use super::{Init, extras, node};
+use crate::{
+    Program,
+    phase::Schedule,
+    steps::{control_plane, kubelet},
+};
+
+/// What the kubelet and etcd need.
+const FIRST: [&str; 9] = [
+    "certs",
+    "certs/ca",
+    "certs/etcd-ca",
+    "certs/etcd-server",
+    "certs/etcd-peer",
+    "kubeconfig",
+    "kubeconfig/kubelet",
+    "etcd/local",
+    "kubelet-start",
+];
+/// What a head start may take before it is given up.
+const PATIENCE: Duration = Duration::from_secs(2);
+/// The controller manager's default.
+const SIGNING_DURATION: Duration = Duration::from_hours(365 * 24);
+
+/// What has been moved out of its phase.
+#[derive(Default)]
+pub struct StartOrder {
+    held: Vec<Component>,
+    /// Whether the kubelet has its renewing certificate and the balancer already.
+    pub kubelet_is_final: bool,
+    pub agent_runs: bool,
+}
+
+/// Starts the kubelet and etcd ahead of the other keys, and the API server ahead of the kubeconfigs.
+///
+/// Files that someone has supplied are all checked before anything starts, and kubeadm's callers get its order of lines.
+pub fn arrange(init: &Init, schedule: &mut Schedule<Init>) -> Result {
+    let is_new = files::list(&init.cluster.certificates_dir)?.is_empty();
+    if is_new && init.site.program == Program::Kubewright && init.site.will_run("wait-control-plane") {
+        schedule.advance(|path| path.starts_with("certs") || path.starts_with("control-plane"));
+        for first in FIRST.iter().rev() {
+            schedule.advance(|path| path == *first);
+        }
+    }
+    Ok(())
+}
+
+/// Says whether a component's manifest is left for [`wait`] to write.
+pub fn hold_back(init: &mut Init, component: Component) -> Result<bool> {
+    let held = component != Component::ApiServer
+        && init.site.will_run("wait-control-plane")
+        && !files::exists(component.manifest_path())?
+        && !Record::exists(component);
+    if held {
+        init.site.say(format!("[control-plane] Creating static Pod manifest for {:?}", component.name()));
+        init.start_order.held.push(component);
+    }
+    Ok(held)
+}
+
+/// Waits for the control plane, and starts the components that were held back.
+pub async fn wait(init: &mut Init) -> Result {
+    let (site, cluster) = (&init.site, &init.cluster);
+    if init.start_order.held.is_empty() {
+        return control_plane::wait(site, cluster).await;
+    }
+    control_plane::announce_wait(site);
+    let (_, done) =
+        futures::try_join!(control_plane::wait_for(site, &[Component::ApiServer]), beside_the_server(init))?;
+    let mut rest = control_plane::awaited(cluster).to_vec();
+    rest.retain(|component| *component != Component::ApiServer);
+    control_plane::wait_for(site, &rest).await?;
+    init.start_order = done;
+    Ok(())
+}
+
+/// The wait that runs beside this has the deadline.
+async fn beside_the_server(init: &Init) -> Result<StartOrder> {
+    let (site, cluster) = (&init.site, &init.cluster);
+    let kubelet_is_final = init.extras.balancer.enabled
+        && site.will_run("kubelet-finalize/enable-client-cert-rotation")
+        && site.will_run("kubelet-finalize/balancer")
+        && ops::kubelet::is_managed()?;
+    let wants_agent = site.will_run("kubelet-finalize/agent") && ops::agent::is_needed(&init.extras);
+
+    // From opening its port until it answers, the server keeps only one core busy.
+    while let Some(address) = ops::pods::local_api_server()
+        && tokio::net::TcpStream::connect(address).await.is_err()
+    {
+        sleep(cluster::POLL).await;
+    }
+    if kubelet_is_final {
+        kubelet::launch_balancer(&site.node.cluster_url(cluster)?, &CA.cert_path(cluster))?;
+        node::use_rotating_certificate(site).await?;
+    }
+    if wants_agent {
+        ops::agent::prepare(&site.node, cluster, init.extras, &site.node.local_url()?)?;
+    }
+    let api = ops::pods::local_client(paths::ADMIN_CONF).await?;
+    while api.text("/version").await.is_err_and(|error| error.status().is_none()) {
+        sleep(cluster::POLL).await;
+    }
+
+    if kubelet_is_final {
+        ops::balancer::until_open(site.patience()).await?;
+    }
+    for component in &init.start_order.held {
+        control_plane::write_manifest(site, cluster, *component, Vec::new())?;
+    }
+    if kubelet_is_final {
+        // This restart also ends the kubelet's own waits between tries.
+        kubelet::connect_to_balancer(site).await?;
+    }
+    let agent_runs = as_super_admin(init, wants_agent).await.inspect_err(|failure| tracing::debug!("{failure}"));
+    Ok(StartOrder { held: Vec::new(), kubelet_is_final, agent_runs: wants_agent && agent_runs.is_ok() })
+}
+
+/// Until the server is ready, nobody else has any rights. What fails here is left to its own phase.
+async fn as_super_admin(init: &Init, wants_agent: bool) -> Result {
+    let api = ops::pods::local_client(paths::SUPER_ADMIN_CONF).await?;
+    create_accounts(init, &api).await?;
+    if !init.site.will_run("upload-config/kubeadm") || !init.site.will_run("upload-config/kubelet") {
+        return Err(Failure::new("the agent would find no configuration"));
+    }
+    let stored = [objects::kubeadm_config(&init.cluster), objects::kubelet_config(&init.kubelet)].concat();
+    api.converge_all(&[stored, vec![objects::cluster_admins()]].concat()).await?;
+    // The approver gives a node the API server's names only once it has the label.
+    if init.site.will_run("mark-control-plane") {
+        timeout(PATIENCE, control_plane::mark(&init.site, &api)).await.ok();
+    }
+    if wants_agent { extras::install_agent(init, &api).await } else { Ok(()) }
+}
+
+/// The controller manager starts no controller until each has an account, and its rate limit stretches the making of
+/// those to five seconds. Nodes get their certificates from one of them.
+async fn create_accounts(init: &Init, api: &Api) -> Result {
+    let accounts = objects::controller_accounts(&init.cluster);
+    let create = async || {
+        api.text("/api/v1/namespaces/kube-system").await?;
+        futures::future::try_join_all(accounts.iter().map(|account| api.create(account))).await
+    };
+    Deadline::after(PATIENCE).retry(create, |_| true).await?;
+    Ok(())
+}
+
+/// Signs this kubelet's serving request once the agent has approved it, since a new controller manager takes seconds
+/// to get to that. Whatever goes wrong leaves the signing to the controller manager.
+pub async fn sign_for_kubelet(init: &Init) -> Infallible {
+    let as_usual =
+        !init.cluster.controller_manager.extra_args.iter().any(|arg| arg.name.starts_with("cluster-signing"));
+    let api = init.api.as_ref().filter(|_| init.start_order.agent_runs && as_usual);
+    let authority = api.and_then(|_| init.issuing.pki.load_ca(&CA).ok()?.authority);
+    let Some((api, authority)) = api.zip(authority) else { return std::future::pending().await };
+    let sign = |request: &SigningRequest| {
+        let mut validity = Validity::starting(Timestamp::now(), SIGNING_DURATION)?;
+        validity.not_after = validity.not_after.min(authority.certificate().validity().not_after);
+        Ok(authority.sign_for_server(request, validity)?.to_pem())
+    };
+    let requester = format!("system:node:{}", init.site.node.registered_name());
+    loop {
+        if let Err(error) = cluster::serving::sign_approved(api, &requester, sign).await {
+            tracing::debug!("could not sign the kubelet's request: {error}");
+        }
+        sleep(cluster::POLL).await;
+    }
+}

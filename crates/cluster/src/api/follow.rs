@@ -1,13 +1,18 @@
 //! Keeping a copy of a collection current, by listing it once and then watching.
 
-use std::{collections::BTreeMap, convert::Infallible, pin::pin, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    convert::Infallible,
+    pin::pin,
+    time::Duration,
+};
 
 use futures::{AsyncBufReadExt, TryStreamExt};
-use http::Request;
+use http::{Request, header::ACCEPT};
 use serde_json::Value;
 use tokio::sync::watch::Sender;
 
-use super::{Address, Api, address::escape};
+use super::{Address, Api, JSON, address::escape};
 use crate::{Error, Result, error::root_cause};
 
 /// Objects are cut down page by page, so that a large cluster is never in memory whole.
@@ -16,8 +21,21 @@ const PAGE: usize = 50;
 const WATCH: Duration = Duration::from_secs(240);
 const SLACK: Duration = Duration::from_secs(15);
 
-/// What is kept of each member of a collection, by name. There is none until the first listing is complete.
-pub type Mirror<T> = Option<BTreeMap<String, T>>;
+/// A copy of a collection.
+pub struct Mirror<T> {
+    /// Whether the first listing is complete.
+    pub listed: bool,
+    /// What is kept of each member, by name.
+    pub members: BTreeMap<String, T>,
+    /// The members that have come, gone or changed. It is for the reader to empty.
+    pub changed: BTreeSet<String>,
+}
+
+impl<T> Default for Mirror<T> {
+    fn default() -> Self {
+        Self { listed: false, members: BTreeMap::new(), changed: BTreeSet::new() }
+    }
+}
 
 impl Api {
     /// Keeps `mirror` equal to what `keep` makes of the members that the field selector `fields` picks.
@@ -31,9 +49,13 @@ impl Api {
         mirror: &Sender<Mirror<T>>,
     ) -> Result<Infallible> {
         let path = format!("{}?fieldSelector={}", collection.collection(), escape(fields));
+        let whole = Self { accept: JSON, ..self.clone() };
         loop {
-            let (members, listed_at) = self.list_pages(&path, &keep).await?;
-            mirror.send_replace(Some(members));
+            let (members, listed_at) = whole.list_pages(&path, &keep).await?;
+            mirror.send_modify(|mirror| {
+                mirror.changed.extend(mirror.members.keys().chain(members.keys()).cloned());
+                (mirror.listed, mirror.members) = (true, members);
+            });
             let mut next = Some(listed_at);
             while let Some(version) = next {
                 let watch = tokio::time::timeout(WATCH + SLACK, self.watch(&path, version, &keep, mirror));
@@ -72,7 +94,8 @@ impl Api {
         let (from, seconds) = (escape(&version), WATCH.as_secs());
         let path =
             format!("{path}&watch=true&allowWatchBookmarks=true&resourceVersion={from}&timeoutSeconds={seconds}");
-        let request = Request::get(&path).body(Vec::new()).map_err(|_| Error::BadUrl(path.clone()))?;
+        let request = Request::get(&path).header(ACCEPT, self.accept).body(Vec::new());
+        let request = request.map_err(|_| Error::BadUrl(path.clone()))?;
         let stream = self.client.request_stream(request).await.map_err(|error| self.unreachable(root_cause(&error)))?;
         let mut lines = pin!(stream.lines());
         while let Some(line) = lines.try_next().await.map_err(|error| self.unreachable(root_cause(&error)))? {
@@ -85,14 +108,17 @@ impl Api {
                 Some("BOOKMARK") => continue,
                 _ => return Ok(None),
             };
-            mirror.send_if_modified(|members| {
-                let (members, name) = (members.get_or_insert_default(), metadata(object, "name"));
-                let changed = members.get(&name) != kept.as_ref();
+            mirror.send_if_modified(|Mirror { members, changed, .. }| {
+                let name = metadata(object, "name");
+                if members.get(&name) == kept.as_ref() {
+                    return false;
+                }
+                changed.insert(name.clone());
                 match kept {
                     Some(kept) => members.insert(name, kept),
                     None => members.remove(&name),
                 };
-                changed
+                true
             });
         }
         Ok(Some(version))
@@ -126,10 +152,14 @@ mod tests {
         for (answers, expected) in
             [(first_life.to_vec(), json!({"a": 2, "d": 1})), ([&first_life[..], &expiry].concat(), json!({"e": 5}))]
         {
-            let (api, mirror) = (Script::new(answers.into_iter().chain([(503, json!({}))])).api(), Sender::new(None));
+            let (api, mirror) = (Script::new(answers.into_iter().chain([(503, json!({}))])).api(), Sender::default());
             let keep = |object: &Value| object["value"].as_u64().filter(|value| *value > 0);
             assert!(api.follow(&Address::node(""), "", keep, &mirror).await.unwrap_err().may_pass());
-            assert_eq!(json!(*mirror.borrow()), expected);
+            let Mirror { members, changed, .. } = &*mirror.borrow();
+            assert_eq!(json!(members), expected);
+            assert!(
+                changed.iter().take(4).eq(["a", "b", "c", "d"]) && members.keys().all(|name| changed.contains(name))
+            );
         }
     }
 }

@@ -11,10 +11,16 @@ use std::time::Duration;
 pub use address::Address;
 pub use connect::Access;
 pub use follow::Mirror;
-use http::{Method, Request, header::CONTENT_TYPE};
+use http::{
+    Method, Request,
+    header::{ACCEPT, CONTENT_TYPE},
+};
 use serde_json::Value;
 
 use crate::{Error, Result, error::root_cause, wait::Deadline};
+
+const JSON: &str = "application/json";
+const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 
 /// A connection to one API server.
 ///
@@ -25,11 +31,12 @@ pub struct Api {
     server: String,
     patience: Duration,
     request_timeout: Duration,
+    accept: &'static str,
 }
 
 impl Api {
     fn new(client: kube::Client, server: String) -> Self {
-        Self { client, server, patience: Duration::ZERO, request_timeout: Duration::from_secs(10) }
+        Self { client, server, patience: Duration::ZERO, request_timeout: Duration::from_secs(10), accept: JSON }
     }
 
     /// The same connection, riding out outages of up to `patience`.
@@ -40,6 +47,11 @@ impl Api {
     /// The same connection, with one try of at most `timeout` for each request.
     pub fn hasty(&self, timeout: Duration) -> Self {
         Self { patience: Duration::ZERO, request_timeout: timeout, ..self.clone() }
+    }
+
+    /// The same connection, on which objects come back as their metadata alone. It cannot [`Api::list`].
+    pub fn metadata_only(&self) -> Self {
+        Self { accept: METADATA, ..self.clone() }
     }
 
     /// The URL that is dialled.
@@ -78,6 +90,11 @@ impl Api {
     /// Stores an object that was read before, or returns nothing if someone else has changed it since.
     pub async fn replace(&self, object: &Value) -> Result<Option<Value>> {
         unless(409, self.exchange(Method::PUT, &Address::of(object).path(), Some(object)).await)
+    }
+
+    /// Applies a JSON merge patch, or returns nothing if that names a `resourceVersion` which is no longer the object's.
+    pub async fn merge(&self, address: &Address, patch: &Value) -> Result<Option<Value>> {
+        unless(409, self.exchange(Method::PATCH, &address.path(), Some(patch)).await)
     }
 
     /// Makes the cluster hold `wanted`, and returns what is stored. An object that already agrees is not written.
@@ -159,7 +176,9 @@ impl Api {
 
     async fn send_once(&self, method: &Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>> {
         let bytes = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, "application/json");
+        let content = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let request =
+            Request::builder().method(method).uri(path).header(CONTENT_TYPE, content).header(ACCEPT, self.accept);
         let request = request.body(bytes.into()).map_err(|_| Error::BadUrl(path.to_owned()))?;
         let lost = |error: kube::Error| self.unreachable(root_cause(&error));
         let response = self.client.send(request).await.map_err(lost)?;

@@ -1,6 +1,6 @@
 //! What a request is judged against, besides the ledger.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use config::{ClusterConfiguration, Networking};
 use render::objects::CONTROL_PLANE_LABELS;
@@ -17,6 +17,13 @@ pub struct NodeFacts {
     pub addresses: BTreeSet<Name>,
     /// Whether it has a control plane's label, which no kubelet can give itself.
     pub control_plane: bool,
+}
+
+/// Every Node, by its name and by what it reports.
+#[derive(Default)]
+pub struct Nodes {
+    by_name: BTreeMap<String, NodeFacts>,
+    reports: BTreeSet<(Name, String)>,
 }
 
 /// The names and addresses that belong to the cluster rather than to a node.
@@ -50,6 +57,30 @@ impl NodeFacts {
             addresses: addresses.filter_map(|entry| entry["address"].as_str()?.parse().ok()).collect(),
             control_plane: !node["metadata"]["labels"][CONTROL_PLANE_LABELS[0]].is_null(),
         }
+    }
+}
+
+impl Nodes {
+    /// The Node of this name.
+    pub fn get(&self, node: &str) -> Option<&NodeFacts> {
+        self.by_name.get(node)
+    }
+
+    /// Replaces what is known of a Node, or that there is none.
+    pub fn set(&mut self, node: &str, facts: Option<NodeFacts>) {
+        for name in self.by_name.remove(node).into_iter().flat_map(|old| old.addresses) {
+            self.reports.remove(&(name, node.to_owned()));
+        }
+        if let Some(facts) = facts {
+            self.reports.extend(facts.addresses.iter().map(|name| (name.clone(), node.to_owned())));
+            self.by_name.insert(node.to_owned(), facts);
+        }
+    }
+
+    /// The Nodes that have `name` among their addresses.
+    pub(super) fn reporting<'a>(&'a self, name: &'a Name) -> impl Iterator<Item = &'a str> {
+        let from_first = self.reports.range((name.clone(), String::new())..);
+        from_first.take_while(move |(reported, _)| reported == name).map(|(_, node)| node.as_str())
     }
 }
 

@@ -12,9 +12,18 @@ use serde_json::{Value, json};
 use super::Name;
 use crate::{Failure, Result};
 
+/// What the API server lets a ConfigMap hold, less a little for the format's version.
+const MOST_BYTES: usize = (1 << 20) - 64;
+
 /// Every node's entry. No name is in two of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ledger(BTreeMap<String, Entry>);
+pub struct Ledger {
+    entries: BTreeMap<String, Entry>,
+    owners: BTreeMap<Name, String>,
+    bytes: usize,
+    /// The nodes whose entries differ from those in the cluster.
+    unsaved: BTreeSet<String>,
+}
 
 /// What one node owns.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -42,38 +51,72 @@ pub enum Origin {
 pub struct Record {
     /// Its content.
     pub ledger: Ledger,
-    object: Value,
+    version: String,
+}
+
+impl Entry {
+    /// At least what it takes up in the ConfigMap, even after it has been given a UID.
+    fn bytes(&self, node: &str) -> usize {
+        const FRAME: &str = r#"{"addresses":[],"origin":"declared","nodeUID":"01234567-0123-0123-0123-0123456789ab"}"#;
+        node.len() + FRAME.len() + self.addresses.iter().map(|name| name.to_string().len() + 3).sum::<usize>()
+    }
 }
 
 impl Ledger {
     /// Each node's name and entry.
     pub fn entries(&self) -> &BTreeMap<String, Entry> {
-        &self.0
+        &self.entries
     }
 
     /// The node that owns `name`.
     pub fn owner(&self, name: &Name) -> Option<&str> {
-        self.0.iter().find(|(_, entry)| entry.addresses.contains(name)).map(|(node, _)| node.as_str())
+        self.owners.get(name).map(String::as_str)
     }
 
-    /// Replaces a node's entry, unless another node owns any of it.
+    /// Whether the ConfigMap could hold `entry` as that of `node`.
+    pub fn has_room(&self, node: &str, entry: &Entry) -> bool {
+        let (old, new) = (self.entries.get(node).map_or(0, |old| old.bytes(node)), entry.bytes(node));
+        new <= old || self.bytes - old + new <= MOST_BYTES
+    }
+
+    /// Replaces a node's entry, unless another node owns any of it or there is no room.
     pub fn set(&mut self, node: &str, entry: Entry) -> Result {
         let taken = |name| Some((name, self.owner(name).filter(|owner| *owner != node)?));
         if let Some((name, owner)) = entry.addresses.iter().find_map(taken) {
             return Err(Failure::new(format!("{name} belongs to the node {owner}"))
                 .line(format!("change that node's entry first, or run 'kubewright node addresses {owner} --forget'")));
         }
-        self.0.insert(node.to_owned(), entry);
+        if !self.has_room(node, &entry) {
+            return Err(Failure::new(format!("the ledger is full: {} may hold 1 MiB", address()))
+                .line("delete Nodes that are gone, or run 'kubewright node addresses NODE --forget' for them"));
+        }
+        self.remove(node);
+        self.insert(node, entry);
+        self.unsaved.insert(node.to_owned());
         Ok(())
     }
 
     /// Brings a node's entry in line with the UID that its Node has now, if it has a Node.
     pub fn track(&mut self, node: &str, uid: Option<&str>) {
-        let Some(entry) = self.0.get_mut(node) else { return };
-        if entry.node_uid.is_none() {
-            entry.node_uid = uid.map(str::to_owned);
-        } else if entry.node_uid.as_deref() != uid {
-            self.0.remove(node);
+        let Some(entry) = self.entries.get_mut(node).filter(|entry| entry.node_uid.as_deref() != uid) else { return };
+        match entry.node_uid {
+            None => entry.node_uid = uid.map(str::to_owned),
+            Some(_) => self.remove(node),
+        }
+        self.unsaved.insert(node.to_owned());
+    }
+
+    fn insert(&mut self, node: &str, entry: Entry) {
+        self.bytes += entry.bytes(node);
+        self.owners.extend(entry.addresses.iter().map(|name| (name.clone(), node.to_owned())));
+        self.entries.insert(node.to_owned(), entry);
+    }
+
+    fn remove(&mut self, node: &str) {
+        let Some(entry) = self.entries.remove(node) else { return };
+        self.bytes -= entry.bytes(node);
+        for name in &entry.addresses {
+            self.owners.remove(name);
         }
     }
 
@@ -82,7 +125,7 @@ impl Ledger {
         if format.is_some_and(|format| format > FORMAT_VERSION) {
             return Err(Failure::new(format!("a newer kubewright wrote {}; use that one here too", address())));
         }
-        let (mut entries, mut owned) = (BTreeMap::new(), BTreeSet::new());
+        let mut ledger = Self::default();
         for (node, text) in data.as_object().into_iter().flatten().filter(|(key, _)| *key != FORMAT_VERSION_KEY) {
             let damaged = |why: String| {
                 Failure::new(format!("the entry of {node} in {} is damaged: {why}", address()))
@@ -90,17 +133,20 @@ impl Ledger {
             };
             let entry = serde_json::from_str::<Entry>(text.as_str().unwrap_or_default());
             let entry = entry.map_err(|error| damaged(error.to_string()))?;
-            if let Some(shared) = entry.addresses.iter().find(|name| !owned.insert((*name).clone())) {
+            if let Some(shared) = entry.addresses.iter().find(|name| ledger.owner(name).is_some()) {
                 return Err(damaged(format!("{shared} has another owner too")));
             }
-            entries.insert(node.clone(), entry);
+            ledger.insert(node, entry);
         }
-        Ok(Self(entries))
+        Ok(ledger)
     }
 
-    fn data(&self) -> Value {
-        let entries = self.0.iter().map(|(node, entry)| (node.as_str(), json!(entry).to_string()));
-        entries.chain([(FORMAT_VERSION_KEY, FORMAT_VERSION.to_string())]).collect()
+    /// A merge patch of the ConfigMap's data, with what has changed since the last one.
+    fn take_changes(&mut self) -> Value {
+        let unsaved = std::mem::take(&mut self.unsaved);
+        let text = |node: &str| self.entries.get(node).map(|entry| json!(entry).to_string());
+        let entries = unsaved.iter().map(|node| (node.as_str(), text(node)));
+        entries.chain([(FORMAT_VERSION_KEY, Some(FORMAT_VERSION.to_string()))]).collect()
     }
 }
 
@@ -112,19 +158,37 @@ impl Record {
                 .line("'kubewright agent install' on a control plane makes it")
         };
         let object = api.get(&address()).await?.ok_or_else(missing)?;
-        Ok(Self { ledger: Ledger::parse(&object["data"])?, object })
+        Ok(Self { ledger: Ledger::parse(&object["data"])?, version: version(&object)? })
     }
 
-    /// Stores `next` in its place. Returns false, and stores nothing, if someone else has written it since.
-    pub async fn replace(&mut self, api: &Api, next: Ledger) -> Result<bool> {
-        if next != self.ledger {
-            let mut object = self.object.clone();
-            object["data"] = next.data();
-            let Some(object) = api.replace(&object).await? else { return Ok(false) };
-            *self = Self { ledger: next, object };
-        }
-        Ok(true)
+    /// The version of the ConfigMap that it was read from or stored as.
+    pub fn version(&self) -> &str {
+        &self.version
     }
+
+    /// Whether nobody else has written it since. The answer is as short for a long ledger as for an empty one.
+    pub async fn is_current(&self, api: &Api) -> Result<bool> {
+        let found = api.metadata_only().get(&address()).await?;
+        Ok(found.is_some_and(|found| version(&found).is_ok_and(|version| version == self.version)))
+    }
+
+    /// Stores the entries that have changed. Gives nothing, and stores nothing, if someone else has written it since.
+    pub async fn store(mut self, api: &Api) -> Result<Option<Self>> {
+        if self.ledger.unsaved.is_empty() {
+            return Ok(Some(self));
+        }
+        // One empty manager turns field tracking off, which would repeat every node's name in the metadata.
+        let metadata = json!({"resourceVersion": self.version, "managedFields": [{}]});
+        let patch = json!({"metadata": metadata, "data": self.ledger.take_changes()});
+        let stored = api.metadata_only().merge(&address(), &patch).await?;
+        stored.map(|stored| Ok(Self { version: version(&stored)?, ..self })).transpose()
+    }
+}
+
+/// The version of the ledger's ConfigMap. A write that named none would be taken whatever had come before it.
+pub fn version(object: &Value) -> Result<String> {
+    let version = object["metadata"]["resourceVersion"].as_str().filter(|version| !version.is_empty());
+    version.map(str::to_owned).ok_or_else(|| Failure::new(format!("{} came with no version", address())))
 }
 
 /// Where the ledger is.
@@ -141,9 +205,8 @@ pub async fn declare(api: &Api, node: &str, addresses: BTreeSet<Name>) -> Result
     let entry = Entry { addresses, origin: Origin::Declared, node_uid };
     loop {
         let mut record = Record::fetch(api).await?;
-        let mut next = record.ledger.clone();
-        next.set(node, entry.clone())?;
-        if record.replace(api, next).await? {
+        record.ledger.set(node, entry.clone())?;
+        if record.store(api).await?.is_some() {
             return Ok(());
         }
     }
@@ -183,7 +246,33 @@ mod tests {
             assert_eq!(ledger.set(node, entry(addresses, None)).is_ok(), accepted, "{node} {addresses}");
             assert_eq!(ledger != before, accepted);
         }
-        assert_eq!(Ledger::parse(&ledger.data()), Ok(ledger));
+        assert_eq!(Ledger::parse(&ledger.take_changes()), Ok(ledger));
+    }
+
+    #[test]
+    fn only_what_has_changed_is_written() {
+        let mut ledger = Ledger::default();
+        for node in ["a", "b", "c"] {
+            ledger.set(node, entry(node, Some("1"))).unwrap();
+        }
+        ledger.take_changes();
+        ledger.track("a", Some("1"));
+        ledger.track("b", None);
+        ledger.set("d", entry("b", None)).unwrap();
+        let moved = r#"{"addresses":["b"],"origin":"declared"}"#;
+        assert_eq!(ledger.take_changes(), json!({"b": null, "d": moved, FORMAT_VERSION_KEY: "1"}));
+    }
+
+    #[test]
+    fn a_full_ledger_fits_its_config_map_and_takes_an_entry_again_once_one_has_gone() {
+        let (mut ledger, uid) = (Ledger::default(), "u".repeat(36));
+        let mut add = |node: &String| ledger.set(node, entry(&format!("{node},{node}.example"), Some(&uid))).is_ok();
+        let refused = (0..).map(|number| format!("node-{number}")).find(|node| !add(node)).unwrap();
+        let data = ledger.take_changes();
+        let sizes = data.as_object().unwrap().iter().map(|(key, text)| key.len() + text.as_str().unwrap().len());
+        assert!((1_000_000..=1 << 20).contains(&sizes.sum::<usize>()));
+        ledger.track("node-1000", None);
+        ledger.set(&refused, entry(&refused, None)).unwrap();
     }
 
     #[test]
@@ -195,9 +284,10 @@ mod tests {
             (Some("1"), Some("2"), None),
             (Some("1"), None, None),
         ] {
-            let mut ledger = Ledger([("a".to_owned(), entry("a", bound_to))].into());
+            let mut ledger = Ledger::default();
+            ledger.insert("a", entry("a", bound_to));
             ledger.track("a", node_has);
-            assert_eq!(ledger.0.get("a").map(|entry| entry.node_uid.as_deref()), afterwards);
+            assert_eq!(ledger.entries.get("a").map(|entry| entry.node_uid.as_deref()), afterwards);
         }
     }
 

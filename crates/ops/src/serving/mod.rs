@@ -7,7 +7,7 @@ mod review;
 
 use cluster::tls;
 use config::Endpoint;
-pub use facts::{NodeFacts, Reserved};
+pub use facts::{NodeFacts, Nodes, Reserved};
 pub use name::Name;
 use pki::Certificate;
 pub use review::{Facts, requesting_node, review};

@@ -1,11 +1,11 @@
 //! The rule by which a kubelet's request for a serving certificate is approved, held or denied.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 use cluster::serving::{ServingRequest, Verdict};
 
 use super::{
-    Name, NodeFacts, Reserved,
+    Name, Nodes, Reserved,
     facts::Reason,
     ledger::{Entry, Ledger, Origin},
     name::is_node_name,
@@ -19,7 +19,7 @@ const MOST_BYTES: usize = 2048;
 /// What is known of the cluster.
 pub struct Facts<'a> {
     /// Every Node.
-    pub nodes: &'a BTreeMap<String, NodeFacts>,
+    pub nodes: &'a Nodes,
     /// Who owns what.
     pub ledger: &'a Ledger,
     /// What no node owns.
@@ -72,8 +72,9 @@ impl Facts<'_> {
     fn judge(&self, node: &str, names: BTreeSet<Name>) -> Result<Option<Entry>, Verdict> {
         let (known, entry) = (self.nodes.get(node), self.ledger.entries().get(node));
         let control_plane = known.is_some_and(|known| known.control_plane);
-        if let Some(why) = names.iter().find_map(|name| self.forbids(node, control_plane, name)) {
-            return Err(Verdict::Deny(why));
+        let objections = names.iter().filter_map(|name| self.objection(node, control_plane, name));
+        if let Some(gravest) = objections.min_by_key(|verdict| matches!(verdict, Verdict::Hold(_))) {
+            return Err(gravest);
         }
         let known = known.ok_or_else(|| Verdict::Hold(format!("there is no Node {node}")))?;
         if let Some(name) = names.difference(&known.addresses).next() {
@@ -95,35 +96,50 @@ impl Facts<'_> {
             return ask(format!("the ledger has no entry for {node}, and pinFirstRequest is off"));
         }
         // A node that has an entry has had its say: what it adds to its status later must not block others.
-        let mut rivals =
-            self.nodes.iter().filter(|(other, _)| *other != node && !self.ledger.entries().contains_key(*other));
+        let is_rival = |other: &&str| *other != node && !self.ledger.entries().contains_key(*other);
         if let Some((other, name)) =
-            rivals.find_map(|(other, it)| Some((other, it.addresses.intersection(&names).next()?)))
+            names.iter().find_map(|name| Some((self.nodes.reporting(name).find(is_rival)?, name)))
         {
             return ask(format!("the Node {other} reports {name} too"));
         }
-        Ok(Some(Entry { addresses: names, origin: Origin::Pinned, node_uid: Some(known.uid.clone()) }))
+        let entry = Entry { addresses: names, origin: Origin::Pinned, node_uid: Some(known.uid.clone()) };
+        if !self.ledger.has_room(node, &entry) {
+            return Err(Verdict::Hold(format!("the ledger is too full for an entry for {node}")));
+        }
+        Ok(Some(entry))
     }
 
-    fn forbids(&self, node: &str, control_plane: bool, name: &Name) -> Option<String> {
+    fn objection(&self, node: &str, control_plane: bool, name: &Name) -> Option<Verdict> {
+        let deny = |why| Some(Verdict::Deny(why));
         if let Some(owner) = self.ledger.owner(name).filter(|owner| *owner != node) {
-            return Some(format!("{name} belongs to the node {owner}"));
+            return deny(format!("{name} belongs to the node {owner}"));
         }
         let own_name = matches!(name, Name::Dns(text) if text == node);
         // Owning it still counts, or a node could unseat another by joining under one of its names.
         let owned = self.ledger.owner(name).is_some();
-        if matches!(name, Name::Dns(text) if self.nodes.contains_key(text)) && !own_name && !owned {
-            return Some(format!("{name} is the name of another node"));
+        if matches!(name, Name::Dns(text) if self.nodes.get(text).is_some()) && !own_name && !owned {
+            return deny(format!("{name} is the name of another node"));
         }
         match self.reserved.reason(name)? {
             _ if control_plane && own_name => None,
-            Reason::NoHost(what) => Some(format!("{name} is {what}")),
+            Reason::NoHost(what) => deny(format!("{name} is {what}")),
             // That it is this control plane's own is for its Node and the ledger to show.
             _ if control_plane => None,
-            Reason::InRange(whose) => Some(format!("{name} is in the address range of {whose}")),
-            Reason::ApiServer => Some(format!("{name} leads to the API server")),
+            Reason::InRange(whose) => deny(format!("{name} is in the address range of {whose}")),
+            // A control plane that is joining runs its kubelet and its API server before its Node is labelled.
+            Reason::ApiServer if self.may_be_its_own(node, name) => Some(Verdict::Hold(format!(
+                "{name} leads to the API server, and {node} is not labelled a control plane"
+            ))),
+            Reason::ApiServer => deny(format!("{name} leads to the API server")),
             Reason::ApiWildcard => None,
         }
+    }
+
+    /// Whether `name` is a node's own name or an address, and neither its Node nor the ledger says that it is not its own.
+    fn may_be_its_own(&self, node: &str, name: &Name) -> bool {
+        !matches!(name, Name::Dns(text) if text != node)
+            && self.nodes.get(node).is_some_and(|known| known.addresses.contains(name))
+            && self.ledger.entries().get(node).is_none_or(|entry| entry.addresses.contains(name))
     }
 
     /// Whether only an administrator can tell that a DNS name is this node's, and not one for the API.
@@ -139,6 +155,7 @@ mod tests {
     use pki::{CertSpec, RequestError, SigningRequest};
 
     use super::*;
+    use crate::serving::NodeFacts;
 
     const CLUSTER: &str = "{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, controlPlaneEndpoint: cp,
         networking: {podSubnet: 10.244.0.0/16}, apiServer: {certSANs: [api.example, 192.0.2.100, '*.wild.example']}}";
@@ -177,10 +194,13 @@ mod tests {
             ("told", ""),
             ("alias", ""),
         ];
-        let node = |(name, list): (&str, &str)| {
+        let mut nodes = Nodes::default();
+        for (name, list) in reported {
+            // What a Node has stopped reporting counts for nothing.
+            nodes.set(name, Some(NodeFacts { uid: name.into(), addresses: names("192.0.2.3"), control_plane: false }));
             let addresses = names(if requesting_node(request) == Some(name) { claimed } else { list });
-            (name.to_owned(), NodeFacts { uid: name.into(), addresses, control_plane: name == "cp" })
-        };
+            nodes.set(name, Some(NodeFacts { uid: name.into(), addresses, control_plane: name == "cp" }));
+        }
         let mut ledger = Ledger::default();
         let entries =
             [("old", "old,alias,192.0.2.2", Origin::Pinned), ("told", "t.wild.example,192.0.2.100", Origin::Declared)];
@@ -189,8 +209,7 @@ mod tests {
         }
         let cluster = Documents::parse("test", CLUSTER.as_bytes()).unwrap().cluster(&HostFacts::default()).unwrap();
         let reserved = Reserved::new(&cluster, ["192.0.2.1".to_owned()]);
-        let facts =
-            Facts { nodes: &reported.map(node).into(), ledger: &ledger, reserved: &reserved, pin_first_request };
+        let facts = Facts { nodes: &nodes, ledger: &ledger, reserved: &reserved, pin_first_request };
         match review(request, &facts) {
             (Verdict::Approve, Some(entry)) => format!("pin: {}", Name::join(&entry.addresses)),
             (Verdict::Approve, None) => "approve".into(),
@@ -223,8 +242,11 @@ mod tests {
             ("new", "kubernetes.default.svc.cluster.local", "deny"),
             ("new", "webhook.system.svc", "deny: webhook.system.svc is a name in the cluster's DNS"),
             ("new", "api.example", "deny: api.example leads to the API server"),
-            ("new", "192.0.2.1", "deny: 192.0.2.1 leads to the API server"),
-            ("told", "192.0.2.100", "deny: 192.0.2.100 leads to the API server"),
+            ("new", "192.0.2.1", "hold: 192.0.2.1 leads to the API server, and new is not labelled"),
+            ("new", "192.0.2.1,192.0.2.2", "deny: 192.0.2.2 belongs to the node old"),
+            ("old", "192.0.2.1", "deny: 192.0.2.1 leads to the API server"),
+            ("ghost", "192.0.2.1", "deny: 192.0.2.1 leads to the API server"),
+            ("told", "192.0.2.100", "hold: 192.0.2.100 leads to the API server, and told is not labelled"),
             ("new", "10.96.0.1", "deny"),
             ("new", "10.96.0.10", "deny: 10.96.0.10 is in the address range of Services"),
             ("new", "10.244.1.1", "deny: 10.244.1.1 is in the address range of pods"),

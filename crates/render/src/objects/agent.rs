@@ -28,7 +28,7 @@ pub fn agent_rbac() -> Vec<Value> {
     ]);
     let in_system = json!([
         rule("", "configmaps", &[KUBEADM_CONFIG, KUBELET_CONFIG, EXTRAS_CONFIG], &["get"]),
-        rule("", "configmaps", &[LEDGER], &["get", "list", "watch", "update"]),
+        rule("", "configmaps", &[LEDGER], &["get", "list", "watch", "patch"]),
         rule("coordination.k8s.io", "leases", &[APPROVER_LEASE, DISRUPTION_LEASE], &["get", "update"]),
     ]);
     let in_default = json!([rule("", "events", &[], &["create"]), rule("", "endpoints", &["kubernetes"], &["get"])]);

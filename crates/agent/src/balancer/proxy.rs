@@ -3,8 +3,11 @@
 use std::{io, time::Duration};
 
 use tokio::{
-    io::copy_bidirectional,
-    net::{TcpListener, TcpStream},
+    io::AsyncWriteExt,
+    net::{
+        TcpListener, TcpStream,
+        tcp::{ReadHalf, WriteHalf},
+    },
     sync::watch::Receiver,
     time::{sleep, timeout},
 };
@@ -14,6 +17,7 @@ use super::choice::Table;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long no server may answer its probe before clients are refused. Until then they are kept waiting.
 const HOLD: Duration = Duration::from_secs(3);
+const CHUNK: usize = 32 << 10;
 
 /// Serves each client from the best server in `table`. Ends only if it cannot listen.
 ///
@@ -58,13 +62,28 @@ async fn relay(mut client: TcpStream, mut table: Receiver<Table>) -> Option<()> 
     for address in candidates {
         let Ok(Ok(mut server)) = timeout(CONNECT_TIMEOUT, TcpStream::connect(&address)).await else { continue };
         client.set_nodelay(true).and(server.set_nodelay(true)).ok()?;
+        let ((from_client, to_client), (from_server, to_server)) = (client.split(), server.split());
         tokio::select! {
-            _ = copy_bidirectional(&mut client, &mut server) => {}
+            _ = futures::future::try_join(pass(from_client, to_server), pass(from_server, to_client)) => {}
             _ = table.wait_for(|table| table.should_leave(&address)) => {}
         }
         break;
     }
     Some(())
+}
+
+/// Copies to the end. It has a buffer only while bytes are on their way, since most connections are silent watches.
+async fn pass(from: ReadHalf<'_>, mut to: WriteHalf<'_>) -> io::Result<()> {
+    loop {
+        from.readable().await?;
+        let mut chunk = Vec::with_capacity(CHUNK);
+        match from.try_read_buf(&mut chunk) {
+            Ok(0) => return to.shutdown().await,
+            Ok(_) => to.write_all(&chunk).await?,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            Err(error) => return Err(error),
+        }
+    }
 }
 
 #[cfg(test)]
@@ -92,6 +111,27 @@ mod tests {
             }
         });
         address
+    }
+
+    #[tokio::test]
+    async fn more_than_the_sockets_hold_arrives_whole_and_a_half_closed_client_gets_its_answer() {
+        let (front, back) =
+            (TcpListener::bind("127.0.0.1:0").await.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let server = Server { role: Role::Member, rank: 0, answer: READY };
+        let servers = [(back.local_addr().unwrap().to_string(), server)].into();
+        let (_table, receiver) = watch::channel(Table { kubelet_minor: 34, servers });
+        let mut client = TcpStream::connect(front.local_addr().unwrap()).await.unwrap();
+        tokio::spawn(accept(front, receiver));
+        tokio::spawn(async move {
+            let (mut stream, mut all) = (back.accept().await.unwrap().0, Vec::new());
+            stream.read_to_end(&mut all).await.unwrap();
+            stream.write_all(&all).await.unwrap();
+        });
+        let (sent, mut received) = ((0..251).collect::<Vec<u8>>().repeat(100_000), Vec::new());
+        client.write_all(&sent).await.unwrap();
+        client.shutdown().await.unwrap();
+        client.read_to_end(&mut received).await.unwrap();
+        assert!(received == sent);
     }
 
     #[tokio::test]

@@ -4,6 +4,7 @@
 //! being killed anywhere. On a host with no records it does nothing.
 
 mod keeper;
+mod rest;
 mod trial;
 
 use std::{convert::Infallible, time::Duration};
@@ -15,6 +16,7 @@ use ops::{
     selfhosting::{self, Record, objects},
 };
 use render::pods::Component;
+use rest::Rest;
 use tokio::time::{Instant, sleep};
 
 use crate::context::Agent;
@@ -34,20 +36,37 @@ pub async fn run(agent: &Agent) -> Infallible {
 
 async fn keep(agent: &Agent) -> Infallible {
     let (mut keepers, mut runtime) = (Component::KUBERNETES.map(Keeper::new), None);
+    let mut rests = Component::KUBERNETES.map(|_| None::<Rest>);
     loop {
         let mut pace = Pace::Calm;
-        for index in 0..keepers.len() {
+        if let Some(runtime) = &runtime {
+            let check = async |rest: &mut Option<Rest>| {
+                if let Some(resting) = rest
+                    && !resting.lasts(runtime).await
+                {
+                    *rest = None;
+                }
+            };
+            futures::future::join_all(rests.iter_mut().map(check)).await;
+        }
+        for (index, rest) in rests.iter_mut().enumerate().filter(|(_, rest)| rest.is_none()) {
             // One component at a time is without its port.
             let others_busy = keepers.iter().enumerate().any(|(other, keeper)| other != index && keeper.is_moving());
             let Some(keeper) = keepers.get_mut(index) else { continue };
-            let outcome = step(agent, keeper, &mut runtime, others_busy).await;
+            let outcome = step(agent, keeper, rest, &mut runtime, others_busy).await;
             pace = pace.max(agent.outcome(keeper.job(), outcome).unwrap_or(Pace::Calm));
         }
         sleep(if pace == Pace::Busy { BUSY_PAUSE } else { CALM_PAUSE }).await;
     }
 }
 
-async fn step(agent: &Agent, keeper: &mut Keeper, runtime: &mut Option<Runtime>, others_busy: bool) -> Result<Pace> {
+async fn step(
+    agent: &Agent,
+    keeper: &mut Keeper,
+    rest: &mut Option<Rest>,
+    runtime: &mut Option<Runtime>,
+    others_busy: bool,
+) -> Result<Pace> {
     if !Record::exists(keeper.component) {
         keeper.forget(agent);
         return Ok(Pace::Calm);
@@ -57,19 +76,25 @@ async fn step(agent: &Agent, keeper: &mut Keeper, runtime: &mut Option<Runtime>,
         None => runtime.insert(Runtime::connect(&agent.settings().cri_socket).await?),
     };
     let _lock = selfhosting::lock().await?;
-    match Record::load(keeper.component)? {
-        Some(record) => keeper.step(agent, runtime, record, others_busy).await,
-        None => Ok(Pace::Calm),
-    }
+    let Some(record) = Record::load(keeper.component)? else { return Ok(Pace::Calm) };
+    let possible = Rest::of(&record);
+    let pace = keeper.step(agent, runtime, record, others_busy).await?;
+    *rest = possible.filter(|_| pace == Pace::Calm);
+    Ok(pace)
 }
 
 /// Has the Secrets follow the host's files, whoever renews those.
 async fn follow_files(agent: &Agent) -> Infallible {
     let (mut last_seen, mut published, mut at) = (Vec::new(), Vec::new(), Instant::now());
+    let (mut records, mut read_from) = (Vec::new(), Component::KUBERNETES.map(|_| None));
     loop {
         sleep(FILES_EVERY).await;
-        // A record that cannot be read is reported by its keeper.
-        let records: Vec<_> = Component::KUBERNETES.into_iter().filter_map(|one| Record::load(one).ok()?).collect();
+        let stamps = Component::KUBERNETES.map(Record::written);
+        if stamps != read_from || stamps.iter().flatten().count() != records.len() {
+            // A record that cannot be read is reported by its keeper.
+            records = Component::KUBERNETES.into_iter().filter_map(|one| Record::load(one).ok()?).collect();
+            read_from = stamps;
+        }
         let written: Vec<_> =
             records.iter().flat_map(|record| record.origin.secret_files.values()).map(files::modified).collect();
         // A certificate and its key are written one after the other.

@@ -105,6 +105,11 @@ impl Runtime {
         self.containers_labelled(labels.map(|(key, value)| (key.into(), value.into())).into()).await
     }
 
+    /// Whether the container with this id is running.
+    pub async fn is_running(&self, id: &str) -> Result<bool> {
+        Ok(self.describe(id.into()).await?.is_some_and(|status| status.state() == v1::ContainerState::ContainerRunning))
+    }
+
     /// Stops a container, killing it after `grace`. One that is gone or has exited is stopped already.
     pub async fn stop_container(&self, id: &str, grace: Duration) -> Result<()> {
         let timeout = i64::try_from(grace.as_secs()).unwrap_or(i64::MAX);
@@ -155,6 +160,12 @@ impl Runtime {
         Err(Error::Cri { endpoint: self.endpoint.clone(), action: "remove all pods".into(), detail })
     }
 
+    async fn describe(&self, container_id: String) -> Result<Option<v1::ContainerStatus>> {
+        let request = v1::ContainerStatusRequest { container_id, verbose: false };
+        let reply = found(within(QUERY_TIMEOUT, self.runtime().container_status(request)).await);
+        Ok(reply.map_err(self.failed("describe a container"))?.and_then(|reply| reply.status))
+    }
+
     async fn sandboxes_labelled(&self, label_selector: HashMap<String, String>) -> Result<Vec<PodSandbox>> {
         let filter = Some(v1::PodSandboxFilter { label_selector, ..Default::default() });
         let reply = within(QUERY_TIMEOUT, self.runtime().list_pod_sandbox(v1::ListPodSandboxRequest { filter })).await;
@@ -170,10 +181,7 @@ impl Runtime {
         let mut containers = Vec::new();
         for item in listed {
             let Some(pod) = pods.iter().find(|pod| pod.id == item.pod_sandbox_id) else { continue };
-            let request = v1::ContainerStatusRequest { container_id: item.id, verbose: false };
-            let reply = found(within(QUERY_TIMEOUT, self.runtime().container_status(request)).await);
-            let status = reply.map_err(self.failed("describe a container"))?.and_then(|reply| reply.status);
-            containers.extend(status.map(|status| container(status, pod.clone())));
+            containers.extend(self.describe(item.id).await?.map(|status| container(status, pod.clone())));
         }
         containers.sort_by_key(|container| std::cmp::Reverse(container.created_at));
         Ok(containers)

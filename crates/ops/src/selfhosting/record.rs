@@ -79,6 +79,11 @@ impl Record {
         Path::new(&path(component)).exists()
     }
 
+    /// When a component's was last written, if it has one.
+    pub fn written(component: Component) -> Option<Timestamp> {
+        files::modified(path(component))
+    }
+
     /// Reads it, if there is one.
     pub fn load(component: Component) -> Result<Option<Self>> {
         state::load_from(Path::new(&path(component)))

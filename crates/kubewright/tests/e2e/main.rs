@@ -15,6 +15,7 @@ mod init;
 mod interop;
 mod lifecycle;
 mod sandbox;
+mod scale;
 mod selfhosting;
 mod snapshots;
 mod upgrade;

@@ -19,10 +19,7 @@ use ops::{
     Failure, Result,
     balancer::{ADDRESS, Members, Settings},
 };
-use tokio::{
-    sync::watch::{self, Sender},
-    time::sleep,
-};
+use tokio::sync::watch::{self, Sender};
 
 const LEARN_EVERY: Duration = Duration::from_secs(2);
 
@@ -51,7 +48,7 @@ async fn keep_current(settings: &Settings, table: &Sender<Table>) -> Result {
             Ok(()) => set_servers(settings, &members, table),
             Err(failure) => tracing::debug!("could not learn the members: {failure}"),
         }
-        sleep(LEARN_EVERY).await;
+        probe::next_tick(LEARN_EVERY).await;
     }
     tracing::info!("{} is gone: this node has left its cluster", settings.ca_file);
     Ok(())

@@ -1,6 +1,9 @@
 //! Asking one API server, twice a second, whether it is ready and which version it is.
 
-use std::time::Duration;
+use std::{
+    sync::LazyLock,
+    time::{Duration, Instant},
+};
 
 use cluster::{Api, Error};
 use tokio::{sync::watch::Sender, time::sleep};
@@ -33,8 +36,14 @@ pub async fn follow(address: String, table: Sender<Table>) {
             Err(error) if changed => tracing::warn!("{error}"),
             _ => {}
         }
-        sleep(INTERVAL).await;
+        next_tick(INTERVAL).await;
     }
+}
+
+/// Sleeps for at most `period`, up to a moment that all loops share. Waking costs as much as the work that follows.
+pub async fn next_tick(period: Duration) {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    sleep(period.mul_f64(1.0 - START.elapsed().div_duration_f64(period).fract())).await;
 }
 
 /// `known` is a client and the server's version. It is dropped on failure: a server that comes back may be another one.

@@ -51,13 +51,13 @@ impl Renewer<'_> {
     async fn round(&mut self) -> Result<Duration> {
         let settings = self.agent.settings();
         let (pki, enabled) = (Arc::new(settings.pki()), settings.extras.renewal.enabled);
-        let mut survey = Survey::of(&pki, enabled);
+        let mut survey = Survey::of(&pki, enabled).await?;
         let mut renewed = Ok(());
         if survey.due().next().is_some() {
             let Some(_lock) = self.agent.try_lock()? else { return Ok(SHORTEST_PAUSE) };
             // Whoever had the lock a moment ago may have been halfway through renewing.
-            renewed = self.renew(&pki, &Survey::of(&pki, enabled)).await;
-            survey = Survey::of(&pki, enabled);
+            renewed = self.renew(&pki, &Survey::of(&pki, enabled).await?).await;
+            survey = Survey::of(&pki, enabled).await?;
         }
         self.publish(&pki, &survey);
         renewed.and(survey.unreadable.map_or(Ok(()), Err))?;
@@ -130,8 +130,14 @@ impl Renewer<'_> {
 }
 
 impl Survey {
+    /// Checking every key takes long enough to keep a kubelet waiting for the approver, so it has its own thread.
+    async fn of(pki: &Arc<Pki>, enabled: bool) -> Result<Self> {
+        let pki = pki.clone();
+        Ok(tokio::task::spawn_blocking(move || Self::take(&pki, enabled)).await?)
+    }
+
     /// With renewal not `enabled`, only the agent's own certificate is ever due: the approver depends on it.
-    fn of(pki: &Pki, enabled: bool) -> Self {
+    fn take(pki: &Pki, enabled: bool) -> Self {
         let mut survey = Self::default();
         for leaf in pki.leaves().chain([Leaf::Agent(KUBECONFIG.into())]) {
             match pki.standing(&leaf, Timestamp::now()) {

@@ -2,6 +2,11 @@
 //!
 //! Defaults that depend on the host or on other fields, and rules over several fields, are in `resolve`.
 
+#[cfg(test)]
+mod meanings;
+#[cfg(test)]
+mod reference;
+
 use crate::{
     ApiEndpoint, CertificateKey, ClusterConfiguration, EncryptionAlgorithm, Endpoint, PullPolicy, Subnets, TaintEffect,
     Token, TokenUsage, UnmountFlag,

@@ -48,7 +48,8 @@ pub fn run(mut arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
     let started_as = arguments.next().unwrap_or_default();
     let is_kubeadm = Path::new(&started_as).file_name().is_some_and(|name| name == "kubeadm");
     let program = if is_kubeadm { Program::Kubeadm } else { Program::Kubewright };
-    let mut root = command(program.name());
+    // Not in the tree, since completions offer even its hidden commands.
+    let mut root = command(program.name()).subcommand(commands::package_files::command());
     let arguments = [vec![started_as], words::subcommands_first(&root, arguments)].concat();
     let matches = match root.try_get_matches_from_mut(arguments) {
         Ok(matches) => matches,
@@ -96,6 +97,7 @@ async fn dispatch(program: Program, name: &str, matches: &ArgMatches) -> Result 
         "doctor" => commands::doctor::run(matches).await,
         "agent" => commands::agent::run(matches).await,
         "render" => commands::render::run(matches).await,
+        "package-files" => commands::package_files::run(matches),
         "balancer" => agent::balancer::run().await,
         _ => commands::version::run(program, matches),
     }

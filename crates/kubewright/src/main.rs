@@ -7,6 +7,9 @@ mod flags;
 mod globals;
 mod output;
 mod phases;
+#[cfg(test)]
+mod reference;
+mod resolver;
 mod terminal;
 mod words;
 
@@ -15,6 +18,7 @@ use std::process::ExitCode;
 use ops::Report;
 
 fn main() -> ExitCode {
+    resolver::load_no_modules();
     cli::run(std::env::args_os()).unwrap_or_else(|failure| {
         terminal::Terminal::default().warn(&format!("error: {failure}"));
         ExitCode::FAILURE

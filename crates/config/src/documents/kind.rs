@@ -24,7 +24,7 @@ words! {
 pub(super) const V1BETA3: &str = "kubeadm.k8s.io/v1beta3";
 
 impl Kind {
-    pub(super) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 8] = [
         Self::Init,
         Self::Cluster,
         Self::Join,
@@ -45,7 +45,7 @@ impl Kind {
         }
     }
 
-    pub(super) fn has_v1beta3(self) -> bool {
+    pub(crate) fn has_v1beta3(self) -> bool {
         matches!(self, Self::Init | Self::Cluster | Self::Join)
     }
 

@@ -9,7 +9,9 @@ use crate::{cli, terminal::print};
 
 pub fn command() -> Command {
     let shell = Arg::new("shell").value_name("SHELL").required(true).value_parser(clap::value_parser!(Shell));
-    Command::new("completion").about("Print a script that completes commands and flags in a shell").arg(shell)
+    Command::new("completion")
+        .about("Print a script that completes commands and flags in a shell")
+        .arg(shell.help("The shell"))
 }
 
 pub fn run(program: Program, matches: &ArgMatches) -> Result {

@@ -10,6 +10,7 @@ pub mod init;
 pub mod join;
 pub mod kubeconfig;
 pub mod node;
+pub mod package_files;
 pub mod reconfigure;
 pub mod render;
 pub mod reset;

@@ -14,6 +14,7 @@ mod ha;
 mod init;
 mod interop;
 mod lifecycle;
+mod packaging;
 mod sandbox;
 mod selfhosting;
 mod snapshots;

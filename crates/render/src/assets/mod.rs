@@ -7,7 +7,7 @@ use config::{BootstrapToken, ClusterConfiguration, Documents, Kind, Token, yaml}
 pub use formats::Tree;
 use pki::Certificate;
 use serde_json::{Value, json};
-pub use units::INIT_UNIT;
+pub use units::{INIT_UNIT, kubelet_drop_in};
 
 use crate::{
     Node, Result,

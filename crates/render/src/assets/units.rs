@@ -48,7 +48,7 @@ pub(super) fn kubelet() -> Unit {
 }
 
 /// The kubelet's package starts it with no flags. This sorts ahead of `10-kubeadm.conf`, which wins where there is one.
-pub(super) fn kubelet_drop_in() -> File {
+pub fn kubelet_drop_in() -> File {
     let text = format!(
         "\
 [Service]

@@ -22,6 +22,8 @@ use ops::{
 use tokio::sync::watch::{self, Sender};
 
 const LEARN_EVERY: Duration = Duration::from_secs(2);
+/// A new node may ask only once its kubelet has a certificate, and should know the members when its join ends.
+const FIRST_LEARN_EVERY: Duration = Duration::from_millis(250);
 
 /// Serves until the node leaves its cluster.
 pub async fn run() -> Result {
@@ -40,6 +42,7 @@ async fn keep_current(settings: &Settings, table: &Sender<Table>) -> Result {
         Members::default()
     });
     let (mut kubelet_stamp, mut api) = (None, None);
+    let youth = cluster::Deadline::after(Duration::from_secs(60));
     // `kubeadm reset` knows nothing of this unit, and leaves it running.
     while Path::new(&settings.ca_file).exists() {
         read_kubelet_version(&mut kubelet_stamp, table);
@@ -48,7 +51,8 @@ async fn keep_current(settings: &Settings, table: &Sender<Table>) -> Result {
             Ok(()) => set_servers(settings, &members, table),
             Err(failure) => tracing::debug!("could not learn the members: {failure}"),
         }
-        probe::next_tick(LEARN_EVERY).await;
+        let is_new = members.addresses().next().is_none() && !youth.passed();
+        probe::next_tick(if is_new { FIRST_LEARN_EVERY } else { LEARN_EVERY }).await;
     }
     tracing::info!("{} is gone: this node has left its cluster", settings.ca_file);
     Ok(())

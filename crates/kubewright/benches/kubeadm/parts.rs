@@ -70,7 +70,7 @@ impl Bench {
 
         host.run(&format!("{}; {}; systemctl stop kubelet", phase("kubeconfig all"), phase("kubelet-start")));
         host.run(&format!("{}; {}", phase("etcd local"), phase("control-plane all")));
-        let start = "systemctl start kubelet; until curl -skf https://cp-1:6443/readyz; do sleep 0.1; done";
+        let start = "systemctl start kubelet; until curl -skfo /dev/null https://cp-1:6443/readyz; do sleep 0.1; done";
         let started = timed(&host, &format!("timeout 120 sh -c '{start}'"));
         self.results.add("Floor: from ready-made files to a ready API server, s", tool, started.seconds);
     }

@@ -12,7 +12,7 @@ Generated from the code by `UPDATE_EXPECT=1 scripts/test reference::`. `--help` 
 ";
 
 /// Commands with many like subcommands, which get a row each instead of a section.
-const TABULATED: [&str; 3] = ["phase", "print", "renew"];
+const TABULATED: [&str; 2] = ["phase", "renew"];
 
 #[test]
 fn the_page_is_current() {

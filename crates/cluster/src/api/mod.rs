@@ -137,8 +137,11 @@ impl Api {
             if changed == stored {
                 return Ok(Some(stored));
             }
-            if let Some(written) = unless(409, self.exchange(Method::PUT, &path, Some(&changed)).await)? {
-                return Ok(Some(written));
+            match unless(409, self.exchange(Method::PUT, &path, Some(&changed)).await) {
+                Ok(None) => {}
+                // Admission comes before the test for a conflict, and takes a kubelet's stale Node for an edit of taints.
+                Err(error) if error.status() == Some(403) && self.get(address).await?.as_ref() != Some(&stored) => {}
+                outcome => return outcome,
             }
         }
     }
@@ -263,6 +266,15 @@ mod tests {
         assert_eq!(script.methods(), ["POST", "GET", "PUT", "GET", "PUT"]);
         assert_eq!(script.last_body()["metadata"]["labels"], json!({"ours": "1", "theirs": "1"}));
         assert_eq!(script.last_body()["data"]["key"], "new");
+    }
+
+    #[tokio::test]
+    async fn a_forbidden_edit_starts_over_only_if_the_object_has_changed() {
+        let (old, new, forbidden) = ((200, config_map("old")), (200, config_map("new")), (403, json!({})));
+        let script = Script::new([old, forbidden.clone(), new.clone(), new.clone(), forbidden, new]);
+        let error = script.api().edit(&Address::node("a"), |object| object["x"] = json!(1)).await.unwrap_err();
+        assert_eq!(error.status(), Some(403));
+        assert_eq!(script.methods(), ["GET", "PUT", "GET", "GET", "PUT", "GET"]);
     }
 
     #[tokio::test]

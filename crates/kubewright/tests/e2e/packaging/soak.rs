@@ -58,10 +58,13 @@ fn the_package_makes_a_cluster_that_outlives_it() {
 fn what_cargo_installs_makes_a_cluster_outside_the_checkout() {
     let root = tempfile::tempdir().unwrap();
     let folder = root.path().display();
-    // With the flags and folder of scripts/build-static, the dependencies are not built a second time.
+    // The static build lends its dependencies. Our own crates have to go, or cargo would take them for the commit's.
     on_the_machine(&format!(
-        r#"RUSTFLAGS="-C target-feature=+crt-static" cargo install --locked --git "file://$PWD" kubewright \
-             --root '{folder}' --target "$(rustc --print host-tuple)" --target-dir "${{CARGO_TARGET_DIR:-target}}""#
+        r#"scripts/build-static; triple=$(rustc --print host-tuple); build='{folder}/target'
+           mkdir "$build"; cp -a "${{CARGO_TARGET_DIR:-target}}"/{{release,"$triple"}} "$build"
+           rm -r "$build/$triple"/release/{{.fingerprint,deps}}/*kubewright*
+           RUSTFLAGS="-C target-feature=+crt-static" cargo install --locked --git "file://$PWD" kubewright \
+             --root '{folder}' --target "$triple" --target-dir "$build""#
     ));
 
     let lab = Lab::reserve("cargo-install");
@@ -88,8 +91,8 @@ fn manual_and_completions_load(host: &Host, shared: &str) {
     assert_eq!(read("for page in man/man1/*; do MANWIDTH=120 man --warnings -l $page 2>&1 >/dev/null; done"), "");
     let fish = "fish --no-config -c 'source fish/*/kubewright.fish; complete -C \"kubewright doc\"' | cut -f1";
     assert_eq!(read(fish), "doctor");
-    let zsh = "zsh -fec 'fpath+=($PWD/zsh/vendor-completions); autoload compinit; compinit -uD
-        autoload +X _kubewright; print $_comps[kubewright]'";
+    let zsh = "zsh -fc 'fpath+=($PWD/zsh/vendor-completions); autoload compinit; compinit -u -D &&
+        autoload +X _kubewright && print $_comps[kubewright]'";
     assert_eq!(read(zsh), "_kubewright");
 }
 

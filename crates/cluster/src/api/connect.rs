@@ -1,6 +1,6 @@
 //! The ways to get a client.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use kube::config::{KubeConfigOptions, Kubeconfig};
 
@@ -71,11 +71,9 @@ impl Access {
     }
 
     /// Makes the client. Key and certificate files are read now.
-    pub fn client(mut self) -> Result<Api> {
+    pub fn client(self) -> Result<Api> {
         let server = self.0.cluster_url.to_string().trim_end_matches('/').to_owned();
-        self.0.default_retry = false;
-        self.0.connect_timeout = Some(Duration::from_secs(3));
-        let client = kube::Client::try_from(self.0)
+        let client = super::transport::client(self.0)
             .map_err(|error| Error::Credentials { source_name: server.clone(), cause: root_cause(&error) })?;
         Ok(Api::new(client, server))
     }

@@ -5,6 +5,7 @@ mod connect;
 mod follow;
 #[cfg(test)]
 pub(crate) mod scripted;
+mod transport;
 
 use std::time::Duration;
 

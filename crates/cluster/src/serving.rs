@@ -173,4 +173,31 @@ mod tests {
             assert_eq!(script.last_body()["status"]["conditions"][0]["type"] == "Approved", written);
         }
     }
+
+    #[tokio::test]
+    async fn only_what_is_approved_for_the_requester_and_still_unsigned_is_signed() {
+        let key = || pki::PrivateKey::generate(pki::KeyAlgorithm::EcdsaP256).unwrap();
+        let validity = pki::Validity::starting(jiff::Timestamp::now(), std::time::Duration::from_hours(1)).unwrap();
+        let (ca, key) = (pki::Authority::self_signed("ca", key(), validity).unwrap(), key());
+        let spec = pki::CertSpec { common_name: "me".into(), dns_names: vec!["a".into()], ..Default::default() };
+        let request = BASE64_STANDARD.encode(pki::signing_request(&spec, &key).unwrap());
+        let object = |user: &str, status: Value| json!({"metadata": {"name": "a", "uid": "1"}, "spec": {"username": user, "request": request}, "status": status});
+        let decided = |verdict: &str| json!({"conditions": [{"type": verdict, "status": "True"}]});
+        let mut signed = decided("Approved");
+        signed["certificate"] = json!("theirs");
+        let due = object("me", decided("Approved"));
+        let others = [("you", decided("Approved")), ("me", decided("Denied")), ("me", json!({})), ("me", signed)];
+        let items = [others.map(|(user, status)| object(user, status)).as_slice(), std::slice::from_ref(&due)].concat();
+
+        let script = Script::new([(200, json!({"items": items})), (200, due), (200, json!({}))]);
+        sign_approved(&script.api(), "me", |request| Ok(ca.sign_for_server(request, validity)?.to_pem()))
+            .await
+            .unwrap();
+        assert_eq!(script.methods(), ["GET", "GET", "PUT"]);
+        let pem = BASE64_STANDARD.decode(script.last_body()["status"]["certificate"].as_str().unwrap()).unwrap();
+        let certificate = pki::Certificate::from_pem(pem).unwrap();
+        certificate.verify_signed_by(ca.certificate()).unwrap();
+        assert!(certificate.matches_key(&key) && !certificate.is_ca());
+        assert_eq!(*certificate.spec(), pki::CertSpec { usages: vec![pki::Usage::ServerAuth], ..spec });
+    }
 }

@@ -63,7 +63,8 @@ fn what_cargo_installs_makes_a_cluster_outside_the_checkout() {
         r#"scripts/build-static; triple=$(rustc --print host-tuple); build='{folder}/target'
            mkdir "$build"; cp -a "${{CARGO_TARGET_DIR:-target}}"/{{release,"$triple"}} "$build"
            rm -r "$build/$triple"/release/{{.fingerprint,deps}}/*kubewright*
-           RUSTFLAGS="-C target-feature=+crt-static" cargo install --locked --git "file://$PWD" kubewright \
+           export AWS_LC_SYS_NO_JITTER_ENTROPY=1 RUSTFLAGS="-C target-feature=+crt-static"
+           cargo install --locked --git "file://$PWD" kubewright \
              --root '{folder}' --target "$triple" --target-dir "$build""#
     ));
 

@@ -37,9 +37,8 @@ impl Manifest {
 
     /// The last value of `--name` on the component's command line.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        let container = &self.pod["spec"]["containers"][0];
-        let words = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
-        words.filter_map(|word| word.as_str()?.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('=')).next_back()
+        let words = render::pods::words(&self.pod["spec"]["containers"][0]);
+        words.filter_map(|word| word.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('=')).next_back()
     }
 
     /// The names and peer URLs that an etcd member was told of when it joined. The first member was told of none.

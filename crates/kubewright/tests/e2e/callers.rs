@@ -5,7 +5,10 @@
 use config::yaml;
 use serde_json::{Value, json};
 
-use crate::harness::{CONFIG, Host, IGNORE, Lab};
+use crate::{
+    harness::{CONFIG, Host, IGNORE, Lab},
+    steps::worker_join_in,
+};
 
 #[test]
 fn every_caller_gets_statuses_and_preflight_names() {
@@ -107,11 +110,6 @@ fn kubespray(cp: &Host) -> String {
     printed
 }
 
-/// The last command that `init` printed, on one line.
-fn join_command(printed: &str) -> String {
-    printed[printed.rfind("kubeadm join").unwrap()..].replace('\\', "").split_whitespace().collect::<Vec<_>>().join(" ")
-}
-
 fn minikube(cp: &Host, worker: &Host, printed: &str) {
     let first = |tag| printed.lines().position(|line| line.starts_with(tag)).expect(tag);
     assert!(["[certs]", "[control-plane]", "[bootstrap-token]"].map(first).is_sorted(), "{printed}");
@@ -141,7 +139,7 @@ fn minikube(cp: &Host, worker: &Host, printed: &str) {
 fn a_program_reads_the_result_of_init(cp: &Host, printed: &str) {
     cp.try_run(&format!("kubeadm init --config=/c.yaml {IGNORE}")).failure("[ERROR Port-6443]");
     let again = cp.json(&format!("kubewright init --config=/c.yaml {IGNORE} -o json"));
-    let command = join_command(printed).replacen("kubeadm", "kubewright", 1);
+    let command = worker_join_in(printed).replace(&format!(" {IGNORE}"), "").replacen("kubeadm", "kubewright", 1);
     assert_eq!([&again["result"], &again["joinCommand"]], ["unchanged", &command]);
     assert_eq!(again["controlPlaneJoinCommand"], format!("{command} --control-plane"));
 }

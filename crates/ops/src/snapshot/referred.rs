@@ -68,8 +68,7 @@ fn read_by(pod: &Value) -> Vec<PathBuf> {
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let mut found = Vec::new();
     for container in list(&pod["spec"]["containers"]) {
-        let words = [list(&container["command"]), list(&container["args"])].concat();
-        let flags = words.iter().filter_map(|word| word.as_str()?.split_once('='));
+        let flags = render::pods::words(&container).filter_map(|word| word.split_once('='));
         let inputs = flags.filter(|(flag, _)| !flag.ends_with("-dir") && !flag.contains("log-"));
         let named: Vec<_> = inputs.flat_map(|(_, value)| value.split([',', ':'])).map(Path::new).collect();
         for mount in list(&container["volumeMounts"]) {

@@ -80,6 +80,11 @@ pub struct Situation {
     pub etcd_initial_cluster: Vec<(String, String)>,
 }
 
+/// The words of a container's command line: its `command`, and then its `args`.
+pub fn words(container: &Value) -> impl DoubleEndedIterator<Item = &str> {
+    ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten().filter_map(Value::as_str)
+}
+
 /// The manifest of one component on this node.
 pub fn manifest(
     component: Component,

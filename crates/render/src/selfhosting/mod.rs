@@ -149,8 +149,7 @@ fn main_container_mut(component: Component, spec: &mut Value) -> Option<&mut Val
 
 /// The words of a component's command line in a pod's spec.
 pub fn command_line(component: Component, spec: &Value) -> impl Iterator<Item = &str> {
-    let container = main_container(component, spec);
-    items(&container["command"]).chain(items(&container["args"])).filter_map(Value::as_str)
+    crate::pods::words(main_container(component, spec))
 }
 
 fn edit_words(container: &mut Value, edit: impl Fn(&str) -> String) {

@@ -1,7 +1,5 @@
 //! This host's components: whether they run, and whether they are what the cluster's configuration says.
 
-use std::path::Path;
-
 use cluster::{Deadline, stored::Stored};
 use host::cri::{ContainerState, Runtime};
 use ops::{
@@ -11,7 +9,6 @@ use ops::{
     watch::{Probe, last_words},
 };
 use render::{
-    certificates::CA,
     objects::KUBE_SYSTEM,
     paths,
     pods::{Component, Situation},
@@ -75,7 +72,7 @@ fn expects_etcd(patient: &Patient) -> bool {
 
 pub fn drift(Stored { cluster, .. }: &Stored) -> Result<Vec<Finding>> {
     let (node, mut findings) = (ops::this_node::control_plane()?, Vec::new());
-    let external_ca = !Path::new(&CA.key_path(cluster)).exists();
+    let external_ca = ops::facts::has_external_ca(cluster);
     // A DaemonSet is there to be edited.
     let rendered = Component::ALL.into_iter().filter(|component| !Record::exists(*component));
     for manifest in rendered.filter_map(|component| Manifest::read(component).ok().flatten()) {
@@ -98,18 +95,12 @@ pub fn drift(Stored { cluster, .. }: &Stored) -> Result<Vec<Finding>> {
 /// What decides how a component behaves. Probes and the like differ between releases of kubeadm.
 fn differences(found: &Value, wanted: &Value) -> Vec<String> {
     let traits = |pod: &Value| {
-        let (container, list) =
-            (&pod["spec"]["containers"][0], |value: &Value| value.as_array().cloned().unwrap_or_default());
-        let words = [list(&container["command"]), list(&container["args"])].concat();
-        let flag = |word: &Value| Some((word.as_str()?.split('=').next()?.to_owned(), word.clone()));
-        let mount = |mount: Value| (format!("the mount {}", mount["name"]), mount["mountPath"].clone());
+        let container = &pod["spec"]["containers"][0];
+        let flag = |word: &str| Some((word.split('=').next()?.to_owned(), Value::from(word)));
+        let mount = |mount: &Value| (format!("the mount {}", mount["name"]), mount["mountPath"].clone());
+        let mounts = container["volumeMounts"].as_array().into_iter().flatten().map(mount);
         let image = ("its image".to_owned(), container["image"].clone());
-        words
-            .iter()
-            .filter_map(flag)
-            .chain(list(&container["volumeMounts"]).into_iter().map(mount))
-            .chain([image])
-            .collect::<Vec<_>>()
+        render::pods::words(container).filter_map(flag).chain(mounts).chain([image]).collect::<Vec<_>>()
     };
     let (found, wanted) = (traits(found), traits(wanted));
     let one_sided = found.iter().chain(&wanted).filter(|it| !found.contains(it) || !wanted.contains(it));

@@ -9,6 +9,7 @@ use ops::Result;
 use serde_json::Value;
 
 use super::{Finding, Patient};
+use crate::live::servers::name;
 
 /// An approver that runs answers within a second.
 const REQUEST_OVERDUE: SignedDuration = SignedDuration::from_secs(30);
@@ -113,10 +114,6 @@ fn clock_skew(lease: &Value) -> Option<Finding> {
             "timedatectl set-ntp true, on both hosts",
         )
     })
-}
-
-fn name(object: &Value) -> &str {
-    text(&object["metadata"]["name"])
 }
 
 fn text(value: &Value) -> &str {

@@ -4,6 +4,7 @@ pub mod addons;
 pub mod diff;
 mod dns;
 pub mod kubelet;
+pub mod losses;
 pub mod pods;
 pub mod servers;
 

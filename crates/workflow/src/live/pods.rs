@@ -1,12 +1,9 @@
 //! How this node's control plane differs from a configuration, and bringing it there.
 
-use std::{collections::BTreeSet, path::Path, time::Duration};
+use std::{path::Path, time::Duration};
 
 use config::{ClusterConfiguration, yaml};
-use host::{
-    files,
-    preflight::{Finding, Severity},
-};
+use host::{files, preflight::Finding};
 use jiff::Timestamp;
 use ops::{
     Failure, Result,
@@ -24,7 +21,10 @@ use render::{
 };
 use serde_json::Value;
 
-use super::{Live, diff};
+use super::{
+    Live, diff,
+    losses::{error, review},
+};
 use crate::{
     selfhosting::interlude::{self, Interlude},
     steps::control_plane::announce_patches,
@@ -305,43 +305,6 @@ impl Due {
     }
 }
 
-/// A preflight error.
-pub fn error(name: &str, message: String, fix: &str) -> Finding {
-    Finding { name: name.to_owned(), severity: Severity::Error, message, fix: fix.to_owned() }
-}
-
-/// What a new manifest would lose. Most often someone has edited the old one by hand.
-fn review(before: &Manifest, after: &Manifest) -> Vec<Finding> {
-    let keep = "write it in the cluster's configuration with 'kubewright reconfigure', or in a patch";
-    let (component, mut found) = (before.component, Vec::new());
-    if component == Component::Etcd {
-        let place = |it: &Manifest| {
-            let flags = ["data-dir", "initial-advertise-peer-urls"].map(|flag| it.flag(flag).unwrap_or_default());
-            format!("{} as {}, at {}", it.host_path("etcd-data").unwrap_or_default(), flags[0], flags[1])
-        };
-        if place(before) != place(after) {
-            let message = format!("etcd uses {}, and would be given {}", place(before), place(after));
-            found.push(error("EtcdMember", message, keep));
-        }
-    }
-    for flag in flags(&before.pod).difference(&flags(&after.pod)) {
-        if *flag == "encryption-provider-config" {
-            let message = format!("{component} would lose --{flag}, and could not read what is encrypted");
-            found.push(error("EncryptionConfig", message, keep));
-        } else if component != Component::Etcd || !flag.starts_with("experimental-") {
-            let message = format!("{component} has --{flag} now, and will not have it afterwards");
-            found.push(Finding { severity: Severity::Warning, ..error("DroppedFlag", message, keep) });
-        }
-    }
-    found
-}
-
-fn flags(pod: &Value) -> BTreeSet<&str> {
-    let container = &pod["spec"]["containers"][0];
-    let words = ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten();
-    words.filter_map(|word| word.as_str()?.strip_prefix("--")?.split('=').next()).collect()
-}
-
 fn read_kubeconfig(identity: Identity) -> Result<Kubeconfig> {
     let parsed = Kubeconfig::parse(&files::read(identity.path())?);
     parsed.map_err(|error| Failure::new(format!("{}: {error}", identity.path())))
@@ -377,30 +340,5 @@ fn leaves(component: Component) -> &'static [&'static str] {
         ],
         Component::ControllerManager => &["controller-manager.conf"],
         Component::Scheduler => &["scheduler.conf"],
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    #[test]
-    fn what_a_new_manifest_may_not_lose() {
-        let manifest = |component, words: &str| {
-            let pod = json!({"spec": {"containers": [{"command": words.split(' ').collect::<Vec<_>>()}]}});
-            Manifest { component, pod, written: Default::default() }
-        };
-        for (component, before, after, expected) in [
-            (Component::ApiServer, "--a=1", "--a=2 --b=1", ""),
-            (Component::ApiServer, "--a=1 --b", "--a=1", "DroppedFlag"),
-            (Component::ApiServer, "--encryption-provider-config=/e", "--a=1", "EncryptionConfig"),
-            (Component::Etcd, "--data-dir=/a --experimental-x=1", "--data-dir=/a --x=1", ""),
-            (Component::Etcd, "--data-dir=/a", "--data-dir=/b", "EtcdMember"),
-        ] {
-            let found = review(&manifest(component, before), &manifest(component, after));
-            assert_eq!(found.into_iter().map(|finding| finding.name).collect::<String>(), expected, "{before}");
-        }
     }
 }

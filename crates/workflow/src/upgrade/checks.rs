@@ -13,7 +13,8 @@ use super::{
 use crate::{
     live::{
         Live,
-        pods::{Plan, error},
+        losses::error,
+        pods::Plan,
         servers::{is_control_plane, name},
     },
     steps::preflight::Preflight,

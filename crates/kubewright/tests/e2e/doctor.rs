@@ -51,6 +51,8 @@ fn each_fault_is_named_and_a_healthy_cluster_has_none() {
     worker.run(&join);
     mended_by(&cp, "true");
     mended_by(&worker, "true");
+    // A kubelet that starts before its Node exists makes its Lease ten seconds later.
+    cp.kubectl("-n kube-node-lease wait lease worker-1 --for create --timeout 1m");
 
     worker.run("systemctl stop kubelet kubewright-balancer containerd");
     finds(&worker, "runtime", "containerd.sock");

@@ -64,10 +64,7 @@ pub async fn announce_pods(init: &mut Init) -> Result {
 }
 
 pub fn pod(init: &mut Init, component: Component) -> Result {
-    if start_order::hold_back(init, component)? {
-        return Ok(());
-    }
-    control_plane::create_pod(&init.site, &init.cluster, component)
+    init.start_order.held.create_pod(&init.site, &init.cluster, component)
 }
 
 pub async fn start_kubelet(init: &mut Init) -> Result {

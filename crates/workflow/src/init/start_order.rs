@@ -1,24 +1,27 @@
 //! Starting a new control plane in the order in which it comes up soonest. Only a whole `init` does.
 //!
 //! The kubelet and etcd start as soon as they have their keys. An API server then answers for a second or two before it
-//! has made the rights of the controller manager and the scheduler. Started with it, they are refused, and wait for
-//! seconds to try again. So their manifests are written once it answers, and that pause takes work from later phases.
+//! has made the rights of the controller manager and the scheduler. They are [`HeldBack`] for that pause, which takes
+//! work from later phases instead.
 
 use std::{convert::Infallible, time::Duration};
 
 use cluster::{Api, Deadline};
 use host::files;
 use jiff::Timestamp;
-use ops::{Failure, Result, selfhosting::Record};
+use ops::{Failure, Result};
 use pki::{SigningRequest, Validity};
 use render::{certificates::CA, objects, paths, pods::Component};
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::{Init, extras, node};
 use crate::{
     Program,
     phase::Schedule,
-    steps::{control_plane, kubelet},
+    steps::{
+        control_plane::{self, HeldBack},
+        kubelet,
+    },
 };
 
 /// What the kubelet and etcd need.
@@ -35,13 +38,15 @@ const FIRST: [&str; 9] = [
 ];
 /// What a head start may take before it is given up.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// An API server sets about the standard roles one second after it first answers, however fast its host is.
+const ROLES_FOLLOW: Duration = Duration::from_millis(1100);
 /// The controller manager's default.
 const SIGNING_DURATION: Duration = Duration::from_hours(365 * 24);
 
 /// What has been moved out of its phase.
 #[derive(Default)]
 pub struct StartOrder {
-    held: Vec<Component>,
+    pub held: HeldBack,
     /// Whether the kubelet has its renewing certificate and the balancer already.
     pub kubelet_is_final: bool,
     pub agent_runs: bool,
@@ -59,19 +64,6 @@ pub fn arrange(init: &Init, schedule: &mut Schedule<Init>) -> Result {
         }
     }
     Ok(())
-}
-
-/// Says whether a component's manifest is left for [`wait`] to write.
-pub fn hold_back(init: &mut Init, component: Component) -> Result<bool> {
-    let held = component != Component::ApiServer
-        && init.site.will_run("wait-control-plane")
-        && !files::exists(component.manifest_path())?
-        && !Record::exists(component);
-    if held {
-        init.site.say(format!("[control-plane] Creating static Pod manifest for {:?}", component.name()));
-        init.start_order.held.push(component);
-    }
-    Ok(held)
 }
 
 /// Waits for the control plane, and starts the components that were held back.
@@ -117,18 +109,21 @@ async fn beside_the_server(init: &Init) -> Result<StartOrder> {
         sleep(cluster::POLL).await;
     }
 
-    if kubelet_is_final {
-        ops::balancer::until_open(site.patience()).await?;
-    }
-    for component in &init.start_order.held {
-        control_plane::write_manifest(site, cluster, *component, Vec::new())?;
-    }
-    if kubelet_is_final {
-        // This restart also ends the kubelet's own waits between tries.
-        kubelet::connect_to_balancer(site).await?;
-    }
-    let agent_runs = as_super_admin(init, wants_agent).await.inspect_err(|failure| tracing::debug!("{failure}"));
-    Ok(StartOrder { held: Vec::new(), kubelet_is_final, agent_runs: wants_agent && agent_runs.is_ok() })
+    let release = Instant::now() + ROLES_FOLLOW;
+    let controllers = async {
+        sleep_until(release).await;
+        init.start_order.held.release(site, cluster)
+    };
+    let meanwhile = async {
+        if kubelet_is_final {
+            ops::balancer::until_open(site.patience()).await?;
+            // This restart also ends the kubelet's own waits between tries.
+            kubelet::connect_to_balancer(site).await?;
+        }
+        Ok(as_super_admin(init, wants_agent).await.inspect_err(|failure| tracing::debug!("{failure}")).is_ok())
+    };
+    let ((), all_done) = futures::try_join!(controllers, meanwhile)?;
+    Ok(StartOrder { held: HeldBack::default(), kubelet_is_final, agent_runs: wants_agent && all_done })
 }
 
 /// Until the server is ready, nobody else has any rights. What fails here is left to its own phase.

@@ -105,10 +105,13 @@ pub async fn kubeconfigs(join: &mut Join) -> Result {
 
 pub async fn pods(join: &mut Join) -> Result {
     let found = join.found().await?;
-    control_plane::announce_folder(&join.site);
-    Component::KUBERNETES
-        .into_iter()
-        .try_for_each(|pod| control_plane::create_pod(&join.site, &found.stored.cluster, pod))
+    let (site, cluster) = (&join.site, &found.stored.cluster);
+    control_plane::announce_folder(site);
+    // Without the balancer the kubelet bootstraps from its own server, which leaves the others time enough.
+    let hold = super::kubelet::balancer_goes_first(site, &found)?;
+    Component::KUBERNETES.into_iter().try_for_each(|pod| {
+        if hold { join.held.create_pod(site, cluster, pod) } else { control_plane::create_pod(site, cluster, pod) }
+    })
 }
 
 pub async fn check_etcd(join: &mut Join) -> Result {
@@ -196,6 +199,7 @@ pub async fn wait(join: &mut Join) -> Result {
     if join.site.only_would("wait for the control plane") {
         return Ok(());
     }
+    join.held.release(&join.site, &found.stored.cluster)?;
     let ready = control_plane::wait(&join.site, &found.stored.cluster);
     if !join.site.will_run("agent") {
         return ready.await;

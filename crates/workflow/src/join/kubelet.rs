@@ -1,5 +1,7 @@
 //! The phases of `join` that give the kubelet its identity.
 
+use std::time::{Duration, Instant};
+
 use config::gates;
 use host::files;
 use ops::{Result, kubelet::Vigil};
@@ -10,6 +12,9 @@ use crate::{
     site::Site,
     steps::{control_plane, kubelet},
 };
+
+/// A kubelet doubles its pauses while it has no certificate. After this long a restart is quicker than its next try.
+const BACKED_OFF: Duration = Duration::from_millis(900);
 
 pub async fn start(join: &mut Join) -> Result {
     let found = join.found().await?;
@@ -63,7 +68,12 @@ async fn wait_for_bootstrap(join: &mut Join, from_own_server: bool) -> Result {
     }
     let timeout = site.timeouts.tls_bootstrap.as_std();
     let what = "the kubelet's certificate; see 'kubectl get csr'";
+    let start = Instant::now();
     let api = Vigil::default().until(what, timeout, async || mended_client(&site.node).await).await?;
+    if start.elapsed() > BACKED_OFF && !from_own_server && ops::kubelet::is_managed()? {
+        ops::kubelet::restart()?;
+        kubelet::wait_healthy(site).await?;
+    }
     let api = api.patient(site.patience());
     ops::kubelet::wait_registered(&api, &site.node, timeout).await?;
     kubelet::record_cri_socket(site, &found.stored.cluster, &api).await?;

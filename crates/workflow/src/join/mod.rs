@@ -19,7 +19,7 @@ use crate::{
     journal::{self, Command, Journal, State},
     phase::Schedule,
     site::Site,
-    steps::certificates::Issuing,
+    steps::{certificates::Issuing, control_plane::HeldBack},
 };
 
 /// The state of one `join`.
@@ -31,6 +31,7 @@ pub struct Join {
     journal: Option<Journal>,
     /// Whether the agent was started ahead of its phase.
     agent_runs: bool,
+    held: HeldBack,
 }
 
 /// The result of `join`, as `-o json` gives it.
@@ -218,7 +219,15 @@ impl Join {
         let endpoint = config.control_plane.as_ref().map(|control_plane| control_plane.local_api_endpoint);
         let node = ops::facts::node(&config.node_registration, endpoint, config.patches.as_ref(), &*run.report)?;
         let site = Site::new(run, node, config.timeouts, config.dry_run.then_some("join"))?;
-        Ok(Self { site, config, found: None, issuing: None, journal: None, agent_runs: false })
+        Ok(Self {
+            site,
+            config,
+            found: None,
+            issuing: None,
+            journal: None,
+            agent_runs: false,
+            held: HeldBack::default(),
+        })
     }
 
     fn is_control_plane(&self) -> bool {

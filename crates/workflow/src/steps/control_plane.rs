@@ -44,8 +44,41 @@ pub fn create_pod(site: &Site, cluster: &ClusterConfiguration, component: Compon
         site.say(format!("[control-plane] Writing no manifest for {:?}, which is self-hosted", component.name()));
         return Ok(());
     }
-    site.say(format!("[control-plane] Creating static Pod manifest for {:?}", component.name()));
+    announce_pod(site, component);
     write_manifest(site, cluster, component, Vec::new())
+}
+
+/// The manifests that a whole run writes once the API server answers. A controller manager or scheduler that starts
+/// with its server is refused at first, and waits for seconds to try again.
+#[derive(Default)]
+pub struct HeldBack(Vec<Component>);
+
+impl HeldBack {
+    /// [`create_pod`], now or in [`Self::release`].
+    pub fn create_pod(&mut self, site: &Site, cluster: &ClusterConfiguration, component: Component) -> Result {
+        let held = component != Component::ApiServer
+            && site.will_run("wait-control-plane")
+            && !files::exists(component.manifest_path())?
+            && !Record::exists(component);
+        if !held {
+            return create_pod(site, cluster, component);
+        }
+        announce_pod(site, component);
+        self.0.push(component);
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub fn release(&self, site: &Site, cluster: &ClusterConfiguration) -> Result {
+        self.0.iter().try_for_each(|component| write_manifest(site, cluster, *component, Vec::new()))
+    }
+}
+
+fn announce_pod(site: &Site, component: Component) {
+    site.say(format!("[control-plane] Creating static Pod manifest for {:?}", component.name()));
 }
 
 /// Writes any component's manifest. `etcd_initial_cluster` is empty except for an etcd member that joins.

@@ -47,6 +47,7 @@ const SIGNING_DURATION: Duration = Duration::from_hours(365 * 24);
 #[derive(Default)]
 pub struct StartOrder {
     pub held: HeldBack,
+    starting: Vec<Component>,
     /// Whether the kubelet has its renewing certificate and the balancer already.
     pub kubelet_is_final: bool,
     pub agent_runs: bool,
@@ -73,13 +74,19 @@ pub async fn wait(init: &mut Init) -> Result {
         return control_plane::wait(site, cluster).await;
     }
     control_plane::announce_wait(site);
-    let (_, done) =
+    let (_, mut done) =
         futures::try_join!(control_plane::wait_for(site, &[Component::ApiServer]), beside_the_server(init))?;
-    let mut rest = control_plane::awaited(cluster).to_vec();
-    rest.retain(|component| *component != Component::ApiServer);
-    control_plane::wait_for(site, &rest).await?;
+    done.starting = control_plane::awaited(cluster).to_vec();
+    done.starting.retain(|component| *component != Component::ApiServer);
+    let can_go_on = done.agent_runs && site.will_run("show-join-command");
     init.start_order = done;
-    Ok(())
+    if can_go_on { Ok(()) } else { wait_for_the_rest(init).await }
+}
+
+/// Waits for the components that [`wait`] has left starting. No phase before the last needs them.
+pub async fn wait_for_the_rest(init: &mut Init) -> Result {
+    let starting = std::mem::take(&mut init.start_order.starting);
+    if starting.is_empty() { Ok(()) } else { control_plane::wait_for(&init.site, &starting).await }
 }
 
 /// The wait that runs beside this has the deadline.
@@ -123,7 +130,7 @@ async fn beside_the_server(init: &Init) -> Result<StartOrder> {
         Ok(as_super_admin(init, wants_agent).await.inspect_err(|failure| tracing::debug!("{failure}")).is_ok())
     };
     let ((), all_done) = futures::try_join!(controllers, meanwhile)?;
-    Ok(StartOrder { held: HeldBack::default(), kubelet_is_final, agent_runs: wants_agent && all_done })
+    Ok(StartOrder { kubelet_is_final, agent_runs: wants_agent && all_done, ..StartOrder::default() })
 }
 
 /// Until the server is ready, nobody else has any rights. What fails here is left to its own phase.

@@ -3,7 +3,10 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use cluster::{Access, Api, Deadline};
-use host::cri::{Container, ContainerState, Runtime};
+use host::{
+    cri::{Container, ContainerState, Runtime},
+    files,
+};
 use jiff::Timestamp;
 use render::{Node, objects::KUBE_SYSTEM, pods::Component};
 use tokio::time::Instant;
@@ -15,6 +18,8 @@ const CRASH_LOOP: usize = 2;
 /// After this the kubelet has surely acted on a manifest, even one whose change meant nothing to it.
 const SETTLED: Duration = Duration::from_secs(60);
 const KUBELET_LOG_EVERY: Duration = Duration::from_secs(5);
+/// A kubelet that starts lists its manifests before it watches them, and misses for 20 s one that comes in between.
+const REMIND_EVERY: Duration = Duration::from_millis(500);
 
 /// Says where the flag that a component's log line complains of was written.
 pub type Blame<'a> = &'a dyn Fn(Component, &str) -> Option<String>;
@@ -27,6 +32,7 @@ pub struct Watch<'a> {
     blame: Blame<'a>,
     vigil: kubelet::Vigil,
     last_log_read: Instant,
+    last_reminder: Instant,
 }
 
 struct Watched {
@@ -52,8 +58,8 @@ impl<'a> Watch<'a> {
             pods.push(Watched { manifest, pod_name, exits: BTreeSet::new(), newest: None });
         }
         let runtime = Runtime::connect(&node.cri_socket).await?;
-        let (since, last_log_read) = (Timestamp::now(), Instant::now());
-        Ok(Self { runtime, pods, since, blame, vigil: kubelet::Vigil::default(), last_log_read })
+        let (since, now, vigil) = (Timestamp::now(), Instant::now(), kubelet::Vigil::default());
+        Ok(Self { runtime, pods, since, blame, vigil, last_log_read: now, last_reminder: now })
     }
 
     /// Takes one look. Fails if the kubelet has exited, or a container keeps exiting or cannot be created.
@@ -69,6 +75,13 @@ impl<'a> Watch<'a> {
                 return Err(pod.crash_loop(last, self.since, self.blame));
             }
             pod.newest = containers.into_iter().next();
+        }
+        if self.last_reminder.elapsed() >= REMIND_EVERY {
+            self.last_reminder = Instant::now();
+            for pod in self.pods.iter().filter(|pod| pod.newest.is_none()) {
+                // A self-hosted component has no file, and the kubelet finds any other by itself in the end.
+                files::announce(pod.manifest.component.manifest_path()).ok();
+            }
         }
         if self.last_log_read.elapsed() >= KUBELET_LOG_EVERY && self.pods.iter().any(|pod| pod.newest.is_none()) {
             self.last_log_read = Instant::now();

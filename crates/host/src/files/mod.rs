@@ -116,6 +116,13 @@ pub fn make_dir(path: impl AsRef<Path>, mode: u32) -> Result<Changed> {
     sync(parent).map(|()| Changed::Yes)
 }
 
+/// Has whoever watches a file's folder hear of the file again. Its content, mode and modification time stay.
+pub fn announce(path: impl AsRef<Path>) -> Result<()> {
+    fs::File::open(&path)
+        .and_then(|file| file.set_permissions(file.metadata()?.permissions()))
+        .at("touch", path.as_ref())
+}
+
 /// Makes a folder that only its owner can enter, or makes an existing one so.
 pub fn make_private_dir(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();

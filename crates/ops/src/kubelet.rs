@@ -37,10 +37,11 @@ pub fn restart() -> Result {
 
 /// Whether the kubelet runs, and was started after its files and `kubeconfig` were last written.
 ///
-/// Manifests count too: until it has reached an API server once, a kubelet lets go of no pod, and so replaces none.
+/// The manifests that its API server depends on count too: until it has reached one, a kubelet lets go of no pod, and so
+/// replaces none.
 pub fn is_current(kubeconfig: &str) -> Result<bool> {
     let Some(started) = systemd::state(UNIT)?.running_since else { return Ok(false) };
-    let manifests = Component::ALL.map(Component::manifest_path);
+    let manifests = [Component::Etcd, Component::ApiServer].map(Component::manifest_path);
     let inputs = [KUBELET_CONFIG, KUBELET_FLAGS_ENV, kubeconfig]
         .into_iter()
         .chain(USER_FLAGS)

@@ -59,11 +59,16 @@ fn a_mistake_is_named_and_mended_and_a_killed_run_finishes() {
 /// What is written through a hard link elsewhere escapes the kubelet, like a manifest that comes just as it starts.
 fn a_manifest_that_the_kubelet_missed_is_pointed_out(cp: &Host) {
     let until = |what, script| eventually(what, secs(60), || cp.try_run(script).ok());
-    cp.run("sed -i 's/^fileCheckFrequency:.*/fileCheckFrequency: 1h/' /var/lib/kubelet/config.yaml; systemctl restart kubelet");
-    until("the kubelet", "curl -sf localhost:10248/healthz");
-    cp.run("cd /etc/kubernetes; mv manifests/kube-scheduler.yaml /root; touch unseen; ln unseen manifests/kube-scheduler.yaml");
-    until("the empty file to be read", "journalctl -u kubelet | grep 'Unable to process watch event.*kube-scheduler'");
+    cp.run("mv /etc/kubernetes/manifests/kube-scheduler.yaml /root");
     until("the scheduler to stop", "! curl -sk https://localhost:10259/livez");
+    cp.run(
+        "cd /etc/kubernetes; touch unseen; ln unseen manifests/kube-scheduler.yaml
+         sed -i 's/^fileCheckFrequency:.*/fileCheckFrequency: 1h/' /var/lib/kubelet/config.yaml; systemctl restart kubelet",
+    );
+    until(
+        "the empty file to be read",
+        "journalctl -u kubelet | grep 'Could not process manifest file.*kube-scheduler'",
+    );
     cp.run("cd /etc/kubernetes; cat /root/kube-scheduler.yaml >unseen; rm unseen");
     cp.run(&format!("timeout 90 kubewright init phase wait-control-plane --config {OWN_CONFIG}"));
 }

@@ -80,7 +80,7 @@ fn a_cluster_comes_back_in_place_and_on_a_new_host() {
 
     let untouched = footprint(&old);
     old.run("head -c -9000 /shared/backup >/tmp/short; head -c -9000 /shared/plain >/tmp/short-plain");
-    old.run("cp /shared/backup /tmp/flipped; echo garbage | dd of=/tmp/flipped bs=1 seek=900000 conv=notrunc");
+    old.run("(cat /tmp/short; printf garbage; tail -c 8993 /shared/backup) >/tmp/flipped");
     for file in ["short", "short-plain", "flipped"] {
         assert_refused(&old, &format!("--yes /tmp/{file}"), "is damaged");
     }

@@ -17,7 +17,7 @@ pub struct Server {
     pub role: Role,
     /// Orders servers of one role differently on each node, which spreads the nodes over them.
     pub rank: u64,
-    /// What its last probe found, or `None` if it did not answer.
+    /// What its last probe found, or `None` if it is down. One that has become too slow to answer counts as not ready.
     pub answer: Option<Answer>,
 }
 
@@ -57,10 +57,14 @@ impl Table {
 
     /// Whether connections to `address` should be closed, so that their clients connect again.
     ///
-    /// When every server is in trouble the cause is usually shared, and closing would only add to the load.
+    /// When every server is in trouble the cause is usually shared, and closing would only add to the load. The
+    /// endpoint may be the same server by another name, so it is no reason to leave one that is still up.
     pub fn should_leave(&self, address: &str) -> bool {
         let ready = |server: &Server| self.allowed(server).is_some_and(|answer| answer.ready);
-        !self.servers.get(address).is_some_and(ready) && self.servers.values().any(ready)
+        let current = self.servers.get(address);
+        let is_up = current.is_some_and(|server| server.answer.is_some());
+        let better = |other: &Server| ready(other) && !(is_up && other.role == Role::Endpoint);
+        !current.is_some_and(ready) && self.servers.values().any(better)
     }
 
     /// Kubernetes does not support a kubelet that is newer than its API server.
@@ -113,7 +117,15 @@ mod tests {
 
     #[test]
     fn connections_leave_a_failing_server_only_for_a_better_one() {
-        for (states, leave) in [("RRRR", false), ("-R--", true), ("uR--", true), ("-uu-", false), ("-o--", false)] {
+        for (states, leave) in [
+            ("RRRR", false),
+            ("-R--", true),
+            ("uR--", true),
+            ("-uu-", false),
+            ("-o--", false),
+            ("u--R", false),
+            ("---R", true),
+        ] {
             assert_eq!(table(states).should_leave("local"), leave, "{states}");
         }
         assert!(table("RRRR").should_leave("forgotten"));

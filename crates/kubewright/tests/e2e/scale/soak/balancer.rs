@@ -45,9 +45,23 @@ fn two_thousand_watches_each_get_their_event() {
     );
     assert!(for_each < 4096, "a silent connection should have no buffer");
 
+    a_stall_costs_no_connection(&cp);
+
     clients.into_iter().for_each(|client| drop(client.kill()));
     let descriptors = format!("ls /proc/$(systemctl show --value --property MainPID {UNIT})/fd | wc -l");
     eventually("the connections to be closed", secs(60), || cp.run(&descriptors).parse::<u64>().unwrap() < 50);
+}
+
+/// The only server, which the balancer also knows as the endpoint, answers nothing for longer than clients are held.
+fn a_stall_costs_no_connection(cp: &Host) {
+    let answer = cp.run(
+        "server=$(pgrep -x kube-apiserver); kill -STOP $server; (sleep 8; kill -CONT $server) &
+         sleep 6; curl -sS --cacert /etc/kubernetes/pki/ca.crt --cert /run/client.pem --connect-to ::127.0.0.1:6445 \\
+            https://kubernetes/livez/ping",
+    );
+    assert_eq!(answer, "ok");
+    cp.kubectl("delete configmap beacon");
+    eventually("every watch to outlive the stall", secs(60), || watches_with(cp, "DELETED") == WATCHES);
 }
 
 fn watches_with(host: &Host, event: &str) -> u64 {

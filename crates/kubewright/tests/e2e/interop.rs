@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::harness::{BUSYBOX, CONFIG, Host, IGNORE, Lab, eventually, secs};
+use crate::steps::await_ready;
 
 #[test]
 fn kubeadm_works_on_our_cluster() {
@@ -25,7 +26,8 @@ fn share_a_cluster(lab: &str, maker: &str, guest: &str) {
     let (_, arguments) = invitation.split_once(" join ").unwrap();
     let join = |tool: &str| {
         worker.run(&format!("{tool} join {arguments} {IGNORE}"));
-        cp.kubectl("wait --for=condition=Ready node/worker-1 --timeout=2m");
+        // kubeadm's join can return before the Node exists.
+        await_ready(&cp, &["cp-1", "worker-1"]);
         runs_a_pod(&cp, &format!("joined-by-{tool}"));
     };
     let reset_worker = |tool: &str| {
@@ -41,7 +43,7 @@ fn share_a_cluster(lab: &str, maker: &str, guest: &str) {
     reset_worker(guest);
     // What the maker had on the worker, and the guest does not know of, must not be in the way.
     worker.run(&format!("{guest} join {arguments} {IGNORE}"));
-    cp.kubectl("wait --for=condition=Ready node/worker-1 --timeout=2m");
+    await_ready(&cp, &["cp-1", "worker-1"]);
 
     reset(&cp, guest);
     assert_eq!(cp.run("ls -A /var/lib/etcd"), "");

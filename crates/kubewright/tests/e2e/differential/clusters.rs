@@ -63,6 +63,8 @@ fn build(lab: &Lab, tool: Tool, control_planes: u8) -> Described {
         let join = printed.lines().filter(|line| line.trim().starts_with("kubeadm join ")).find(fits).unwrap();
         host.run(&format!("{join} {IGNORE}"));
     }
+    // kubeadm's join can return before the Node exists.
+    first.kubectl("wait node/worker-1 --for=create --timeout=2m");
     // The controller annotates a Deployment when it first sees it.
     first.kubectl("-n kube-system wait deployment/coredns --for=jsonpath={.status.observedGeneration} --timeout=2m");
 

@@ -36,6 +36,8 @@ enum Part {
     Cluster,
     /// Generating the certificates, and starting the same static pods from ready-made files
     Floor,
+    /// What a worker that joins straight after init has to wait for
+    WorkerFloor,
     /// upgrade apply on one control plane
     Upgrade,
     /// The agent and the balancer, with nothing to do
@@ -50,6 +52,10 @@ fn main() {
             Part::Cluster => (Bench::cluster, 7),
             Part::Floor => (Bench::floor, 7),
             Part::Upgrade => (Bench::upgrade, 3),
+            Part::WorkerFloor => {
+                (0..runs.unwrap_or(7)).for_each(|_| bench.worker_floor());
+                continue;
+            }
             Part::Idle => {
                 bench.idle();
                 continue;

@@ -2,6 +2,8 @@
 
 use std::{fmt, path::PathBuf, thread::sleep};
 
+use serde_json::json;
+
 use crate::{
     harness::{CURRENT, Host, IGNORE, Lab, Meter, PREVIOUS, eventually, secs},
     results::Results,
@@ -11,6 +13,7 @@ use crate::{
 /// Seconds for the work that one step has set off to die down before the next.
 const SETTLE: u64 = 5;
 const IDLE_WINDOW: u64 = 60;
+const START_KUBELET: &str = "systemctl start kubelet";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Tool {
@@ -70,9 +73,40 @@ impl Bench {
 
         host.run(&format!("{}; {}; systemctl stop kubelet", phase("kubeconfig all"), phase("kubelet-start")));
         host.run(&format!("{}; {}", phase("etcd local"), phase("control-plane all")));
-        let start = "systemctl start kubelet; until curl -skfo /dev/null https://cp-1:6443/readyz; do sleep 0.1; done";
-        let started = timed(&host, &format!("timeout 120 sh -c '{start}'"));
-        self.results.add("Floor: from ready-made files to a ready API server, s", tool, started.seconds);
+        let ready = until(&host, START_KUBELET, "curl -skfo /dev/null https://cp-1:6443/readyz");
+        let others = "curl -skf --fail-early https://127.0.0.1:10257/healthz https://127.0.0.1:10259/readyz >/dev/null";
+        let healthy = ready + until(&host, "true", others);
+        self.results.add("Floor: from ready-made files to a ready API server, s", tool, ready);
+        self.results.add("The same, to a healthy controller manager and scheduler too, s", tool, healthy);
+    }
+
+    /// The two waits of a worker's join that are Kubernetes' own. kubeadm's kubelets have no second one.
+    pub fn worker_floor(&mut self) {
+        let lab = self.lab(&["cp-1", "worker-1"], "--workers 1");
+        let (host, worker, tool) = (lab.host("cp-1"), lab.host("worker-1"), Tool::Kubewright);
+        let request =
+            host.run("openssl req -newkey ed25519 -nodes -keyout /dev/null -subj /CN=first | base64 --wrap=0");
+        let spec =
+            json!({"request": request, "signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"]});
+        let object = json!({
+            "apiVersion": "certificates.k8s.io/v1",
+            "kind": "CertificateSigningRequest",
+            "metadata": {"name": "first"},
+            "spec": spec,
+        });
+        host.write("/root/request.json", &object.to_string());
+        let join = worker_join_in(&host.run(&init_with_upload("kubewright")));
+        let ask = "kubectl create --validate=false -f /root/request.json; kubectl certificate approve first
+            kubectl wait csr/first --for=jsonpath={.status.certificate}";
+        let signed = timed(&host, &format!("sh -ec '{ask}'")).seconds;
+
+        worker.run(&join);
+        sleep(secs(SETTLE));
+        worker.run("systemctl stop kubelet; rm /var/lib/kubelet/pki/kubelet-server-*");
+        let served = until(&worker, START_KUBELET, "curl -sko /dev/null https://worker-1:10250");
+        self.results.add("From the end of `init` to the controller manager's first signature, s", tool, signed);
+        self.results.add("From a kubelet's start to its serving certificate, s", tool, served);
+        self.results.add("Worker's floor: their sum, s", tool, signed + served);
     }
 
     pub fn upgrade(&mut self, tool: Tool) {
@@ -154,6 +188,11 @@ impl Bench {
         sleep(secs(1));
         lab
     }
+}
+
+/// Seconds from running `start` until `check` succeeds. Neither has single quotes.
+fn until(host: &Host, start: &str, check: &str) -> f64 {
+    timed(host, &format!("timeout 120 sh -c '{start}; until {check}; do sleep 0.1; done'")).seconds
 }
 
 /// Runs one program. Its own peak is read from /proc ten times a second, by a shell that starts no process for that.

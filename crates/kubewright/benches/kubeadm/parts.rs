@@ -103,9 +103,10 @@ impl Bench {
         worker.run(&join);
         sleep(secs(SETTLE));
         worker.run("systemctl stop kubelet; rm /var/lib/kubelet/pki/kubelet-server-*");
+        host.kubectl("delete node worker-1");
         let served = until(&worker, START_KUBELET, "curl -sko /dev/null https://worker-1:10250");
         self.results.add("From the end of `init` to the controller manager's first signature, s", tool, signed);
-        self.results.add("From a kubelet's start to its serving certificate, s", tool, served);
+        self.results.add("From a kubelet's start to its Node and serving certificate, s", tool, served);
         self.results.add("Worker's floor: their sum, s", tool, signed + served);
     }
 

@@ -18,6 +18,11 @@ pub fn start(site: &Site, cluster: &ClusterConfiguration, document: &Value, kube
         site.say(format!("[kubelet-start] Writing kubelet {what} to file {:?}", site.file(path)));
         site.write(path, content, files::PUBLIC)
     };
+    let managed = !site.is_dry_run() && ops::kubelet::is_managed()?;
+    // systemd keeps trying to start a kubelet that has no files, and may succeed as soon as they are written.
+    if managed {
+        files::make_dir(paths::MANIFESTS_DIR, 0o700)?;
+    }
     files::make_dir(site.folder(paths::KUBELET_DIR), 0o700)?;
     write("environment file with flags", paths::KUBELET_FLAGS_ENV, &flags)?;
     if let Some(instance) = kubelet::instance_config(cluster, &site.node) {
@@ -27,13 +32,12 @@ pub fn start(site: &Site, cluster: &ClusterConfiguration, document: &Value, kube
     write("configuration", paths::KUBELET_CONFIG, &config)?;
 
     if site.only_would("start the kubelet") {
-    } else if !ops::kubelet::is_managed()? {
+    } else if !managed {
         site.report.warn("[kubelet-start] There is no kubelet.service under systemd here: start the kubelet yourself");
     } else if ops::kubelet::is_current(kubeconfig)? {
         site.say("[kubelet-start] The kubelet is already running with these settings");
     } else {
         site.say("[kubelet-start] Starting the kubelet");
-        files::make_dir(paths::MANIFESTS_DIR, 0o700)?;
         if systemd::state(ops::kubelet::UNIT)?.needs_reload {
             systemd::daemon_reload()?;
         }

@@ -170,6 +170,7 @@ impl<'a> Restore<'a> {
         }
         self.site.say("[restore] Starting the kubelet");
         kubelet::restart()?;
+        control_plane::announce_wait(&self.site);
         control_plane::wait_for(&self.site, &Component::KUBERNETES).await
     }
 }

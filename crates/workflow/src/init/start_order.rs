@@ -73,7 +73,6 @@ pub async fn wait(init: &mut Init) -> Result {
     if init.start_order.held.is_empty() {
         return control_plane::wait(site, cluster).await;
     }
-    control_plane::announce_wait(site);
     let (_, mut done) =
         futures::try_join!(control_plane::wait_for(site, &[Component::ApiServer]), beside_the_server(init))?;
     done.starting = control_plane::awaited(cluster).to_vec();
@@ -86,7 +85,7 @@ pub async fn wait(init: &mut Init) -> Result {
 /// Waits for the components that [`wait`] has left starting. No phase before the last needs them.
 pub async fn wait_for_the_rest(init: &mut Init) -> Result {
     let starting = std::mem::take(&mut init.start_order.starting);
-    if starting.is_empty() { Ok(()) } else { control_plane::wait_for(&init.site, &starting).await }
+    if starting.is_empty() { Ok(()) } else { control_plane::keep_waiting_for(&init.site, &starting).await }
 }
 
 /// The wait that runs beside this has the deadline.

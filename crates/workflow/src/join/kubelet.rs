@@ -59,7 +59,6 @@ async fn wait_for_bootstrap(join: &mut Join, from_own_server: bool) -> Result {
     if from_own_server && bootstrap_through_balancer(join, &found).await? {
         ops::kubelet::restart()?;
     } else if from_own_server {
-        control_plane::announce_wait(site);
         control_plane::wait_for(site, &[Component::ApiServer]).await?;
         // The kubelet has been asking in vain since it started, and may now be waiting for up to half a minute.
         if ops::kubelet::working_client(&site.node).await.is_err() && ops::kubelet::is_managed()? {

@@ -170,7 +170,6 @@ impl<'a> Restore<'a> {
         }
         self.site.say("[restore] Starting the kubelet");
         kubelet::restart()?;
-        control_plane::announce_wait(&self.site);
         control_plane::wait_for(&self.site, &Component::KUBERNETES).await
     }
 }

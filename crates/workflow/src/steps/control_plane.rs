@@ -114,7 +114,6 @@ pub fn announce_patches(site: &Site, target: Target) {
 
 /// Waits for the components, all of them unless the cluster asks for the API server alone.
 pub async fn wait(site: &Site, cluster: &ClusterConfiguration) -> Result {
-    announce_wait(site);
     wait_for(site, awaited(cluster)).await
 }
 
@@ -123,15 +122,17 @@ pub fn awaited(cluster: &ClusterConfiguration) -> &'static [Component] {
     if all { &Component::KUBERNETES } else { &[Component::ApiServer] }
 }
 
-pub fn announce_wait(site: &Site) {
+/// Waits for `components`, and fails as soon as any static pod is seen to crash.
+pub async fn wait_for(site: &Site, components: &[Component]) -> Result {
     let timeout = site.timeouts.control_plane_component_health_check;
     site.say(format!(
         "[control-plane-check] Waiting for healthy control plane components. This can take up to {timeout}"
     ));
+    keep_waiting_for(site, components).await
 }
 
-/// Waits for `components`, and fails as soon as any static pod is seen to crash.
-pub async fn wait_for(site: &Site, components: &[Component]) -> Result {
+/// [`wait_for`] in a run that has said already that it waits.
+pub async fn keep_waiting_for(site: &Site, components: &[Component]) -> Result {
     let Some(address) = ops::pods::local_api_server() else {
         return Err(Failure::new(format!("{} is missing or names no address", Component::ApiServer.manifest_path()))
             .line(format!("'{} init phase control-plane all' writes it", site.program)));

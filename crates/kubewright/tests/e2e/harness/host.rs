@@ -106,6 +106,8 @@ impl<'a> Host<'a> {
     /// Runs a dry run, which must change no file outside its temporary folder and start no unit. Returns its output.
     #[track_caller]
     pub fn rehearse(&self, script: &str) -> String {
+        // systemd starts a kubelet that has no configuration every 10 s, and it is active for a moment each time.
+        self.run("[[ -e /var/lib/kubelet/config.yaml ]] || systemctl stop kubelet");
         let state = r"
             find /etc /root /run /srv /tmp /usr/local /var/lib -regextype egrep \
                 -regex '/(run|var/lib)/(containerd|log|systemd)|/etc/kubernetes/tmp/kubeadm-[a-z]+-dryrun[0-9]+' -prune \

@@ -38,6 +38,8 @@ enum Part {
     Floor,
     /// What a worker that joins straight after init has to wait for
     WorkerFloor,
+    /// Starting a second control plane's static pods from ready-made files
+    ControlPlaneFloor,
     /// upgrade apply on one control plane
     Upgrade,
     /// The agent and the balancer, with nothing to do
@@ -54,6 +56,10 @@ fn main() {
             Part::Upgrade => (Bench::upgrade, 3),
             Part::WorkerFloor => {
                 (0..runs.unwrap_or(7)).for_each(|_| bench.worker_floor());
+                continue;
+            }
+            Part::ControlPlaneFloor => {
+                (0..runs.unwrap_or(7)).for_each(|_| bench.control_plane_floor());
                 continue;
             }
             Part::Idle => {

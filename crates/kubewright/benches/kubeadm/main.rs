@@ -46,30 +46,35 @@ enum Part {
     Idle,
 }
 
+impl Part {
+    fn runs(self, asked: Option<usize>) -> usize {
+        match self {
+            Self::Idle => 1,
+            Self::Upgrade => asked.unwrap_or(3),
+            _ => asked.unwrap_or(7),
+        }
+    }
+
+    fn run_once(self, bench: &mut Bench) {
+        const TOOLS: [Tool; 2] = [Tool::Kubeadm, Tool::Kubewright];
+        match self {
+            Self::Cluster => TOOLS.into_iter().for_each(|tool| bench.cluster(tool)),
+            Self::Floor => TOOLS.into_iter().for_each(|tool| bench.floor(tool)),
+            Self::WorkerFloor => bench.worker_floor(),
+            Self::ControlPlaneFloor => bench.control_plane_floor(),
+            Self::Upgrade => TOOLS.into_iter().for_each(|tool| bench.upgrade(tool)),
+            Self::Idle => bench.idle(),
+        }
+    }
+}
+
 fn main() {
     let Arguments { binary, runs, parts } = Arguments::parse();
     let mut bench = Bench::new(binary);
-    for part in Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part)) {
-        let (step, usual): (fn(&mut Bench, Tool), _) = match part {
-            Part::Cluster => (Bench::cluster, 7),
-            Part::Floor => (Bench::floor, 7),
-            Part::Upgrade => (Bench::upgrade, 3),
-            Part::WorkerFloor => {
-                (0..runs.unwrap_or(7)).for_each(|_| bench.worker_floor());
-                continue;
-            }
-            Part::ControlPlaneFloor => {
-                (0..runs.unwrap_or(7)).for_each(|_| bench.control_plane_floor());
-                continue;
-            }
-            Part::Idle => {
-                bench.idle();
-                continue;
-            }
-        };
-        for _ in 0..runs.unwrap_or(usual) {
-            [Tool::Kubeadm, Tool::Kubewright].into_iter().for_each(|tool| step(&mut bench, tool));
-        }
+    let chosen = || Part::value_variants().iter().filter(|part| parts.is_empty() || parts.contains(part));
+    // A machine's speed drifts, so the parts take turns too: a step and its floor then see the same conditions.
+    for round in 0..chosen().map(|part| part.runs(runs)).max().unwrap_or(0) {
+        chosen().filter(|part| round < part.runs(runs)).for_each(|part| part.run_once(&mut bench));
     }
     print!("{}", bench.finish());
 }

@@ -24,22 +24,23 @@ use crate::{
     },
 };
 
-/// What the kubelet and etcd need.
+/// The kubelet takes most of a second to get to its first pod, so it goes ahead even of etcd's keys.
 const FIRST: [&str; 9] = [
     "certs",
     "certs/ca",
+    "kubeconfig",
+    "kubeconfig/kubelet",
+    "kubelet-start",
     "certs/etcd-ca",
     "certs/etcd-server",
     "certs/etcd-peer",
-    "kubeconfig",
-    "kubeconfig/kubelet",
     "etcd/local",
-    "kubelet-start",
 ];
 /// What a head start may take before it is given up.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// An API server sets about the standard roles one second after it first answers, however fast its host is.
-const ROLES_FOLLOW: Duration = Duration::from_millis(1100);
+/// An API server sets about the standard roles one second after it first answers, however fast its host is. A pod that
+/// is released a little before that finds them made, as the kubelet waits 0.3 s for any pod's volumes.
+const RELEASE_AFTER: Duration = Duration::from_millis(900);
 /// The controller manager's default.
 const SIGNING_DURATION: Duration = Duration::from_hours(365 * 24);
 
@@ -115,7 +116,7 @@ async fn beside_the_server(init: &Init) -> Result<StartOrder> {
         sleep(cluster::POLL).await;
     }
 
-    let release = Instant::now() + ROLES_FOLLOW;
+    let release = Instant::now() + RELEASE_AFTER;
     let controllers = async {
         sleep_until(release).await;
         init.start_order.held.release(site, cluster)

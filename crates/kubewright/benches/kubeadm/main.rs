@@ -34,7 +34,9 @@ struct Arguments {
 enum Part {
     /// init, a worker's join and a control plane's join
     Cluster,
-    /// Generating the certificates, and starting the same static pods from ready-made files
+    /// Generating the certificates, and their keys alone
+    Certificates,
+    /// Starting the same static pods from ready-made files
     Floor,
     /// What a worker that joins straight after init has to wait for
     WorkerFloor,
@@ -59,6 +61,10 @@ impl Part {
         const TOOLS: [Tool; 2] = [Tool::Kubeadm, Tool::Kubewright];
         match self {
             Self::Cluster => TOOLS.into_iter().for_each(|tool| bench.cluster(tool)),
+            Self::Certificates => {
+                TOOLS.into_iter().for_each(|tool| bench.certificates(tool));
+                bench.key_floor();
+            }
             Self::Floor => TOOLS.into_iter().for_each(|tool| bench.floor(tool)),
             Self::WorkerFloor => bench.worker_floor(),
             Self::ControlPlaneFloor => bench.control_plane_floor(),

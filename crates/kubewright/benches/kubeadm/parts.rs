@@ -1,7 +1,9 @@
 //! What is measured. Each measurement gets hosts of its own, and is timed on the host.
 
-use std::{fmt, path::PathBuf, thread::sleep};
+use std::{fmt, path::PathBuf, thread::sleep, time::Instant};
 
+use ops::pki::KeyPool;
+use pki::{KeyAlgorithm, PrivateKey};
 use serde_json::json;
 
 use crate::{
@@ -14,6 +16,8 @@ use crate::{
 
 /// Seconds for the work that one step has set off to die down before the next.
 const SETTLE: u64 = 5;
+/// How many keys `init phase certs all` makes.
+const KEYS: usize = 11;
 const IDLE_WINDOW: u64 = 60;
 const START_KUBELET: &str = "systemctl start kubelet";
 const CONTROLLERS_ANSWER: &str =
@@ -69,12 +73,31 @@ impl Bench {
         assert_etcd(&first, &["cp-1", "cp-2"]);
     }
 
+    pub fn certificates(&mut self, tool: Tool) {
+        let lab = self.lab(&["cp-1"], "");
+        let host = lab.host("cp-1");
+        let made = timed(&host, &format!("{tool} init phase certs all --config {OWN_CONFIG}"));
+        self.results.add("`init phase certs all`, s", tool, made.seconds);
+        assert_eq!(host.run("find /etc/kubernetes/pki -name '*.key' | wc -l"), KEYS.to_string());
+    }
+
+    /// The keys of [`Self::certificates`] in this process: no program starts, and nothing is signed or written.
+    pub fn key_floor(&mut self) {
+        // The first key of a process also seeds the random generator.
+        PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap();
+        let (pool, start) = (KeyPool::new(KeyAlgorithm::Rsa2048), Instant::now());
+        pool.prepare(KEYS);
+        for _ in 0..KEYS {
+            pool.take().unwrap();
+        }
+        self.results.add("Floor: its keys alone, on all cores, s", Tool::Kubewright, start.elapsed().as_secs_f64());
+    }
+
     pub fn floor(&mut self, tool: Tool) {
         let lab = self.lab(&["cp-1"], "");
         let host = lab.host("cp-1");
         let phase = |name: &str| format!("{tool} init phase {name} --config {OWN_CONFIG}");
-        self.results.add("`init phase certs all`, s", tool, timed(&host, &phase("certs all")).seconds);
-
+        host.run(&phase("certs all"));
         host.run(&format!("{}; {}; systemctl stop kubelet", phase("kubeconfig all"), phase("kubelet-start")));
         host.run(&format!("{}; {}", phase("etcd local"), phase("control-plane all")));
         let ready = until(&host, START_KUBELET, "curl -skfo /dev/null https://cp-1:6443/readyz");

@@ -15,10 +15,12 @@ pub struct KeyPool {
 }
 
 impl KeyPool {
+    /// Generates nothing yet.
     pub fn new(algorithm: KeyAlgorithm) -> Self {
         Self { algorithm, batches: Mutex::default() }
     }
 
+    /// Starts generating `count` keys on all cores, and returns at once.
     pub fn prepare(&self, count: usize) {
         let (sender, receiver) = mpsc::channel();
         let finished = Arc::new(AtomicUsize::new(0));

@@ -31,7 +31,7 @@ pub use renewal::{Expiration, Expiry, Renewable, Renewal};
 pub use store::Ca;
 pub use upkeep::{Leaf, Standing};
 
-use keys::KeyPool;
+pub use keys::KeyPool;
 
 /// The PKI of one host. It keeps no state but keys generated ahead, and can be shared between threads.
 #[derive(Debug)]

@@ -54,8 +54,15 @@ pub fn host() -> Result<render::HostFacts> {
         host_name: host::net::hostname(),
         extra_ca_dirs: ca_dirs.map(|dir| dir.to_string()).collect(),
         proxy_env: render::HostFacts::proxy_variables(environment),
-        systemd_resolved: host::systemd::is_running() && host::systemd::state("systemd-resolved")?.is_active(),
+        systemd_resolved: resolved_is_active()?,
     })
+}
+
+/// Asking systemd takes longer than the rest of a command's start, and the unit never runs without its folder.
+fn resolved_is_active() -> Result<bool> {
+    Ok(Path::new("/run/systemd/resolve").is_dir()
+        && host::systemd::is_running()
+        && host::systemd::state("systemd-resolved")?.is_active())
 }
 
 /// The installed kubelet's version, if there is one that runs.

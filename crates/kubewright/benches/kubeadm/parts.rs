@@ -1,4 +1,4 @@
-//! What is measured. Each measurement gets hosts of its own, and is timed on the host.
+//! What is measured. Each measurement but that of the keys alone gets hosts of its own, and is timed on the host.
 
 use std::{fmt, path::PathBuf, thread::sleep, time::Instant};
 

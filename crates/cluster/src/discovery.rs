@@ -1,7 +1,5 @@
 //! How a joining node comes to trust a cluster. Each function is one try.
 
-use std::time::Duration;
-
 use config::{BootstrapTokenDiscovery, Token};
 use pki::{CaPin, Certificate};
 use render::{
@@ -11,8 +9,6 @@ use render::{
 use serde_json::Value;
 
 use crate::{Access, Address, Api, Error, Result};
-
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// What `cluster-info` says.
 #[derive(Debug, PartialEq, Eq)]
@@ -55,7 +51,7 @@ pub async fn read(api: &Api) -> Result<ClusterInfo> {
 }
 
 async fn fetch(api: &Api) -> Result<Value> {
-    api.hasty(REQUEST_TIMEOUT).get(&address()).await?.ok_or_else(|| Error::Missing(address()))
+    api.get(&address()).await?.ok_or_else(|| Error::Missing(address()))
 }
 
 fn verify(object: &Value, token: &Token, server: &str) -> Result<ClusterInfo> {

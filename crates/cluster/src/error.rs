@@ -17,6 +17,8 @@ pub enum Error {
     Malformed { what: String, why: String },
     #[error("{0} does not exist")]
     Missing(crate::Address),
+    #[error("the {0} was changed by someone else while this command ran, and was left so; run the command again")]
+    ChangedMeanwhile(crate::Address),
     #[error("etcd at {endpoint}: {cause}")]
     Etcd { endpoint: String, cause: String },
     #[error("the cluster at {server} does not know the token with the id {id:?}: it is wrong, or has expired")]

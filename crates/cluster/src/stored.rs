@@ -1,11 +1,14 @@
 //! The configuration that a cluster keeps about itself, whichever tool wrote it.
 
-use config::{ClusterConfiguration, Documents, Extras, HostFacts, yaml};
-use render::objects::{
-    EXTRAS_CONFIG, EXTRAS_CONFIG_KEY, FORMAT_VERSION, FORMAT_VERSION_KEY, KUBEADM_CONFIG, KUBEADM_CONFIG_KEY,
-    KUBELET_CONFIG, KUBELET_CONFIG_KEY,
+use config::{ClusterConfiguration, Documents, Extras, yaml};
+use render::{
+    ComponentConfig,
+    objects::{
+        self, EXTRAS_CONFIG, EXTRAS_CONFIG_KEY, FORMAT_VERSION, FORMAT_VERSION_KEY, KUBEADM_CONFIG, KUBEADM_CONFIG_KEY,
+        KUBELET_CONFIG, KUBELET_CONFIG_KEY,
+    },
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::{Address, Api, Error, Result};
 
@@ -23,53 +26,152 @@ pub struct Stored {
 impl Stored {
     /// Reads the three ConfigMaps, which a bootstrap token or a kubelet may do.
     pub async fn fetch(api: &Api) -> Result<Self> {
-        let (cluster, kubelet, extras) = futures::try_join!(cluster(api), kubelet(api), extras(api))?;
+        let kubelet = async { read_kubelet(&required(api, KUBELET_CONFIG).await?) };
+        let (cluster, kubelet, extras) = futures::try_join!(cluster(api), kubelet, extras(api))?;
         Ok(Self { cluster, kubelet, extras })
+    }
+
+    /// Stores the parts of `wanted` that differ from `self`. Fails at the first that someone else has changed.
+    pub async fn replace(&self, api: &Api, wanted: &Self) -> Result<()> {
+        if wanted.cluster != self.cluster {
+            store_cluster(api, Some(&self.cluster), &wanted.cluster).await?;
+        }
+        if wanted.kubelet != self.kubelet {
+            let config =
+                ComponentConfig { document: wanted.kubelet.clone(), user_supplied: true, warnings: Vec::new() };
+            let is_expected = |found| found == self.kubelet || found == wanted.kubelet;
+            store(api, objects::kubelet_config(&config), |stored| read_kubelet(stored).is_ok_and(is_expected), None)
+                .await?;
+        }
+        if wanted.extras != self.extras {
+            let is_expected = |found| found == self.extras || found == wanted.extras;
+            store(
+                api,
+                objects::extras_config(&wanted.extras),
+                |stored| read_extras(stored).is_ok_and(is_expected),
+                None,
+            )
+            .await?;
+        }
+        Ok(())
     }
 }
 
 /// Reads `kubeadm-config`.
 pub async fn cluster(api: &Api) -> Result<ClusterConfiguration> {
-    let (address, object) = required(api, KUBEADM_CONFIG).await?;
-    let resolve =
-        || Documents::parse(KUBEADM_CONFIG_KEY, entry(&object, KUBEADM_CONFIG_KEY))?.cluster(&HostFacts::default());
-    resolve().map_err(|problems| Error::malformed(address, problems))
+    read_cluster(&required(api, KUBEADM_CONFIG).await?)
 }
 
-async fn kubelet(api: &Api) -> Result<Value> {
-    let (address, object) = required(api, KUBELET_CONFIG).await?;
-    match yaml::from_slice(entry(&object, KUBELET_CONFIG_KEY)) {
+/// Writes `kubeadm-config` and its RBAC, and keeps the fields that only a newer kubeadm knows.
+///
+/// With `planned_from`, this fails if someone else has stored another configuration since that was read.
+pub async fn store_cluster(
+    api: &Api,
+    planned_from: Option<&ClusterConfiguration>,
+    wanted: &ClusterConfiguration,
+) -> Result<()> {
+    let is_expected = |stored: &Value| {
+        planned_from.is_none_or(|known| read_cluster(stored).is_ok_and(|found| found == *known || found == *wanted))
+    };
+    let data = |stored: &Value| json!({KUBEADM_CONFIG_KEY: wanted.to_stored(entry(stored, KUBEADM_CONFIG_KEY))});
+    store(api, objects::kubeadm_config(wanted), is_expected, Some(&data)).await
+}
+
+/// Stores a ConfigMap and its RBAC. An existing ConfigMap has to pass `is_expected`, and may decide the new `data`.
+async fn store(
+    api: &Api,
+    objects: Vec<Value>,
+    is_expected: impl Fn(&Value) -> bool,
+    data: Option<&dyn Fn(&Value) -> Value>,
+) -> Result<()> {
+    let (config_maps, rbac): (Vec<_>, Vec<_>) = objects.into_iter().partition(|object| object["kind"] == "ConfigMap");
+    for wanted in &config_maps {
+        if api.create(wanted).await?.is_some() {
+            continue;
+        }
+        let (address, mut expected) = (Address::of(wanted), true);
+        let change = |stored: &mut Value| {
+            expected = is_expected(stored);
+            let entries = data.map_or_else(|| wanted["data"].clone(), |data| data(stored));
+            for (key, text) in entries.as_object().into_iter().flatten().filter(|_| expected) {
+                stored["data"][key] = text.clone();
+            }
+        };
+        api.edit(&address, change).await?.ok_or_else(|| Error::Missing(address.clone()))?;
+        if !expected {
+            return Err(Error::ChangedMeanwhile(address));
+        }
+    }
+    api.converge_all(&rbac).await
+}
+
+fn read_cluster(object: &Value) -> Result<ClusterConfiguration> {
+    let read = ClusterConfiguration::from_stored(entry(object, KUBEADM_CONFIG_KEY));
+    read.map_err(|problems| Error::malformed(Address::of(object), problems))
+}
+
+fn read_kubelet(object: &Value) -> Result<Value> {
+    match yaml::from_slice(entry(object, KUBELET_CONFIG_KEY).as_bytes()) {
         Ok(document) if document.is_object() => Ok(document),
-        Ok(_) => Err(Error::malformed(address, "it holds no KubeletConfiguration")),
-        Err(error) => Err(Error::malformed(address, error)),
+        Ok(_) => Err(Error::malformed(Address::of(object), "it holds no KubeletConfiguration")),
+        Err(error) => Err(Error::malformed(Address::of(object), error)),
     }
 }
 
 async fn extras(api: &Api) -> Result<Extras> {
-    let address = Address::system("ConfigMap", EXTRAS_CONFIG);
-    let object = match api.get(&address).await {
-        Ok(Some(object)) => object,
-        Ok(None) => return Ok(Extras::NONE),
-        // The right to read it is made together with it.
-        Err(error) if error.status() == Some(403) => return Ok(Extras::NONE),
-        Err(error) => return Err(error),
-    };
-    let format = object["data"][FORMAT_VERSION_KEY].as_str().and_then(|text| text.parse::<u64>().ok());
-    if format.is_some_and(|format| format > FORMAT_VERSION) {
+    match api.get(&Address::system("ConfigMap", EXTRAS_CONFIG)).await {
+        Ok(Some(object)) => read_extras(&object),
+        Ok(None) => Ok(Extras::NONE),
+        // Its RBAC is made together with it.
+        Err(error) if error.status() == Some(403) => Ok(Extras::NONE),
+        Err(error) => Err(error),
+    }
+}
+
+fn read_extras(object: &Value) -> Result<Extras> {
+    let address = Address::of(object);
+    if entry(object, FORMAT_VERSION_KEY).parse::<u64>().is_ok_and(|format| format > FORMAT_VERSION) {
         return Err(Error::malformed(address, "a newer kubewright wrote it; use that one on this node too"));
     }
-    let resolve = || Documents::parse(EXTRAS_CONFIG_KEY, entry(&object, EXTRAS_CONFIG_KEY))?.extras();
+    let resolve = || Documents::parse(EXTRAS_CONFIG_KEY, entry(object, EXTRAS_CONFIG_KEY).as_bytes())?.extras();
     Ok(resolve().map_err(|problems| Error::malformed(address, problems))?.over(Extras::NONE))
 }
 
-async fn required(api: &Api, name: &str) -> Result<(Address, Value)> {
+async fn required(api: &Api, name: &str) -> Result<Value> {
     let address = Address::system("ConfigMap", name);
-    match api.get(&address).await? {
-        Some(object) => Ok((address, object)),
-        None => Err(Error::Missing(address)),
-    }
+    api.get(&address).await?.ok_or(Error::Missing(address))
 }
 
-fn entry<'a>(config_map: &'a Value, key: &str) -> &'a [u8] {
-    config_map["data"][key].as_str().unwrap_or_default().as_bytes()
+fn entry<'a>(config_map: &'a Value, key: &str) -> &'a str {
+    config_map["data"][key].as_str().unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::api::scripted::Script;
+
+    const NEWER: &str =
+        "apiVersion: kubeadm.k8s.io/v1beta4\nkind: ClusterConfiguration\nkubernetesVersion: v1.39.1\nfuture: kept\n";
+
+    fn config_map(text: &str) -> Value {
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "data": {KUBEADM_CONFIG_KEY: text},
+            "metadata": {"namespace": "kube-system", "name": KUBEADM_CONFIG}})
+    }
+
+    #[tokio::test]
+    async fn a_stale_configuration_is_not_stored_over_a_newer_one() {
+        let known = read_cluster(&config_map(&NEWER.replace("39", "38"))).unwrap();
+        let wanted = ClusterConfiguration { cluster_name: "other".into(), ..known.clone() };
+        let script = Script::new([(409, json!({})), (200, config_map(NEWER))]);
+        let error = store_cluster(&script.api(), Some(&known), &wanted).await.unwrap_err();
+        assert!(matches!(error, Error::ChangedMeanwhile(_)) && script.methods() == ["POST", "GET"], "{error}");
+    }
+
+    #[test]
+    fn frozen_extras() {
+        let object = serde_json::from_str(include_str!("../../../fixtures/format-1/kubewright-config.json")).unwrap();
+        let extras = read_extras(&object).unwrap();
+        assert_eq!(objects::extras_config(&extras)[0]["data"], object["data"]);
+    }
 }

@@ -17,7 +17,8 @@ use tokio_rustls::{
 
 use crate::{Error, Result};
 
-const TIMEOUT: Duration = Duration::from_secs(3);
+/// As long as client-go gives a TLS handshake.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 /// The certificate that the server at `endpoint` proves to be its own, whoever signed it. Nothing is sent to it.
 pub async fn presented(endpoint: &Endpoint) -> Result<Certificate> {

@@ -314,6 +314,7 @@ const LOCAL_ETCD: &[Field] = &[
 
 const EXTERNAL_ETCD: &[Field] = &[
     field("endpoints", Shape::List(&Shape::Text(checks::etcd_url))).required(),
+    field("httpEndpoints", Shape::List(&Shape::Text(checks::etcd_url))).v1beta4(),
     text("caFile", checks::absolute_path),
     text("certFile", checks::absolute_path),
     text("keyFile", checks::absolute_path),

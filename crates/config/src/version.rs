@@ -29,6 +29,16 @@ impl Version {
         self.0.patch
     }
 
+    /// The major and the minor version.
+    pub fn series(&self) -> (u64, u64) {
+        (self.major(), self.minor())
+    }
+
+    /// The release that an image's tag names, without a suffix or digest: 3.5.21 for `3.5.21-0`.
+    pub fn of_tag(tag: &str) -> Option<Self> {
+        tag.split(['-', '_', '@']).next()?.parse().ok()
+    }
+
     /// Whether this is an alpha, a beta or a release candidate.
     pub fn is_pre_release(&self) -> bool {
         !self.0.pre.is_empty()
@@ -91,8 +101,7 @@ pub enum SkewError {
 
 /// Applies Kubernetes' skew policy: a kubelet is of the control plane's minor version, or up to three behind.
 pub fn check_kubelet_skew(kubelet: &Version, control_plane: &Version) -> Result<(), SkewError> {
-    let series = (kubelet.major(), kubelet.minor());
-    let newest = (control_plane.major(), control_plane.minor());
+    let (series, newest) = (kubelet.series(), control_plane.series());
     let oldest = (control_plane.major(), control_plane.minor().saturating_sub(MAX_KUBELET_LAG));
     let (kubelet, control_plane) = (kubelet.clone(), control_plane.clone());
     if series > newest {

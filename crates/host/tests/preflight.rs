@@ -17,7 +17,7 @@ async fn all_problems_come_at_once_and_each_has_a_fix() {
     let failing = [
         Check::NumCpu(usize::MAX),
         Check::Mem(u64::MAX),
-        Check::Port(listener.local_addr().unwrap().port()),
+        Check::Port(listener.local_addr().unwrap().port(), None),
         Check::FileAvailable(at("used/zero")),
         Check::DirAvailable(at("used")),
         Check::DirAvailable(at("used/zero")),
@@ -28,6 +28,7 @@ async fn all_problems_come_at_once_and_each_has_a_fix() {
     ];
     let passing = [
         Check::NumCpu(1),
+        Check::Port(listener.local_addr().unwrap().port(), Some([127, 0, 0, 2].into())),
         Check::Mem(1),
         Check::FileAvailable(at("missing")),
         Check::DirAvailable(at("missing")),
@@ -53,15 +54,16 @@ async fn an_ignored_error_is_still_shown() {
 #[test]
 fn the_sets_have_kubeadms_names() {
     let names = |checks: Vec<Check>| checks.iter().map(Check::name).collect::<Vec<_>>().join(" ");
-    let node = Node { name: "n1", cri_endpoint: "unix:///x", kubelet_minors: 31..=34 };
+    let node = Node { name: "n1", cri_endpoint: "unix:///x", cgroup_v1_fails_from: 35 };
     assert_eq!(
         names(node.checks()),
-        "CRI Swap FileExisting-losetup FileExisting-mount FileExisting-cp SystemVerification Hostname KubeletVersion \
+        "CRI Swap FileExisting-losetup FileExisting-mount FileExisting-cp SystemVerification Hostname \
          Service-Kubelet Port-10250"
     );
     let control_plane = ControlPlane {
         advertise_address: [10, 0, 0, 1].into(),
         bind_port: 8443,
+        listeners: Default::default(),
         subnets: vec![("fd00::".parse().unwrap(), 108)],
         manifests_dir: Path::new("/m"),
         etcd: Etcd::Local { data_dir: Path::new("/var/lib/etcd") },

@@ -19,7 +19,7 @@ use crate::{Failure, Result, logs};
 /// The kubelet's systemd unit.
 pub const UNIT: &str = "kubelet";
 /// What the packages' unit reads besides the files that we write.
-const USER_FLAGS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
+pub const USER_FLAGS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
 /// Asking systemd starts a process, so it is done less often than other looks.
 const UNIT_CHECK_EVERY: Duration = Duration::from_millis(500);
 
@@ -73,7 +73,7 @@ pub fn edit_kubeconfig(change: impl FnOnce(&mut Kubeconfig) -> render::Result<()
 pub async fn working_client(node: &Node) -> cluster::Result<Api> {
     let access = Access::from_file(Path::new(KUBELET_CONF)).await?;
     let api = access.client()?;
-    api.hasty(Duration::from_secs(3)).get(&Address::node(&node.registered_name())).await?;
+    api.get(&Address::node(&node.registered_name())).await?;
     Ok(api)
 }
 
@@ -89,7 +89,8 @@ impl Default for Vigil {
 }
 
 impl Vigil {
-    /// Fails, quoting its log, if the kubelet has exited. Most calls do nothing.
+    /// Fails, quoting its log, if the kubelet has exited for a cause that its next start will meet too. Most calls do
+    /// nothing.
     pub fn check(&mut self) -> Result {
         if self.last_check.elapsed() < UNIT_CHECK_EVERY || !systemd::is_running() {
             return Ok(());
@@ -104,8 +105,12 @@ impl Vigil {
             (active, Some(status)) if active == "failed" || state.sub.starts_with("auto-restart") => status,
             _ => return Ok(()),
         };
+        let words = last_words();
+        if state.active != "failed" && words.as_deref().is_some_and(logs::is_transient) {
+            return Ok(());
+        }
         Err(Failure::new(format!("the kubelet exited with status {how}"))
-            .lines(last_words())
+            .lines(words)
             .line("see 'journalctl -u kubelet'; fix it and run the same command again"))
     }
 

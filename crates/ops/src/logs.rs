@@ -19,6 +19,32 @@ pub fn cause(lines: &[String]) -> Option<String> {
     SIGNS.into_iter().find_map(last).or_else(|| last(|line| !line.trim().is_empty())).map(|line| shorten(line))
 }
 
+/// Whether a line blames something that is late or not up yet, which a slow host gets over by itself.
+pub fn is_transient(line: &str) -> bool {
+    const LATE: [&str; 16] = [
+        "deadline exceeded",
+        "deadlineexceeded",
+        "context canceled",
+        "timed out",
+        "i/o timeout",
+        "handshake timeout",
+        "client.timeout",
+        "connection refused",
+        "connection reset",
+        "leaderelection lost",
+        "lost leader",
+        "poststarthook",
+        "etcdserver: ",
+        "unable to handle the request",
+        // An API server serves before it has made the standard roles.
+        "is forbidden",
+        // containerd is still at work on a request that the kubelet gave up on.
+        "failed to reserve",
+    ];
+    let line = line.to_lowercase();
+    LATE.iter().any(|sign| line.contains(sign))
+}
+
 /// A log line as it may stand in a message.
 pub fn shorten(line: &str) -> String {
     let line = line.split(r#","stacktrace":"#).next().unwrap_or(line);
@@ -27,6 +53,20 @@ pub fn shorten(line: &str) -> String {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn only_lateness_is_transient() {
+        for (line, transient) in [
+            ("F0101 Error creating leases: error creating storage factory: context deadline exceeded", true),
+            (r#"F0101 PostStartHook "rbac/bootstrap-roles" failed: unable to initialize roles"#, true),
+            ("E0101 Leaderelection lost", true),
+            ("Error syncing pod: rpc error: code = DeadlineExceeded", true),
+            ("Error: unknown flag: --request-timeout-x", false),
+            (r#""command failed" err="open /etc/audit.yaml: no such file or directory""#, false),
+        ] {
+            assert_eq!(super::is_transient(line), transient, "{line}");
+        }
+    }
+
     #[test]
     fn picks_the_cause() {
         for (log, wanted) in [

@@ -73,7 +73,7 @@ pub fn tag(image: &str) -> &str {
 
 /// The release that an image's tag names, without any suffix: 3.5.21 for `etcd:3.5.21-0`.
 pub fn tagged_version(image: &str) -> Option<config::Version> {
-    tag(image).split(['-', '_']).next()?.parse().ok()
+    config::Version::of_tag(tag(image))
 }
 
 /// The address of this host's API server, if it has one.

@@ -1,8 +1,11 @@
 //! Watching static pods through CRI until they are ready, or are seen never to get there.
 
-use std::{collections::BTreeSet, time::Duration};
+mod exits;
+
+use std::time::Duration;
 
 use cluster::{Access, Api, Deadline};
+use exits::{Exit, Exits};
 use host::{
     cri::{Container, ContainerState, Runtime},
     files,
@@ -11,12 +14,10 @@ use jiff::Timestamp;
 use render::{Node, objects::KUBE_SYSTEM, pods::Component};
 use tokio::time::Instant;
 
-use crate::{Failure, Report, Result, kubelet, logs, pods::Manifest};
+use crate::{Delays, Failure, Report, Result, kubelet, logs, pods::Manifest};
 
-/// The kubelet restarts a container at once the first time, so a second exit shows a loop within seconds.
-const CRASH_LOOP: usize = 2;
-/// After this the kubelet has surely acted on a manifest, even one whose change meant nothing to it.
-const SETTLED: Duration = Duration::from_secs(60);
+/// As in the probes that the kubelet makes.
+const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 const KUBELET_LOG_EVERY: Duration = Duration::from_secs(5);
 /// A kubelet that starts lists its manifests before it watches them, and misses for 20 s one that comes in between.
 const REMIND_EVERY: Duration = Duration::from_millis(500);
@@ -38,7 +39,10 @@ pub struct Watch<'a> {
 struct Watched {
     manifest: Manifest,
     pod_name: String,
-    exits: BTreeSet<String>,
+    /// From when a container that is older than the manifest counts as its own: the kubelet replaces no pod for a change
+    /// that means nothing to it.
+    settled: Option<Timestamp>,
+    exits: Exits,
     newest: Option<Container>,
 }
 
@@ -55,23 +59,38 @@ impl<'a> Watch<'a> {
         for manifest in components.iter().filter_map(|component| Manifest::read(*component).transpose()) {
             let manifest = manifest?;
             let pod_name = manifest.component.pod_name(&node.registered_name());
-            pods.push(Watched { manifest, pod_name, exits: BTreeSet::new(), newest: None });
+            let settled = manifest.written.checked_add(node.start_timeout.as_std()).ok();
+            pods.push(Watched { manifest, pod_name, settled, exits: Exits::default(), newest: None });
         }
         let runtime = Runtime::connect(&node.cri_socket).await?;
         let (since, now, vigil) = (Timestamp::now(), Instant::now(), kubelet::Vigil::default());
         Ok(Self { runtime, pods, since, blame, vigil, last_log_read: now, last_reminder: now })
     }
 
-    /// Takes one look. Fails if the kubelet has exited, or a container keeps exiting or cannot be created.
+    /// Accepts only pods that the kubelet has made since their manifests were written, however long that takes.
+    pub fn only_new_pods(mut self) -> Self {
+        self.pods.iter_mut().for_each(|pod| pod.settled = None);
+        self
+    }
+
+    /// One line for each component that has exited, with what its log said then.
+    pub fn exits(&self) -> impl Iterator<Item = String> {
+        self.pods.iter().filter_map(|pod| Some(format!("{} {}", pod.manifest.component, pod.exits.summary()?)))
+    }
+
+    /// Takes one look. Fails if the kubelet or a container cannot start, for a cause that waiting does not cure.
     pub async fn look(&mut self) -> Result {
         self.vigil.check()?;
         for pod in &mut self.pods {
             let mut containers = self.runtime.pod_containers(KUBE_SYSTEM, &pod.pod_name).await?;
             pod.stop_replaced(&self.runtime, &containers).await?;
+            let is_old = |it: &Container| it.name == pod.manifest.component.name() && !pod.is_current(it);
+            let port_is_held = containers.iter().any(|it| it.state == ContainerState::Running && is_old(it));
             containers.retain(|container| pod.is_current(container));
-            let exited = |container: &&Container| container.finished_at.is_some_and(|end| end >= self.since);
-            pod.exits.extend(containers.iter().filter(exited).map(|container| container.id.clone()));
-            if let Some(last) = containers.iter().find(exited).filter(|_| pod.exits.len() >= CRASH_LOOP) {
+            for exited in containers.iter().rev().filter(|it| it.finished_at.is_some_and(|end| end >= self.since)) {
+                pod.exits.note(exited, port_is_held, || last_words(exited));
+            }
+            if let Some(last) = pod.exits.crash_loop() {
                 return Err(pod.crash_loop(last, self.since, self.blame));
             }
             pod.newest = containers.into_iter().next();
@@ -107,7 +126,7 @@ impl<'a> Watch<'a> {
         timeout: Duration,
         report: &dyn Report,
     ) -> Result {
-        let deadline = Deadline::after(timeout);
+        let (deadline, delays) = (Deadline::after(timeout), Delays::new(report));
         let mut waits = Vec::new();
         for (index, pod) in self.pods.iter().enumerate().filter(|(_, pod)| wanted.contains(&pod.manifest.component)) {
             let (component, probe) = (pod.manifest.component, Probe::of(&pod.manifest, api).await?);
@@ -118,6 +137,7 @@ impl<'a> Watch<'a> {
         }
         loop {
             self.look().await?;
+            self.exits().for_each(|line| delays.note(format!("[control-plane-check] Still waiting, though {line}")));
             let running = |wait: &Wait| self.pods.get(wait.index).and_then(Watched::running_id);
             let mut pending: Vec<_> =
                 waits.iter_mut().filter(|wait| wait.answered.is_none() || wait.answered != running(wait)).collect();
@@ -137,15 +157,15 @@ impl<'a> Watch<'a> {
             if pending.iter().any(|wait| wait.answered.is_none()) && !deadline.pause().await {
                 let late = pending.iter().filter(|wait| wait.answered.is_none());
                 let lines = late.flat_map(|wait| {
-                    let log = self.pods.get(wait.index).and_then(|pod| last_words(pod.newest.as_ref()?));
+                    let newest = self.pods.get(wait.index).and_then(|pod| pod.newest.as_ref());
+                    let log = newest.filter(|it| it.state != ContainerState::Exited).and_then(last_words);
                     [
                         Some(format!("{}: {}", wait.component, wait.obstacle)),
                         log.map(|line| format!("  its log ends: {line}")),
                     ]
                 });
-                return Err(
-                    Failure::new(format!("the control plane was not ready after {timeout:?}")).lines(lines.flatten())
-                );
+                let failure = Failure::new(format!("the control plane was not ready after {timeout:?}"));
+                return Err(failure.lines(lines.flatten()).lines(self.exits()));
             }
         }
     }
@@ -178,7 +198,7 @@ impl Watched {
     fn is_current(&self, container: &Container) -> bool {
         let written = self.manifest.written;
         let seen = container.pod.annotations.get("kubernetes.io/config.seen").and_then(|time| time.parse().ok());
-        let settled = written.checked_add(SETTLED).is_ok_and(|settled| settled < Timestamp::now());
+        let settled = self.settled.is_some_and(|settled| settled < Timestamp::now());
         container.name == self.manifest.component.name() && (settled || seen.unwrap_or(container.created_at) >= written)
     }
 
@@ -197,13 +217,11 @@ impl Watched {
         self.newest.as_ref().filter(|newest| newest.state == ContainerState::Running).map(|newest| newest.id.clone())
     }
 
-    fn crash_loop(&self, last: &Container, since: Timestamp, blame: Blame) -> Failure {
+    fn crash_loop(&self, last: &Exit, since: Timestamp, blame: Blame) -> Failure {
         let (component, seconds) = (self.manifest.component, Timestamp::now().duration_since(since).as_secs().max(1));
-        let words =
-            last_words(last).unwrap_or_else(|| format!("(empty; exit status {})", last.exit_code.unwrap_or(-1)));
-        Failure::new(format!("{component} keeps exiting ({} times in {seconds} s)", self.exits.len()))
-            .line(format!("its log ends: {words}"))
-            .lines(blame(component, &words))
+        Failure::new(format!("{component} keeps exiting ({} times in {seconds} s)", self.exits.count()))
+            .line(format!("its log ends: {}", last.words))
+            .lines(blame(component, &last.words))
             .line(format!("the whole log is {}", last.log_path.display()))
             .line("fix it and run the same command again; finished phases are kept")
     }
@@ -215,7 +233,8 @@ impl Watched {
             .filter(|line| {
                 let failed_sync = line.contains("Error syncing pod") && !line.contains("CrashLoopBackOff");
                 let unreadable = line.contains("Could not process manifest file");
-                (failed_sync && line.contains(&pod)) || (unreadable && line.contains(&component.manifest_path()))
+                (failed_sync && line.contains(&pod) && !logs::is_transient(line))
+                    || (unreadable && line.contains(&component.manifest_path()))
             })
             .collect();
         match complaints.as_slice() {
@@ -240,7 +259,7 @@ impl Probe {
     }
 
     fn through(api: &Api, path: &str) -> Self {
-        Self { api: api.hasty(Duration::from_secs(1)), path: path.to_owned() }
+        Self { api: api.hasty(PROBE_TIMEOUT), path: path.to_owned() }
     }
 
     /// A component's readiness endpoint, if it has one. `api` is for this host's API server.

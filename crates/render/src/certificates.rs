@@ -5,13 +5,15 @@ use std::{
     net::{IpAddr, Ipv4Addr, Ipv6Addr},
 };
 
-use config::{ClusterConfiguration, EncryptionAlgorithm};
+use config::{ClusterConfiguration, EncryptionAlgorithm, Release};
 use pki::{CertSpec, KeyAlgorithm, Usage};
 
 use crate::{Error, Node, Result, paths};
 
 /// The group that the `kubeadm:cluster-admins` binding makes administrators.
 pub const CLUSTER_ADMINS_GROUP: &str = "kubeadm:cluster-admins";
+/// The user as whom the API server reaches kubelets.
+pub const KUBELET_CLIENT_USER: &str = "kube-apiserver-kubelet-client";
 
 /// One certificate with its key.
 #[derive(Debug, PartialEq, Eq)]
@@ -30,7 +32,8 @@ pub struct Entry {
 #[derive(Debug, PartialEq, Eq)]
 enum Subject {
     Authority(&'static str),
-    Client(&'static str, Option<&'static str>),
+    Client(&'static str),
+    KubeletClient,
     ApiServer,
     EtcdServer,
     EtcdPeer,
@@ -58,7 +61,7 @@ pub static API_SERVER_KUBELET_CLIENT: Entry = Entry {
     base_name: "apiserver-kubelet-client",
     description: "certificate for the API server to connect to kubelet",
     issuer: Some(&CA),
-    subject: Subject::Client("kube-apiserver-kubelet-client", Some(CLUSTER_ADMINS_GROUP)),
+    subject: Subject::KubeletClient,
 };
 /// The CA that aggregated API servers trust.
 pub static FRONT_PROXY_CA: Entry = Entry {
@@ -74,7 +77,7 @@ pub static FRONT_PROXY_CLIENT: Entry = Entry {
     base_name: "front-proxy-client",
     description: "certificate for the front proxy client",
     issuer: Some(&FRONT_PROXY_CA),
-    subject: Subject::Client("front-proxy-client", None),
+    subject: Subject::Client("front-proxy-client"),
 };
 /// Stacked etcd's CA.
 pub static ETCD_CA: Entry = Entry {
@@ -106,7 +109,7 @@ pub static ETCD_HEALTHCHECK_CLIENT: Entry = Entry {
     base_name: "etcd/healthcheck-client",
     description: "certificate for liveness probes to healthcheck etcd",
     issuer: Some(&ETCD_CA),
-    subject: Subject::Client("kube-etcd-healthcheck-client", None),
+    subject: Subject::Client("kube-etcd-healthcheck-client"),
 };
 /// The API server's identity towards etcd.
 pub static API_SERVER_ETCD_CLIENT: Entry = Entry {
@@ -114,7 +117,7 @@ pub static API_SERVER_ETCD_CLIENT: Entry = Entry {
     base_name: "apiserver-etcd-client",
     description: "certificate the apiserver uses to access etcd",
     issuer: Some(&ETCD_CA),
-    subject: Subject::Client("kube-apiserver-etcd-client", None),
+    subject: Subject::Client("kube-apiserver-etcd-client"),
 };
 
 /// Every entry in the order of kubeadm's phases, each CA ahead of its leaves.
@@ -176,7 +179,11 @@ impl Entry {
         let local_etcd = || cluster.etcd.local().ok_or(Error::ExternalEtcd);
         match self.subject {
             Subject::Authority(name) => Ok(with_names(name, Vec::new(), [name.to_owned()], [], &[])),
-            Subject::Client(name, group) => Ok(client(name, group)),
+            Subject::Client(name) => Ok(client(name, None)),
+            Subject::KubeletClient => {
+                let is_bound = Release::binds_kubelet_client(&cluster.kubernetes_version);
+                Ok(client(KUBELET_CLIENT_USER, (!is_bound).then_some(CLUSTER_ADMINS_GROUP)))
+            }
             Subject::ApiServer => api_server(cluster, node),
             Subject::EtcdServer => local_etcd().and_then(|etcd| etcd_member(node, &etcd.server_cert_sans)),
             Subject::EtcdPeer => local_etcd().and_then(|etcd| etcd_member(node, &etcd.peer_cert_sans)),

@@ -11,6 +11,8 @@ pub enum Error {
     NotControlPlane { node: String },
     #[error("the cluster uses an external etcd, so it has no etcd pod or etcd certificates")]
     ExternalEtcd,
+    #[error("the cluster has the feature gate RootlessControlPlane, and only kubeadm can make its control planes")]
+    Rootless,
     #[error("patch file {file:?}: {reason}")]
     Patch { file: String, reason: String },
     #[error(

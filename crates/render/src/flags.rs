@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use config::Arg;
+use config::{Arg, ClusterConfiguration, Release};
 
 /// Default flags.
 #[derive(Default)]
@@ -14,12 +14,15 @@ impl Flags {
         self
     }
 
-    /// The flags sorted by name. An extra one replaces the default of its name, and repeats keep their written order.
-    pub fn with(mut self, extra: &[Arg]) -> Vec<Arg> {
+    /// The flags in the order of the cluster's kubeadm, which JSON patches rely on. An extra one replaces the default
+    /// of its name, and repeats keep their written order.
+    pub fn with(mut self, extra: &[Arg], cluster: &ClusterConfiguration) -> Vec<Arg> {
         self.0.retain(|name, _| Arg::last(extra, name).is_none());
         let mut args: Vec<Arg> = self.0.into_iter().map(|(name, value)| Arg::new(name, value)).collect();
         args.extend_from_slice(extra);
-        args.sort_by(|a, b| a.name.cmp(&b.name));
+        if !Release::appends_extra_args(&cluster.kubernetes_version) {
+            args.sort_by(|a, b| a.name.cmp(&b.name));
+        }
         args
     }
 }

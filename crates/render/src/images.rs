@@ -1,6 +1,6 @@
 //! The images that a cluster runs.
 
-use config::{ClusterConfiguration, LocalEtcd};
+use config::{ClusterConfiguration, LocalEtcd, Release};
 
 /// Every image that the configuration needs, in the order of `kubeadm config images list`.
 pub fn list(cluster: &ClusterConfiguration) -> Vec<String> {
@@ -37,7 +37,7 @@ pub fn coredns(cluster: &ClusterConfiguration) -> String {
 }
 
 pub(crate) fn etcd_tag<'a>(cluster: &ClusterConfiguration, local: &'a LocalEtcd) -> &'a str {
-    local.image_tag.as_deref().unwrap_or(cluster.release().etcd_tag)
+    local.image_tag.as_deref().unwrap_or(Release::etcd_tag(&cluster.kubernetes_version))
 }
 
 pub(crate) fn coredns_tag(cluster: &ClusterConfiguration) -> &str {

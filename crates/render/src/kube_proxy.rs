@@ -47,7 +47,7 @@ pub fn cluster_config(cluster: &ClusterConfiguration, node: &Node, user: Option<
         "ipvs": ipvs(),
         "logging": logging(),
         "metricsBindAddress": "",
-        "mode": "",
+        "mode": cluster.release().default_proxy_mode,
         "nftables": {"masqueradeAll": false, "masqueradeBit": null, "minSyncPeriod": "0s", "syncPeriod": "0s"},
         "nodePortAddresses": null,
         "oomScoreAdj": null,
@@ -61,7 +61,13 @@ pub fn cluster_config(cluster: &ClusterConfiguration, node: &Node, user: Option<
             "sourceVip": "",
         },
     });
-    Ok(ComponentConfig::new(defaults, user, &SCHEMA))
+    let mut config = ComponentConfig::new(defaults, user, &SCHEMA);
+    if config.document["mode"] == "ipvs" && cluster.release().deprecates_ipvs {
+        config
+            .warnings
+            .push("kube-proxy's mode ipvs is deprecated since Kubernetes 1.35; use nftables or iptables".into());
+    }
+    Ok(config)
 }
 
 fn conntrack() -> Value {

@@ -16,6 +16,8 @@ use crate::{
 /// Names the upstream servers, where `/etc/resolv.conf` names a stub on loopback that pods cannot reach.
 const RESOLVED_CONF: &str = "/run/systemd/resolve/resolv.conf";
 const HEALTHZ_PORT: u16 = 10248;
+/// The flag that names the pause image, in the releases that have it.
+pub const PAUSE_FLAG: &str = "pod-infra-container-image";
 
 const SCHEMA: Schema = Schema {
     durations: &["containerLogMonitorInterval", "cpuCFSQuotaPeriod", "flushFrequency", "maxContainerRestartPeriod"],
@@ -119,7 +121,9 @@ pub fn instance_config(cluster: &ClusterConfiguration, node: &Node) -> Option<St
 /// The text of `kubeadm-flags.env`, from which each flag reaches the kubelet as one word, exactly as written.
 pub fn flags_env(cluster: &ClusterConfiguration, node: &Node) -> Result<String> {
     let mut flags = Flags::default();
-    flags.set("pod-infra-container-image", images::pause(cluster));
+    if !cluster.release().removed_flags("kubelet").any(|(flag, _)| flag == PAUSE_FLAG) {
+        flags.set(PAUSE_FLAG, images::pause(cluster));
+    }
     if !cluster.feature_gate(gates::NODE_LOCAL_CRI_SOCKET) {
         flags.set("container-runtime-endpoint", &node.cri_socket);
     }
@@ -130,7 +134,7 @@ pub fn flags_env(cluster: &ClusterConfiguration, node: &Node) -> Result<String> 
     if node.local_api_endpoint.is_none() && !node.taints.is_empty() {
         flags.set("register-with-taints", node.taints.iter().map(taint).collect::<Vec<_>>().join(","));
     }
-    let words = flags.with(&node.kubelet_extra_args).iter().map(unit_word).collect::<Result<Vec<_>>>()?;
+    let words = flags.with(&node.kubelet_extra_args, cluster).iter().map(unit_word).collect::<Result<Vec<_>>>()?;
     Ok(format!("KUBELET_KUBEADM_ARGS={}\n", double_quoted(&words.join(" "), "\"\\$`")))
 }
 

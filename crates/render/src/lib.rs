@@ -18,6 +18,7 @@ pub mod objects;
 pub mod patches;
 pub mod paths;
 pub mod pods;
+pub mod removed_flags;
 pub mod selfhosting;
 pub mod serving;
 

@@ -1,12 +1,15 @@
 //! The one cgroup v2 group that a host's systemd needs. No controller is enabled and no v1 hierarchy is touched.
 
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use crate::error::At;
 use crate::progress::{Look, wait};
 use crate::{Error, OWNER, Result, files, tool};
+
+const FREEZER: &str = "cgroup.freeze";
 
 /// Where the group of the host that lives in `dir` goes: below this process's own, so within the same limits.
 pub fn path_for(dir: &Path) -> Result<PathBuf> {
@@ -30,6 +33,17 @@ pub fn create(group: &Path) -> Result<()> {
     ["", "cgroup.procs", "cgroup.subtree_control", "cgroup.threads"]
         .iter()
         .try_for_each(|file| std::os::unix::fs::chown(group.join(file), Some(OWNER), Some(OWNER)).at("delegate", group))
+}
+
+/// Lets the hosts' root pause the group.
+pub fn delegate_freezer(group: &Path) -> Result<()> {
+    std::os::unix::fs::chown(group.join(FREEZER), Some(OWNER), Some(OWNER)).at("delegate", group)
+}
+
+/// Pauses every process of the group, or lets them go on.
+pub fn freeze(group: &Path, frozen: bool) -> Result<()> {
+    let file = File::options().write(true).open(group.join(FREEZER));
+    file.and_then(|mut file| file.write_all(if frozen { b"1" } else { b"0" })).at("pause", group)
 }
 
 /// Removes the group and those below it, as soon as their last process has gone.

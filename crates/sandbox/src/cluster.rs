@@ -6,21 +6,24 @@ use serde_json::{Value, json};
 
 use crate::disk::SHARED;
 use crate::host::Host;
-use crate::images::ETCD_TAG;
 use crate::network::Ip;
+use crate::programs::Fetched;
 use crate::progress::{Look, in_parallel, wait};
-use crate::releases::COREDNS_VERSION;
-use crate::{Error, Progress, Result, Role, Spec, files, tool};
+use crate::{Error, Programs, Progress, Result, Role, Spec, files, tool};
 
 /// A host has no cgroup controllers.
 const IGNORE: &str = "--ignore-preflight-errors=SystemVerification";
 const INIT_CONFIG: &str = "/root/sandbox-init.yaml";
 
 /// A configuration that fits the hosts, for kubewright and kubeadm alike.
-pub fn config(spec: &Spec) -> String {
+pub fn config(spec: &Spec, fetched: &Fetched) -> String {
     let subnets =
         |of: fn(Ip) -> &'static str| spec.ip_family.of_pods().iter().map(|ip| of(*ip)).collect::<Vec<_>>().join(",");
     let (version, pods, services) = (spec.kubernetes_version, subnets(Ip::pod_subnet), subnets(Ip::service_subnet));
+    let packaged = fetched.etcd.keys().zip(fetched.coredns.keys()).filter(|_| spec.programs == Programs::Packaged);
+    let tags: String = packaged
+        .map(|(etcd, dns)| format!("etcd:\n  local:\n    imageTag: {etcd}\ndns:\n  imageTag: {dns}\n"))
+        .collect();
     format!(
         "apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
@@ -29,12 +32,7 @@ controlPlaneEndpoint: cp-1:6443
 networking:
   podSubnet: {pods}
   serviceSubnet: {services}
-etcd:
-  local:
-    imageTag: {ETCD_TAG}
-dns:
-  imageTag: v{COREDNS_VERSION}
----
+{tags}---
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
 mode: nftables

@@ -5,12 +5,13 @@
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::error::At;
+use crate::programs::Fetched;
 use crate::releases::NODE_PROGRAMS;
 use crate::spec::Node;
-use crate::{Result, Spec, Version, cluster, files, network, tool};
+use crate::{Result, Spec, cluster, files, network, tool};
 
 /// This program, on a host and in the sandbox's layer.
 pub const PROGRAM: &str = "usr/local/bin/kubewright";
@@ -33,8 +34,8 @@ const HOST_FILES: [(&str, &str); 5] = host_files![
 ];
 
 /// Writes into the sandbox's folder `dir` what is the same for all its hosts.
-pub fn create_common(dir: &Path, spec: &Spec, debian: &Path, releases: &[(Version, PathBuf)]) -> Result<()> {
-    files::symlink(debian, &dir.join("debian"))?;
+pub fn create_common(dir: &Path, spec: &Spec, fetched: &Fetched) -> Result<()> {
+    files::symlink(&fetched.debian, &dir.join("debian"))?;
     let layer = dir.join("layer");
     for (path, content) in HOST_FILES {
         files::write(&layer.join(path), content)?;
@@ -46,7 +47,7 @@ pub fn create_common(dir: &Path, spec: &Spec, debian: &Path, releases: &[(Versio
     let program = layer.join(PROGRAM);
     files::copy(Path::new("/proc/self/exe"), &program)?;
     std::fs::set_permissions(&program, Permissions::from_mode(0o755)).at("set the mode of", &program)?;
-    for (version, release) in releases {
+    for (version, release) in &fetched.kubernetes {
         files::symlink(release.join("node"), &dir.join("releases").join(version.to_string()))?;
         files::create_dir(&layer.join(RELEASES).join(version.to_string()))?;
     }
@@ -57,7 +58,7 @@ pub fn create_common(dir: &Path, spec: &Spec, debian: &Path, releases: &[(Versio
     files::create_dir(&layer.join(SHARED))?;
     files::give_to_hosts(&layer)?;
 
-    files::write(&dir.join(SHARED).join("cluster.yaml"), cluster::config(spec))?;
+    files::write(&dir.join(SHARED).join("cluster.yaml"), cluster::config(spec, fetched))?;
     files::give_to_hosts(&dir.join(SHARED))
 }
 

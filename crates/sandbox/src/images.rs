@@ -2,17 +2,20 @@
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde_json::json;
 
 use crate::error::At;
 use crate::host::Host;
-use crate::releases::{ARCH, COREDNS_VERSION, IMAGE_PROGRAMS};
-use crate::{Result, Version, tool};
+use crate::programs::Fetched;
+use crate::releases::{ARCH, ETCD_PROGRAMS, IMAGE_PROGRAMS};
+use crate::{Result, tool};
 
-pub const ETCD_TAG: &str = "3.5.16-0";
 const BUSYBOX: &str = "/usr/bin/busybox";
+/// What lies beside a fetched program: a shell, and the C library that some builds link to. Only kube-proxy runs the
+/// rest. Without /etc/protocols, nft lists "6" for "tcp", and a restarted kube-proxy deletes all Services as stale.
+const BASE: &[&str] = &[BUSYBOX, "/usr/sbin/conntrack", "/usr/sbin/nft", "/etc/protocols"];
 const PATH: &str = "PATH=/usr/local/bin:/usr/sbin:/usr/bin:/bin";
 /// Like the real one, it ends at once when run as `pause -v`, which kubeadm's upgrade check does, and with status 0 on
 /// SIGTERM, which a self-hosted pod's gate relies on.
@@ -24,49 +27,48 @@ pub struct Image {
     name: String,
     /// Files of the hosts' Debian. Programs bring their libraries along.
     debian: &'static [&'static str],
-    /// A program on the machine, and its path in the image.
-    program: Option<(PathBuf, String)>,
+    /// Programs on the machine, each with its path in the image.
+    programs: Vec<(PathBuf, String)>,
     /// A command that is run once inside the image's files.
     setup: &'static [&'static str],
     entrypoint: &'static [&'static str],
 }
 
-/// All images that a cluster of any of these releases needs, and busybox for workloads.
-pub fn catalogue(releases: &[(Version, PathBuf)], coredns: &Path) -> Vec<Image> {
+/// All images that a cluster of any of the fetched releases needs, and busybox for workloads.
+pub fn catalogue(fetched: &Fetched) -> Vec<Image> {
     let pause = |tag| Image {
         name: format!("registry.k8s.io/pause:{tag}"),
         debian: &[BUSYBOX],
         entrypoint: &[BUSYBOX, "sh", "-c", PAUSE, "pause"],
         ..Image::default()
     };
-    let mut images = vec![
-        pause("3.10"),
-        pause("3.10.1"),
-        Image {
-            name: "docker.io/library/busybox:sandbox".into(),
-            debian: &[BUSYBOX],
-            setup: &[BUSYBOX, "--install", "-s", "/bin"],
-            ..Image::default()
-        },
-        Image {
-            name: format!("registry.k8s.io/etcd:{ETCD_TAG}"),
-            debian: &["/usr/bin/etcd", "/usr/bin/etcdctl", "/usr/bin/etcdutl"],
-            ..Image::default()
-        },
-        Image {
-            name: format!("registry.k8s.io/coredns/coredns:v{COREDNS_VERSION}"),
-            program: Some((coredns.into(), "/coredns".into())),
-            entrypoint: &["/coredns"],
-            ..Image::default()
-        },
-    ];
-    for (version, release) in releases {
+    let pause_tags: BTreeSet<_> = config::Release::all().iter().map(|release| release.pause_tag).collect();
+    let mut images: Vec<_> = pause_tags.into_iter().map(pause).collect();
+    images.push(Image {
+        name: "docker.io/library/busybox:sandbox".into(),
+        debian: &[BUSYBOX],
+        setup: &[BUSYBOX, "--install", "-s", "/bin"],
+        ..Image::default()
+    });
+    let installed = |dir: PathBuf, program: &str| (dir.join(program), format!("/usr/local/bin/{program}"));
+    images.extend(fetched.etcd.iter().map(|(tag, dir)| Image {
+        name: format!("registry.k8s.io/etcd:{tag}"),
+        debian: if dir.is_some() { BASE } else { &["/usr/bin/etcd", "/usr/bin/etcdctl", "/usr/bin/etcdutl"] },
+        programs: dir.iter().flat_map(|dir| ETCD_PROGRAMS.map(|program| installed(dir.clone(), program))).collect(),
+        ..Image::default()
+    }));
+    images.extend(fetched.coredns.iter().map(|(tag, program)| Image {
+        name: format!("registry.k8s.io/coredns/coredns:{tag}"),
+        debian: BASE,
+        programs: vec![(program.clone(), "/coredns".into())],
+        entrypoint: &["/coredns"],
+        ..Image::default()
+    }));
+    for (version, release) in &fetched.kubernetes {
         images.extend(IMAGE_PROGRAMS.map(|program| Image {
             name: format!("registry.k8s.io/{program}:v{version}"),
-            // Only kube-proxy runs these, but they bring the C library that some builds of the others link to.
-            // Without /etc/protocols, nft lists "6" for "tcp", and a restarted kube-proxy deletes all Services as stale.
-            debian: &["/usr/sbin/conntrack", "/usr/sbin/nft", "/etc/protocols"],
-            program: Some((release.join("images").join(program), format!("/usr/local/bin/{program}"))),
+            debian: BASE,
+            programs: vec![installed(release.join("images"), program)],
             ..Image::default()
         }));
     }
@@ -92,7 +94,7 @@ impl Image {
             paths.extend(self.debian);
             tool::run(&what, shell("cp --dereference --parents \"$@\" root", &[])?.args(paths))?;
         }
-        if let Some((source, target)) = &self.program {
+        for (source, target) in &self.programs {
             let source = File::open(source).at("read", source)?;
             tool::run(&what, shell("cat >\"root$1\"; chmod 755 \"root$1\"", &[target])?.stdin(source))?;
         }

@@ -16,17 +16,20 @@ mod hub;
 mod images;
 mod network;
 mod process;
+mod programs;
 mod progress;
 mod releases;
 mod rootfs;
 mod sandbox;
+mod slow;
 mod spec;
 mod tool;
 
 pub use error::Error;
 pub use progress::Progress;
 pub use sandbox::{NodeStatus, Sandbox, Status};
-pub use spec::{IpFamily, Name, Role, Spec, Version};
+pub use slow::Slowness;
+pub use spec::{Debian, IpFamily, Name, Programs, Role, Spec, Version};
 
 /// The machine's user and group id that the hosts see as root.
 const OWNER: u32 = 1_000_000;

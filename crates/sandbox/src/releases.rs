@@ -1,4 +1,4 @@
-//! Fetches the Kubernetes and CoreDNS programs.
+//! Fetches the programs of Kubernetes, etcd and CoreDNS.
 
 use std::fs::Permissions;
 use std::os::unix::fs::PermissionsExt;
@@ -8,7 +8,9 @@ use crate::cache::Cache;
 use crate::error::At;
 use crate::{Error, Result, Version, files, tool};
 
-pub const COREDNS_VERSION: &str = "1.8.4";
+/// The only version that conda-forge has.
+pub const PACKAGED_COREDNS: &str = "1.8.4";
+pub const ETCD_PROGRAMS: [&str; 3] = ["etcd", "etcdctl", "etcdutl"];
 /// These go on the hosts, from the folder `node` of a release.
 pub const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
 /// These go into images, from the folder `images`.
@@ -25,21 +27,31 @@ pub enum Source {
 }
 
 impl Source {
-    pub fn of_kubernetes() -> Self {
-        Self::choose("KUBEWRIGHT_SANDBOX_KUBERNETES_URL", "https://dl.k8s.io/release")
+    pub fn of_kubernetes(version: Version) -> Self {
+        let is_packaged = version <= Version::DEFAULT;
+        Self::choose("KUBEWRIGHT_SANDBOX_KUBERNETES_URL", "https://dl.k8s.io/release", is_packaged)
     }
 
-    pub fn of_coredns() -> Self {
-        Self::choose("KUBEWRIGHT_SANDBOX_COREDNS_URL", "https://github.com/coredns/coredns/releases/download")
+    pub fn of_coredns(version: &str) -> Self {
+        let official = "https://github.com/coredns/coredns/releases/download";
+        Self::choose("KUBEWRIGHT_SANDBOX_COREDNS_URL", official, version == PACKAGED_COREDNS)
     }
 
-    fn choose(variable: &str, official: &str) -> Self {
-        match std::env::var(variable) {
-            Ok(url) if !url.is_empty() => Self::Downloads(url.trim_end_matches('/').into()),
-            _ if tool::is_installed("micromamba") => Self::CondaForge,
-            _ => Self::Downloads(official.into()),
+    fn choose(variable: &str, official: &str, is_packaged: bool) -> Self {
+        match mirror(variable) {
+            None if is_packaged && tool::is_installed("micromamba") => Self::CondaForge,
+            url => Self::Downloads(url.unwrap_or(official.into())),
         }
     }
+}
+
+/// The base URL of etcd's release downloads. conda-forge has no etcd that Kubernetes still supports.
+pub fn etcd_downloads() -> String {
+    mirror("KUBEWRIGHT_SANDBOX_ETCD_URL").unwrap_or("https://github.com/etcd-io/etcd/releases/download".into())
+}
+
+fn mirror(variable: &str) -> Option<String> {
+    std::env::var(variable).ok().filter(|url| !url.is_empty()).map(|url| url.trim_end_matches('/').into())
 }
 
 /// The folder of one Kubernetes release.
@@ -55,31 +67,48 @@ pub fn kubernetes(cache: &Cache, source: &Source, version: Version) -> Result<Pa
             }
             Source::Downloads(base) => programs.iter().try_for_each(|(program, path)| {
                 let path = dir.join(path);
-                download(&format!("{base}/v{version}/bin/linux/{ARCH}/{program}"), &path)?;
+                let url = format!("{base}/v{version}/bin/linux/{ARCH}/{program}");
+                download(&url, &format!("{url}.sha256"), &path)?;
                 make_executable(&path)
             }),
         })
     })
 }
 
-/// The CoreDNS program.
-pub fn coredns(cache: &Cache, source: &Source) -> Result<PathBuf> {
-    let entry = cache.entry(&format!("coredns-{COREDNS_VERSION}"), &format!("{source:?}"), |dir| {
-        cache.progress.step(&format!("Fetching CoreDNS {COREDNS_VERSION} (first run only)"), || match source {
+/// The CoreDNS program of a version such as `1.8.4`.
+pub fn coredns(cache: &Cache, source: &Source, version: &str) -> Result<PathBuf> {
+    let entry = cache.entry(&format!("coredns-{version}"), &format!("{source:?}"), |dir| {
+        cache.progress.step(&format!("Fetching CoreDNS {version} (first run only)"), || match source {
             Source::CondaForge => {
-                from_conda_forge(&[format!("coredns={COREDNS_VERSION}")], &[("coredns", "coredns".into())], dir)
+                from_conda_forge(&[format!("coredns={version}")], &[("coredns", "coredns".into())], dir)
             }
             Source::Downloads(base) => {
-                let archive = dir.join("coredns.tgz");
-                download(&format!("{base}/v{COREDNS_VERSION}/coredns_{COREDNS_VERSION}_linux_{ARCH}.tgz"), &archive)?;
-                let mut tar = tool::command("tar");
-                tar.args(["--no-same-owner", "-xzf"]).arg(&archive).arg("-C").arg(dir).arg("coredns");
-                tool::run("unpacking CoreDNS", &mut tar)?;
-                files::remove(&archive)
+                let url = format!("{base}/v{version}/coredns_{version}_linux_{ARCH}.tgz");
+                unpack(&url, &format!("{url}.sha256"), &["coredns".into()], dir)
             }
         })
     })?;
     Ok(entry.join("coredns"))
+}
+
+/// The folder with the [`ETCD_PROGRAMS`] of a version such as `3.6.5`.
+pub fn etcd(cache: &Cache, base: &str, version: &str) -> Result<PathBuf> {
+    let name = format!("etcd-v{version}-linux-{ARCH}");
+    let entry = cache.entry(&format!("etcd-{version}"), base, |dir| {
+        let (url, sums) = (format!("{base}/v{version}/{name}.tar.gz"), format!("{base}/v{version}/SHA256SUMS"));
+        let members = ETCD_PROGRAMS.map(|program| format!("{name}/{program}"));
+        cache.progress.step(&format!("Fetching etcd {version} (first run only)"), || unpack(&url, &sums, &members, dir))
+    })?;
+    Ok(entry.join(name))
+}
+
+fn unpack(url: &str, sums: &str, members: &[String], dir: &Path) -> Result<()> {
+    let archive = dir.join("archive");
+    download(url, sums, &archive)?;
+    let mut tar = tool::command("tar");
+    tar.args(["--no-same-owner", "-xzf"]).arg(&archive).arg("-C").arg(dir).args(members);
+    tool::run(&format!("unpacking {url}"), &mut tar)?;
+    files::remove(&archive)
 }
 
 fn from_conda_forge(packages: &[String], programs: &[(&str, PathBuf)], dir: &Path) -> Result<()> {
@@ -94,8 +123,8 @@ fn from_conda_forge(packages: &[String], programs: &[(&str, PathBuf)], dir: &Pat
     files::remove(&prefix)
 }
 
-/// Downloads a file and compares it with the checksum that is published beside it.
-fn download(url: &str, to: &Path) -> Result<()> {
+/// Downloads a file and compares it with its checksum at `sums`, which may list other files too.
+fn download(url: &str, sums: &str, to: &Path) -> Result<()> {
     tool::require(&["curl"])?;
     let get = |url: &str, output: &Path| {
         let mut curl = tool::command("curl");
@@ -103,7 +132,8 @@ fn download(url: &str, to: &Path) -> Result<()> {
         curl.args(["--connect-timeout", "30", "--speed-time", "60", "--output"]).arg(output);
         tool::run(&format!("downloading {url}"), curl.args(["--url", url]))
     };
-    let published = tool::first_word(&get(&format!("{url}.sha256"), Path::new("-"))?);
+    let (sums, name) = (get(sums, Path::new("-"))?, url.rsplit('/').next().unwrap_or_default());
+    let published = tool::first_word(sums.lines().find(|line| line.trim_end().ends_with(name)).unwrap_or(&sums));
     to.parent().map_or(Ok(()), files::create_dir)?;
     get(url, to)?;
     let computed = tool::sha256_of_file(to)?;
@@ -192,7 +222,7 @@ mod tests {
         for (path, name) in [("node/kubelet", "kubelet\n"), ("images/kube-proxy", "kube-proxy\n")] {
             assert_eq!(tool::run(path, &mut Command::new(release.join(path))).unwrap(), name);
         }
-        let program = coredns(&site.cache, &site.source).unwrap();
+        let program = coredns(&site.cache, &site.source, "1.8.4").unwrap();
         assert_eq!(files::read(&program).unwrap().unwrap(), "the program");
 
         files::remove(&site.dir.path().join("site")).unwrap();
@@ -208,12 +238,25 @@ mod tests {
 
         let error = site.kubernetes().unwrap_err().to_string();
         assert!(error.contains("/kube-scheduler does not match its checksum"), "{error}");
-        let error = coredns(&site.cache, &site.source).unwrap_err().to_string();
+        let error = coredns(&site.cache, &site.source, "1.8.4").unwrap_err().to_string();
         assert!(error.contains(".tgz does not match its checksum"), "{error}");
         assert!(site.cache_is_empty());
 
         site.publish_kubernetes();
         site.kubernetes().unwrap();
+    }
+
+    #[test]
+    fn etcd_is_checked_against_its_own_line_of_the_list() {
+        let site = Site::new();
+        let (dir, name) = (site.dir.path().join("site/v3.7.0"), format!("etcd-v3.7.0-linux-{ARCH}"));
+        ETCD_PROGRAMS.iter().for_each(|program| files::write(&dir.join(&name).join(program), program).unwrap());
+        let pack = "tar -czf $0.tar.gz $0 && sha256sum $0/etcd $0.tar.gz $0/etcdctl >SHA256SUMS";
+        tool::run("packing", Command::new("sh").args(["-c", pack, &name]).current_dir(&dir)).unwrap();
+
+        let Source::Downloads(base) = &site.source else { unreachable!() };
+        let programs = etcd(&site.cache, base, "3.7.0").unwrap();
+        assert_eq!(files::read(&programs.join("etcdutl")).unwrap().unwrap(), "etcdutl");
     }
 
     #[test]

@@ -16,10 +16,9 @@ use crate::error::At;
 use crate::host::{self, Host};
 use crate::hub::{self, Hub};
 use crate::progress::in_parallel;
-use crate::releases::{self, Source};
 use crate::spec::Node;
-use crate::{Error, IpFamily, Name, Progress, Result, Role, Spec, Version};
-use crate::{boot, cluster, disk, files, images, network, rootfs, tool};
+use crate::{Error, IpFamily, Name, Progress, Result, Role, Slowness, Spec, Version};
+use crate::{boot, cluster, disk, files, images, network, programs, slow, tool};
 
 const HOME_VARIABLE: &str = "KUBEWRIGHT_SANDBOX_DIR";
 const DEFAULT_HOME: &str = "/var/lib/kubewright-sandbox";
@@ -63,6 +62,8 @@ pub struct NodeStatus {
     pub running: bool,
     /// Whether it is cut off from the others.
     pub cut: bool,
+    /// Whether it is slowed down.
+    pub slow: bool,
 }
 
 impl Sandbox {
@@ -91,18 +92,14 @@ impl Sandbox {
             return Err(Error::Exists(self.name.to_string()));
         }
         let cache = Cache { dir: self.home.join("cache"), progress: self.progress };
-        let source = Source::of_kubernetes();
-        let release = |version| Ok((version, releases::kubernetes(&cache, &source, version)?));
-        let releases = spec.versions().into_iter().map(release).collect::<Result<Vec<_>>>()?;
-        let coredns = releases::coredns(&cache, &Source::of_coredns())?;
-        let debian = rootfs::ensure(&cache)?;
+        let fetched = programs::fetch(&cache, spec)?;
 
         let start = || {
             files::write(&self.dir().join("spec.json"), serde_json::to_vec(spec).at("write", self.dir())?)?;
-            disk::create_common(&self.dir(), spec, &debian, &releases)?;
+            disk::create_common(&self.dir(), spec, &fetched)?;
             Hub(self).start(spec)?;
-            let images = images::catalogue(&releases, &coredns);
-            let store = cache.entry("images", &format!("{debian:?} {images:?}"), |store| {
+            let images = images::catalogue(&fetched);
+            let store = cache.entry("images", &format!("{:?} {images:?}", fetched.debian), |store| {
                 self.progress.step("Building images (first run only)", || self.fill_store(spec, &images, store))
             })?;
             let hosts = self.hosts(spec);
@@ -140,6 +137,7 @@ impl Sandbox {
             addresses: spec.ip_family.of_hosts().iter().map(|ip| ip.address(host.node.number)).collect(),
             running: host.pid().is_some(),
             cut: host.is_cut(),
+            slow: host.is_slow(),
             role: host.node.role,
             name: host.node.name,
         };
@@ -192,10 +190,30 @@ impl Sandbox {
         if host.pid().is_some() { Ok(()) } else { host.power_on(&spec) }
     }
 
-    /// Partitions a host from all others, or ends that.
-    pub fn set_cut(&self, node: &str, cut: bool) -> Result<()> {
+    /// Partitions a host from all others.
+    pub fn cut(&self, node: &str) -> Result<()> {
         let _lock = self.lock()?;
-        self.host(node)?.set_cut(cut)
+        self.host(node)?.set_cut(true)
+    }
+
+    /// Slows a host down until it is mended or loses its power.
+    pub fn slow(&self, node: &str, slowness: Slowness) -> Result<()> {
+        let _lock = self.lock()?;
+        self.host(node)?.slow_down(slowness)
+    }
+
+    /// Ends a host's partition and its slowness.
+    pub fn mend(&self, node: &str) -> Result<()> {
+        let _lock = self.lock()?;
+        let host = self.host(node)?;
+        host.speed_up()?;
+        host.set_cut(false)
+    }
+
+    /// Keeps a host slow. Only [`Sandbox::slow`] starts a process for this, as `sandbox throttle NODE`.
+    pub fn run_throttle(name: Name, progress: Progress, node: &str, slowness: Slowness) -> Result<Infallible> {
+        let sandbox = Self::locate(name, progress)?;
+        slow::throttle(&sandbox.host(node)?.group()?, node, slowness)
     }
 
     /// Is the sandbox's hub. Only [`Sandbox::up`] and [`Sandbox::on`] start a process for this, as `sandbox hub`.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
+use config::Release;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
@@ -20,6 +21,15 @@ pub struct Spec {
     pub workers: u8,
     /// The version of kubelet, kubeadm and kubectl that hosts start with, and of the cluster.
     pub kubernetes_version: Version,
+    /// More versions that hosts can be switched to.
+    #[serde(default)]
+    pub extra_versions: Vec<Version>,
+    /// Whose etcd and CoreDNS the images hold.
+    #[serde(default)]
+    pub programs: Programs,
+    /// What the hosts run.
+    #[serde(default)]
+    pub debian: Debian,
     /// The addresses of pods and Services.
     pub ip_family: IpFamily,
     /// Whether hosts have a CNI configuration.
@@ -49,7 +59,10 @@ impl Spec {
 
     /// Every version that a host can be switched to, oldest first.
     pub(crate) fn versions(&self) -> Vec<Version> {
-        let mut versions = vec![Version::PREVIOUS, Version::DEFAULT, self.kubernetes_version];
+        let mut versions = [&[self.kubernetes_version], &self.extra_versions[..]].concat();
+        if self.kubernetes_version.minor <= Version::DEFAULT.minor {
+            versions.extend([Version::PREVIOUS, Version::DEFAULT]);
+        }
         versions.sort();
         versions.dedup();
         versions
@@ -107,6 +120,52 @@ impl FromStr for IpFamily {
     }
 }
 
+/// Whose etcd and CoreDNS a sandbox runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Programs {
+    /// Debian's etcd and conda-forge's version of CoreDNS, whatever the Kubernetes version.
+    #[default]
+    Packaged,
+    /// Those that each Kubernetes release names, from their projects' downloads.
+    Release,
+}
+
+impl FromStr for Programs {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "packaged" => Ok(Self::Packaged),
+            "release" => Ok(Self::Release),
+            _ => Err(Error::Invalid("the programs are packaged or release".into())),
+        }
+    }
+}
+
+/// A suite of Debian.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Debian {
+    /// Debian 13, with containerd 1.7.
+    #[default]
+    Trixie,
+    /// The next release, with containerd 2.
+    Testing,
+}
+
+impl FromStr for Debian {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "trixie" => Ok(Self::Trixie),
+            "testing" => Ok(Self::Testing),
+            _ => Err(Error::Invalid("the suite is trixie or testing".into())),
+        }
+    }
+}
+
 /// A sandbox's name, safe as part of a path.
 #[derive(Clone, Debug)]
 pub struct Name(String);
@@ -141,6 +200,11 @@ impl Version {
     /// The version of a sandbox that asks for none.
     pub const DEFAULT: Self = Self { minor: 34, patch: 3 };
     const PREVIOUS: Self = Self { minor: 33, patch: 4 };
+
+    /// The same, as the table of releases takes it.
+    pub(crate) fn full(self) -> config::Version {
+        config::Version::new(1, self.minor.into(), self.patch.into())
+    }
 }
 
 impl FromStr for Version {
@@ -149,10 +213,14 @@ impl FromStr for Version {
     fn from_str(text: &str) -> Result<Self> {
         let parts: Vec<_> = text.strip_prefix('v').unwrap_or(text).split('.').map(str::parse::<u16>).collect();
         match parts[..] {
-            [Ok(1), Ok(minor @ (33 | 34)), Ok(patch)] => Ok(Self { minor, patch }),
-            _ => {
-                Err(Error::Invalid(format!("the sandbox runs Kubernetes 1.33.x and 1.34.x, such as {}", Self::DEFAULT)))
+            [Ok(1), Ok(minor), Ok(patch)] if Release::find(&Self { minor, patch }.full()).is_some() => {
+                Ok(Self { minor, patch })
             }
+            _ => Err(Error::Invalid(format!(
+                "the sandbox runs a release of Kubernetes {}, such as {}",
+                Release::supported(),
+                Self::DEFAULT
+            ))),
         }
     }
 }
@@ -182,15 +250,25 @@ pub(crate) mod tests {
     use super::*;
 
     pub fn spec(control_planes: u8, workers: u8, ip_family: IpFamily) -> Spec {
-        Spec { control_planes, workers, kubernetes_version: Version::DEFAULT, ip_family, cni: true, bare: false }
+        Spec {
+            control_planes,
+            workers,
+            kubernetes_version: Version::DEFAULT,
+            extra_versions: Vec::new(),
+            programs: Programs::Packaged,
+            debian: Debian::Trixie,
+            ip_family,
+            cni: true,
+            bare: false,
+        }
     }
 
     #[test]
     fn versions_are_full_releases_of_a_supported_minor() {
-        for (text, parsed) in [("1.34.3", "1.34.3"), ("v1.33.0", "1.33.0")] {
+        for (text, parsed) in [("1.34.3", "1.34.3"), ("v1.33.0", "1.33.0"), ("1.37.2", "1.37.2")] {
             assert_eq!(text.parse::<Version>().unwrap().to_string(), parsed);
         }
-        for text in ["", "1.34", "1.32.1", "2.34.1", "1.34.3.1", "1.34.3-rc.0", "1.34.99999", "latest"] {
+        for text in ["", "1.34", "1.32.1", "1.99.0", "2.34.1", "1.34.3.1", "1.34.3-rc.0", "1.34.99999", "latest"] {
             assert!(text.parse::<Version>().is_err(), "{text}");
         }
     }

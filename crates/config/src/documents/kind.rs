@@ -21,7 +21,7 @@ words! {
     }
 }
 
-pub(super) const V1BETA3: &str = "kubeadm.k8s.io/v1beta3";
+pub(crate) const V1BETA3: &str = "kubeadm.k8s.io/v1beta3";
 
 impl Kind {
     pub(crate) const ALL: [Self; 8] = [

@@ -7,6 +7,7 @@ mod read;
 use std::{collections::BTreeMap, fmt};
 
 pub use kind::Kind;
+pub(crate) use kind::V1BETA3;
 use serde_json::{Value, json};
 
 use crate::{Origin, Problem, Problems, Warning, path, yaml::Node};

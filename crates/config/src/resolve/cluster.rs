@@ -4,7 +4,7 @@ use ipnet::IpNet;
 use serde_json::{Value, json};
 
 use super::{Draft, HostFacts, version};
-use crate::{ClusterConfiguration, Problems, Release, Subnets, gates, names::did_you_mean, path};
+use crate::{ClusterConfiguration, FeatureGate, Problems, Release, Subnets, gates, names::did_you_mean, path};
 
 /// Sixteen addresses: the DNS Service takes the tenth, and kubeadm wants 14 for pods.
 const MIN_HOST_BITS: u8 = 4;
@@ -36,12 +36,24 @@ pub(super) fn resolve(mut draft: Draft<'_>, host: &HostFacts) -> Result<ClusterC
 }
 
 fn feature_gates(draft: &mut Draft<'_>, release: &Release) {
-    let written = draft.get("featureGates").and_then(Value::as_object).into_iter().flatten();
-    let unknown = written.map(|(name, _)| name).filter(|name| release.feature_gate(name).is_none());
-    for name in unknown.take(crate::problem::MAX_LISTED).cloned().collect::<Vec<_>>() {
-        let hint = did_you_mean(&name, release.feature_gates.iter().map(|gate| gate.name));
-        let message = format!("kubeadm 1.{} has no such gate (a component's gates go in its extraArgs)", release.minor);
-        draft.refuse(&path::child("featureGates", &name), message + &hint);
+    let written = draft.get("featureGates").and_then(Value::as_object).into_iter().flatten().map(|(name, _)| name);
+    let refusal = |name: &String| match release.feature_gate(name) {
+        Some(FeatureGate::Settable(_) | FeatureGate::Locked(_)) => None,
+        Some(FeatureGate::Gone(_)) if name == gates::PUBLIC_KEYS_ECDSA => {
+            Some(format!("kubeadm 1.{} no longer has this gate; use encryptionAlgorithm", release.minor))
+        }
+        Some(FeatureGate::Gone(value)) => {
+            Some(format!("kubeadm 1.{} no longer has this gate, which is always {value}; remove it", release.minor))
+        }
+        None => Some(format!(
+            "kubeadm 1.{} has no such gate (a component's gates go in its extraArgs){}",
+            release.minor,
+            did_you_mean(name, release.gate_names())
+        )),
+    };
+    let refused = written.filter_map(|name| Some((path::child("featureGates", name), refusal(name)?)));
+    for (path, message) in refused.take(crate::problem::MAX_LISTED).collect::<Vec<_>>() {
+        draft.refuse(&path, message);
     }
     let rootless = path::child("featureGates", gates::ROOTLESS_CONTROL_PLANE);
     if draft.is(&rootless, true) {

@@ -85,6 +85,11 @@ impl<'a> Draft<'a> {
             .map_err(|error| self.documents.problem(self.kind, path, error.to_string()).into())
     }
 
+    /// The document in its resolved type, whatever was refused. The refusals explain one that has no such type.
+    pub fn finish_leniently<T: DeserializeOwned>(self) -> Result<T, Problems> {
+        T::deserialize(&self.value).or_else(|_| self.finish(""))
+    }
+
     fn check(&mut self, value: &mut Value, shape: Shape, path: &str) {
         match (shape, value) {
             (Shape::Any, _) | (Shape::Bool, Value::Bool(_)) => {}

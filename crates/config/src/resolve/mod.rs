@@ -3,6 +3,7 @@
 mod cluster;
 mod draft;
 mod node;
+mod stored;
 mod version;
 
 use std::net::{Ipv4Addr, Ipv6Addr};
@@ -66,8 +67,8 @@ impl Documents {
         Ok(Init { init, cluster, kubelet: whole(Kind::Kubelet), kube_proxy: whole(Kind::KubeProxy), extras })
     }
 
-    /// Resolves only the `ClusterConfiguration`, of a file or of the `kubeadm-config` ConfigMap. Of the host it needs
-    /// just the kubelet's version, and only if `kubernetesVersion` is a label or is left out.
+    /// Resolves only the `ClusterConfiguration`, as a user wrote it. Of the host it needs just the kubelet's
+    /// version, and only if `kubernetesVersion` is a label or is left out.
     pub fn cluster(&self, host: &HostFacts) -> Result<ClusterConfiguration, Problems> {
         self.require(&[Kind::Init, Kind::Cluster])?;
         let mut cluster = cluster::resolve(Draft::new(self, Kind::Cluster), host)?;

@@ -8,7 +8,7 @@ use crate::{
 pub(super) fn choose(written: Option<&str>, kubelet: Option<&Version>) -> Result<Version, String> {
     let kubelet = kubelet.map(Version::upstream);
     let (version, whose) = match (written, kubelet) {
-        (None, None) => return Ok(Release::newest().kubeadm.clone()),
+        (None, None) => return Ok(Release::newest().kubeadm()),
         (None, Some(kubelet)) => (kubelet, ", the installed kubelet's version,"),
         (Some(text), _) if text.starts_with("ci/") || text.starts_with("ci-cross/") => {
             return Err(format!("{} is a CI build, which would have to be looked up; write a release", quote(text)));
@@ -21,12 +21,9 @@ pub(super) fn choose(written: Option<&str>, kubelet: Option<&Version>) -> Result
             }
         }
     };
-    if Release::find(&version).is_none() {
-        let supported: Vec<_> = Release::all().iter().map(|release| format!("1.{}", release.minor)).collect();
-        return Err(format!(
-            "{version}{whose} is not supported; the supported versions are {}",
-            supported.join(" and ")
-        ));
+    // A minor version that is newer than the table gets its newest row, and a warning.
+    if version.major() != 1 || version.minor() < Release::of(&version).minor {
+        return Err(format!("{version}{whose} is not supported; the supported versions are {}", Release::supported()));
     }
     Ok(version)
 }
@@ -54,7 +51,7 @@ impl<'a> Label<'a> {
         Err(format!(
             "{} is not looked up and can only mean the installed kubelet's version, but {why}; write a version such as {}",
             quote(text),
-            Release::newest().kubeadm
+            Release::newest().kubeadm()
         ))
     }
 

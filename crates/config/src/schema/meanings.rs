@@ -77,6 +77,7 @@ pub(super) const MEANINGS: &[(&str, &str)] = &[
     ("imagePullPolicy", "When preflight pulls an image: `Always`, `IfNotPresent` or `Never`"),
     ("imagePullSerial", "Pulls images one at a time"),
     ("imageRepository", "Where its image comes from, in place of the cluster's repository"),
+    ("httpEndpoints", "Where preflight asks for its version over HTTP, if not at `endpoints`"),
     ("imageTag", "Its image's tag, in place of that of the Kubernetes release"),
     ("keep", "How many each control plane keeps"),
     ("key", "The key"),

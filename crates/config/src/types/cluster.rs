@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{ApiVersion, Arg, is_default};
-use crate::{Duration, Endpoint, Release, Subnets, Version, gates, text::words};
+use crate::{Duration, Endpoint, FeatureGate, Release, Subnets, Version, gates, text::words};
 
 /// The settings of a cluster. Serialised, it is what the `kubeadm-config` ConfigMap holds.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -18,7 +18,7 @@ pub struct ClusterConfiguration {
     pub etcd: Etcd,
     /// Subnets and the DNS domain.
     pub networking: Networking,
-    /// The control plane's version, always of a supported [`Release`].
+    /// The control plane's version. One that is outside the table is built as the nearest [`Release`].
     pub kubernetes_version: Version,
     /// The address that all API servers share. Once resolved it has a port.
     #[serde(default, skip_serializing_if = "is_default")]
@@ -64,10 +64,14 @@ impl ClusterConfiguration {
         Release::of(&self.kubernetes_version)
     }
 
-    /// Whether one of [`gates`] is on, as written or by the release's default.
+    /// Whether one of [`gates`] is on. A gate that is locked or gone has its release's value, whatever is written.
     pub fn feature_gate(&self, name: &str) -> bool {
-        let default = || self.release().feature_gate(name).is_some_and(|gate| gate.default);
-        self.feature_gates.get(name).copied().unwrap_or_else(default)
+        let written = self.feature_gates.get(name).copied();
+        match self.release().feature_gate(name) {
+            Some(FeatureGate::Settable(default)) => written.unwrap_or(default),
+            Some(FeatureGate::Locked(value) | FeatureGate::Gone(value)) => value,
+            None => written.unwrap_or(false),
+        }
     }
 
     /// The algorithm of new keys. As in kubeadm, a written `PublicKeysECDSA` gate overrules `encryptionAlgorithm`.
@@ -235,6 +239,9 @@ pub struct LocalEtcd {
 pub struct ExternalEtcd {
     /// Client URLs; at least one.
     pub endpoints: Vec<String>,
+    /// Where it answers plain HTTP requests such as `/version`, if not at `endpoints`.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub http_endpoints: Vec<String>,
     /// The CA of its serving certificates.
     #[serde(default)]
     pub ca_file: String,

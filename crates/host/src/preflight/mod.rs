@@ -15,7 +15,7 @@ use std::path::{Path, PathBuf};
 
 use futures::future::join_all;
 
-pub use sets::{ControlPlane, Etcd, Join, Node};
+pub use sets::{ControlPlane, Etcd, Join, Listeners, Node};
 
 use crate::net::Family;
 
@@ -30,8 +30,8 @@ pub enum Check {
     Mem(u64),
     /// No swap is on.
     Swap,
-    /// Nothing listens on this TCP port.
-    Port(u16),
+    /// Nothing listens on this TCP port, at this address or else at any.
+    Port(u16, Option<IpAddr>),
     /// There is no such file.
     FileAvailable(PathBuf),
     /// This folder is missing or empty.
@@ -52,8 +52,13 @@ pub enum Check {
     Firewalld(Vec<u16>),
     /// The container runtime at this endpoint is ready.
     Cri(String),
+    /// The container runtime at this endpoint tells the kubelet its cgroup driver.
+    ContainerRuntimeVersion(String),
     /// The kernel has the version, options and cgroup controllers that Kubernetes needs.
-    SystemVerification,
+    SystemVerification {
+        /// cgroup v1 is an error if the installed kubelet is of this minor version or a later one.
+        cgroup_v1_fails_from: u64,
+    },
     /// HTTPS to this host does not go through a proxy.
     HttpProxy(String),
     /// HTTPS to this subnet, given as its address and prefix length, does not go through a proxy.
@@ -113,7 +118,7 @@ impl Check {
             Self::NumCpu(_) => "NumCPU".into(),
             Self::Mem(_) => "Mem".into(),
             Self::Swap => "Swap".into(),
-            Self::Port(port) => format!("Port-{port}"),
+            Self::Port(port, _) => format!("Port-{port}"),
             Self::FileAvailable(path) => with_path("FileAvailable", path),
             Self::DirAvailable(path) => with_path("DirAvailable", path),
             Self::FileContent(path, _) => with_path("FileContent", path),
@@ -124,7 +129,8 @@ impl Check {
             Self::KubeletVersion(_) => "KubeletVersion".into(),
             Self::Firewalld(_) => "Firewalld".into(),
             Self::Cri(_) => "CRI".into(),
-            Self::SystemVerification => "SystemVerification".into(),
+            Self::ContainerRuntimeVersion(_) => "ContainerRuntimeVersion".into(),
+            Self::SystemVerification { .. } => "SystemVerification".into(),
             Self::HttpProxy(_) => "HTTPProxy".into(),
             Self::HttpProxyCidr(..) => "HTTPProxyCIDR".into(),
         }
@@ -132,7 +138,7 @@ impl Check {
 
     /// Whether a node that is already set up, wholly or in part, fails this check. A resumed run leaves these out.
     pub fn expects_fresh_host(&self) -> bool {
-        matches!(self, Self::Port(_) | Self::FileAvailable(_) | Self::DirAvailable(_))
+        matches!(self, Self::Port(..) | Self::FileAvailable(_) | Self::DirAvailable(_))
     }
 
     async fn findings(&self) -> Vec<Finding> {
@@ -152,7 +158,7 @@ impl Check {
             Self::NumCpu(least) => probes::cpus(*least),
             Self::Mem(least) => probes::memory(*least),
             Self::Swap => probes::swap()?,
-            Self::Port(port) => probes::port(*port),
+            Self::Port(port, address) => probes::port(*port, *address),
             Self::FileAvailable(path) => probes::file_available(path)?,
             Self::DirAvailable(path) => probes::dir_available(path)?,
             Self::FileContent(path, content) => probes::file_content(path, content)?,
@@ -163,7 +169,8 @@ impl Check {
             Self::KubeletVersion(minors) => probes::kubelet_version(minors),
             Self::Firewalld(ports) => probes::firewalld(ports),
             Self::Cri(endpoint) => runtime.block_on(probes::container_runtime(endpoint)),
-            Self::SystemVerification => return system::verify(),
+            Self::ContainerRuntimeVersion(endpoint) => runtime.block_on(probes::runtime_config(endpoint)),
+            Self::SystemVerification { cgroup_v1_fails_from } => return system::verify(*cgroup_v1_fails_from),
             Self::HttpProxy(host) => proxy::Settings::from_environment().check_host(host),
             Self::HttpProxyCidr(address, length) => proxy::Settings::from_environment().check_subnet(*address, *length),
         };

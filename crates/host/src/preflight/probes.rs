@@ -42,16 +42,18 @@ pub fn swap() -> Result<Option<Problem>> {
     Ok(on.then(|| Problem::warning("swap is on, and by default the kubelet refuses to start with it", fix)))
 }
 
-pub fn port(port: u16) -> Option<Problem> {
+pub fn port(port: u16, address: Option<IpAddr>) -> Option<Problem> {
     // The probe never listens: a program that another check is starting holds a copy of it for a moment, and a
     // listening copy would be taken for a server.
-    let in_use = |socket: std::io::Result<TcpSocket>, address: IpAddr| {
+    let in_use = |address: IpAddr| {
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
         let bound = socket.and_then(|socket| socket.set_reuseaddr(true).and(socket.bind((address, port).into())));
         bound.is_err_and(|error| error.kind() == ErrorKind::AddrInUse)
     };
     // An IPv6 socket does not cover IPv4 where net.ipv6.bindv6only is set, and a host may lack either family.
-    let taken = in_use(TcpSocket::new_v4(), Ipv4Addr::UNSPECIFIED.into())
-        || in_use(TcpSocket::new_v6(), Ipv6Addr::UNSPECIFIED.into());
+    let everywhere = vec![Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+    let addresses = address.filter(|address| !address.is_unspecified()).map_or(everywhere, |address| vec![address]);
+    let taken = addresses.into_iter().any(in_use);
     let fix = format!("`ss -ltnp 'sport = :{port}'` shows what listens there; {RESET}");
     taken.then(|| Problem::error(format!("Port {port} is in use"), fix))
 }
@@ -134,8 +136,7 @@ pub fn kubelet_version(minors: &RangeInclusive<u64>) -> Option<Problem> {
 }
 
 fn version_skew(version: &str, minors: &RangeInclusive<u64>) -> Option<String> {
-    let minor = version.strip_prefix("v1.").and_then(|rest| rest.split('.').next()?.parse::<u64>().ok());
-    match minor {
+    match minor_of(version) {
         Some(minor) if minors.contains(&minor) => None,
         Some(minor) if minor > *minors.end() => {
             Some(format!("the kubelet version {version} is higher than the control plane version 1.{}", minors.end()))
@@ -143,6 +144,11 @@ fn version_skew(version: &str, minors: &RangeInclusive<u64>) -> Option<String> {
         Some(_) => Some(format!("the kubelet version {version} is too old")),
         None => Some(format!("the kubelet version {version:?} is not one of Kubernetes 1")),
     }
+}
+
+/// The 34 of `v1.34.3`.
+pub fn minor_of(version: &str) -> Option<u64> {
+    version.strip_prefix("v1.")?.split('.').next()?.parse().ok()
 }
 
 pub fn firewalld(ports: &[u16]) -> Option<Problem> {
@@ -160,6 +166,14 @@ pub async fn container_runtime(endpoint: &str) -> Option<Problem> {
     let fix =
         "start the runtime, see that \"cri\" is not in containerd's disabled_plugins, or name another --cri-socket";
     Some(Problem::error(format!("container runtime is not running: {cause}"), fix))
+}
+
+/// A runtime that does not answer is the finding of [`container_runtime`].
+pub async fn runtime_config(endpoint: &str) -> Option<Problem> {
+    let status = Runtime::connect(endpoint).await.ok()?.status().await.ok()?;
+    let message = "the container runtime lacks the CRI method RuntimeConfig, which the kubelet is expected to require \
+                   from Kubernetes 1.38; upgrade it, for containerd to 2.0 or later";
+    (!status.dictates_cgroup_driver).then(|| Problem::warning(message, "upgrade the container runtime"))
 }
 
 #[cfg(test)]

@@ -2,7 +2,6 @@
 //! [`ControlPlane`] too if it makes one. Both first run [`Check::IsPrivilegedUser`] alone.
 
 use std::net::IpAddr;
-use std::ops::RangeInclusive;
 use std::path::Path;
 
 use super::Check;
@@ -20,8 +19,18 @@ pub struct Node<'a> {
     pub name: &'a str,
     /// The container runtime's endpoint.
     pub cri_endpoint: &'a str,
-    /// The minor versions that the kubelet may have.
-    pub kubelet_minors: RangeInclusive<u64>,
+    /// The first minor version of the kubelet that does not start on cgroup v1.
+    pub cgroup_v1_fails_from: u64,
+}
+
+/// The address at which each component's ports are checked. With none, they are checked at all addresses.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+#[allow(missing_docs, reason = "each is a component")]
+pub struct Listeners {
+    pub api_server: Option<IpAddr>,
+    pub controller_manager: Option<IpAddr>,
+    pub scheduler: Option<IpAddr>,
+    pub etcd: Option<IpAddr>,
 }
 
 /// What the checks of a control plane need to know.
@@ -31,6 +40,8 @@ pub struct ControlPlane<'a> {
     pub advertise_address: IpAddr,
     /// The API server's port.
     pub bind_port: u16,
+    /// Where the components will listen.
+    pub listeners: Listeners,
     /// The service and pod subnets, each as its address and prefix length.
     pub subnets: Vec<(IpAddr, u8)>,
     /// The folder of static pods.
@@ -74,11 +85,10 @@ impl Node<'_> {
             Check::FileExisting("losetup"),
             Check::FileExisting("mount"),
             Check::FileExisting("cp"),
-            Check::SystemVerification,
+            Check::SystemVerification { cgroup_v1_fails_from: self.cgroup_v1_fails_from },
             Check::Hostname(self.name.into()),
-            Check::KubeletVersion(self.kubelet_minors.clone()),
             Check::ServiceKubelet,
-            Check::Port(KUBELET_PORT),
+            Check::Port(KUBELET_PORT, None),
         ]
     }
 }
@@ -87,7 +97,11 @@ impl ControlPlane<'_> {
     /// The checks of a control plane, besides those of every node.
     pub fn checks(&self) -> Vec<Check> {
         let mut checks = vec![Check::NumCpu(2), Check::Mem(1700), Check::Firewalld(vec![self.bind_port, KUBELET_PORT])];
-        checks.extend([self.bind_port, SCHEDULER_PORT, CONTROLLER_MANAGER_PORT].map(Check::Port));
+        checks.extend([
+            Check::Port(self.bind_port, self.listeners.api_server),
+            Check::Port(SCHEDULER_PORT, self.listeners.scheduler),
+            Check::Port(CONTROLLER_MANAGER_PORT, self.listeners.controller_manager),
+        ]);
         let manifests = ["kube-apiserver.yaml", "kube-controller-manager.yaml", "kube-scheduler.yaml", "etcd.yaml"];
         checks.extend(manifests.map(|name| Check::FileAvailable(self.manifests_dir.join(name))));
         checks.push(Check::HttpProxy(self.advertise_address.to_string()));
@@ -97,7 +111,7 @@ impl ControlPlane<'_> {
         }
         match &self.etcd {
             Etcd::Local { data_dir } => {
-                checks.extend(ETCD_PORTS.map(Check::Port));
+                checks.extend(ETCD_PORTS.map(|port| Check::Port(port, self.listeners.etcd)));
                 checks.push(Check::DirAvailable(data_dir.into()));
             }
             Etcd::External { client_files } => {

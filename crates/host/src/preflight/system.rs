@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use super::Problem;
-use crate::{Result, files, mounts};
+use super::{Problem, probes};
+use crate::{Result, files, kubelet, mounts};
 
 /// Each is a build option, or several names of which one will do.
 const REQUIRED_OPTIONS: [&[&str]; 14] = [
@@ -29,7 +29,7 @@ const CGROUP_V1: Controllers =
     (&["cpu", "cpuacct", "cpuset", "devices", "freezer", "memory", "pids"], &["hugetlb", "blkio"]);
 const CGROUP_V2: Controllers = (&["cpu", "cpuset", "memory", "pids"], &["hugetlb", "io"]);
 
-pub fn verify() -> Result<Vec<Problem>> {
+pub fn verify(cgroup_v1_fails_from: u64) -> Result<Vec<Problem>> {
     let release = rustix::system::uname().release().to_string_lossy().into_owned();
     let mut problems = Vec::from_iter(kernel_version(&release));
     problems.extend(match kernel_config(&release) {
@@ -39,7 +39,7 @@ pub fn verify() -> Result<Vec<Problem>> {
             "run `modprobe configs` to have them checked",
         )),
     });
-    problems.extend(cgroups()?);
+    problems.extend(cgroups(cgroup_v1_fails_from)?);
     Ok(problems)
 }
 
@@ -47,9 +47,8 @@ fn kernel_version(release: &str) -> Option<Problem> {
     let mut numbers = release.split(|c: char| !c.is_ascii_digit()).map(str::parse::<u32>);
     let version = (numbers.next()?.ok()?, numbers.next()?.ok()?);
     let fix = "upgrade to Linux 5.4 or later, and to 5.8 or later for cgroup v2";
-    // Kubernetes 1.33 still lists 4.19 as supported.
-    let problem = if version < (4, 19) { Problem::error } else { Problem::warning };
-    (version < (5, 4)).then(|| problem(format!("kernel release {release} is unsupported"), fix))
+    // Distributions such as RHEL 8 keep an old version number on a kernel that has what Kubernetes needs.
+    (version < (5, 4)).then(|| Problem::warning(format!("kernel release {release} is unsupported"), fix))
 }
 
 fn kernel_config(release: &str) -> Option<String> {
@@ -77,7 +76,7 @@ fn kernel_options(config: &str) -> Option<Problem> {
     (!missing.is_empty()).then(|| Problem::error(message, "boot a kernel that was built with these options"))
 }
 
-fn cgroups() -> Result<Vec<Problem>> {
+fn cgroups(v1_fails_from: u64) -> Result<Vec<Problem>> {
     let root = Path::new("/sys/fs/cgroup");
     if mounts::list()?.iter().rfind(|mount| mount.path == root).is_some_and(|mount| mount.file_system == "cgroup2") {
         let available = files::read_text(root.join("cgroup.controllers"))?;
@@ -86,11 +85,20 @@ fn cgroups() -> Result<Vec<Problem>> {
     let table = files::read_text("/proc/cgroups")?;
     let enabled = table.lines().filter(|line| line.ends_with("\t1")).filter_map(|line| line.split('\t').next());
     let mut problems = controllers(CGROUP_V1, &enabled.collect::<Vec<_>>());
-    problems.push(Problem::warning(
-        "cgroups v1 support is in maintenance mode",
-        "boot with systemd.unified_cgroup_hierarchy=1 to use cgroups v2",
-    ));
+    let kubelet = kubelet::version().ok().and_then(|version| probes::minor_of(&version));
+    problems.push(cgroup_v1(kubelet.unwrap_or(0) >= v1_fails_from));
     Ok(problems)
+}
+
+fn cgroup_v1(kubelet_fails: bool) -> Problem {
+    let fix = "boot with systemd.unified_cgroup_hierarchy=1 to use cgroups v2";
+    if !kubelet_fails {
+        return Problem::warning("cgroups v1 support is in maintenance mode", fix);
+    }
+    Problem::error(
+        "cgroups v1 support is deprecated, and the kubelet no longer starts on it by default",
+        format!("{fix}; or set failCgroupV1: false in the KubeletConfiguration, and ignore this check"),
+    )
 }
 
 fn controllers((required, optional): Controllers, available: &[&str]) -> Vec<Problem> {
@@ -111,10 +119,17 @@ mod tests {
     use crate::preflight::Severity;
 
     #[test]
-    fn old_kernels_are_refused() {
-        for (release, refused) in [("3.10.0-1160.el7", true), ("5.4.0-42-generic", false), ("10.0-rc1", false)] {
-            assert_eq!(kernel_version(release).is_some(), refused, "{release}");
+    fn an_old_kernel_is_only_a_warning() {
+        let warning = Some(Severity::Warning);
+        for (release, severity) in [("4.18.0-553.el8", warning), ("5.4.0-42-generic", None), ("10.0-rc1", None)] {
+            assert_eq!(kernel_version(release).map(|problem| problem.severity), severity, "{release}");
         }
+    }
+
+    #[test]
+    fn cgroup_v1_is_an_error_with_a_way_out_for_a_kubelet_that_fails_on_it() {
+        assert_eq!([false, true].map(|fails| cgroup_v1(fails).severity), [Severity::Warning, Severity::Error]);
+        assert!(cgroup_v1(true).fix.contains("failCgroupV1: false"));
     }
 
     #[test]

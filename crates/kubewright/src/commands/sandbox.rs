@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
-use sandbox::{Error, IpFamily, Name, Progress, Role, Sandbox, Spec, Status, Version};
+use sandbox::{Debian, Error, IpFamily, Name, Programs, Progress, Role, Sandbox, Slowness, Spec, Status, Version};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,9 +49,13 @@ enum Command {
     On(Node),
     /// Partition a host from the others
     Cut(Node),
-    /// End a host's partition
+    /// Pause a host for most of each second, and delay its packets
+    Slow(Slow),
+    /// End a host's partition and its slowness
     Mend(Node),
-    // The sandbox starts its own long-lived processes through these two.
+    // The sandbox starts its own long-lived processes through these.
+    #[command(hide = true)]
+    Throttle(Slow),
     #[command(hide = true)]
     Hub,
     #[command(hide = true)]
@@ -65,9 +70,18 @@ struct Up {
     /// Number of workers, named worker-1 and up; with none, pods run on the control planes
     #[arg(long, value_name = "N", default_value_t = 0)]
     workers: u8,
-    /// A release of 1.33 or 1.34
-    #[arg(long, value_name = "VERSION", default_value_t = Version::DEFAULT)]
-    kubernetes_version: Version,
+    /// A release of any supported minor version [default: 1.34.3]
+    #[arg(long, value_name = "VERSION")]
+    kubernetes_version: Option<Version>,
+    /// More releases to put on the hosts, as for an upgrade
+    #[arg(long, value_name = "VERSION,...", value_delimiter = ',')]
+    extra_versions: Vec<Version>,
+    /// Whose etcd and CoreDNS to run: packaged or release [default: release for a version that is named and downloaded]
+    #[arg(long, value_name = "SOURCE")]
+    programs: Option<Programs>,
+    /// What the hosts run: trixie, with containerd 1.7, or testing, with containerd 2
+    #[arg(long, value_name = "SUITE", default_value = "trixie")]
+    debian: Debian,
     /// Addresses of pods and Services: ipv4, ipv6 or dual
     #[arg(long, value_name = "FAMILY", default_value = "ipv4")]
     ip_family: IpFamily,
@@ -83,6 +97,24 @@ struct Up {
 struct Node {
     /// A host, such as cp-1 or worker-1
     node: String,
+}
+
+#[derive(clap::Args)]
+struct Slow {
+    /// A host, such as cp-1 or worker-1
+    node: String,
+    /// The host runs for one part in this many of each second
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u8).range(1..=100))]
+    factor: u8,
+    /// Milliseconds by which each packet is late, in either direction
+    #[arg(long, value_name = "MS", default_value_t = 50)]
+    delay: u16,
+}
+
+impl Slow {
+    fn slowness(&self) -> Slowness {
+        Slowness { factor: self.factor, delay: Duration::from_millis(self.delay.into()) }
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -105,8 +137,10 @@ pub fn run(args: Args) -> Result<ExitCode, Error> {
         Command::Load { archive } => sandbox()?.load(&archive)?,
         Command::Off(Node { node }) => sandbox()?.off(&node)?,
         Command::On(Node { node }) => sandbox()?.on(&node)?,
-        Command::Cut(Node { node }) => sandbox()?.set_cut(&node, true)?,
-        Command::Mend(Node { node }) => sandbox()?.set_cut(&node, false)?,
+        Command::Cut(Node { node }) => sandbox()?.cut(&node)?,
+        Command::Slow(slow) => sandbox()?.slow(&slow.node, slow.slowness())?,
+        Command::Mend(Node { node }) => sandbox()?.mend(&node)?,
+        Command::Throttle(slow) => match Sandbox::run_throttle(name, Progress(say), &slow.node, slow.slowness())? {},
         Command::Hub => match Sandbox::run_hub(name, Progress(say))? {},
         Command::Boot(Node { node }) => match sandbox()?.run_boot(&node)? {},
     }
@@ -114,8 +148,19 @@ pub fn run(args: Args) -> Result<ExitCode, Error> {
 }
 
 fn up(sandbox: &Sandbox, options: &Up) -> Result<(), Error> {
-    let &Up { control_planes, workers, kubernetes_version, ip_family, no_cni, bare } = options;
-    sandbox.up(&Spec { control_planes, workers, kubernetes_version, ip_family, cni: !no_cni, bare })?;
+    let &Up { control_planes, workers, kubernetes_version: asked, programs, debian, ip_family, no_cni, bare, .. } =
+        options;
+    sandbox.up(&Spec {
+        control_planes,
+        workers,
+        kubernetes_version: asked.unwrap_or(Version::DEFAULT),
+        extra_versions: options.extra_versions.clone(),
+        programs: programs.or(asked.map(Programs::default_for)).unwrap_or_default(),
+        debian,
+        ip_family,
+        cni: !no_cni,
+        bare,
+    })?;
     let Status { name, kubeconfig, kubectl, .. } = sandbox.status()?;
     let Some(kubeconfig) = kubeconfig else {
         say(&format!("The hosts are up. Try:\n  kubewright sandbox exec --name {name} cp-1 -- bash"));
@@ -133,6 +178,7 @@ fn describe(status: &Status) -> String {
     for node in &status.nodes {
         let role = if node.role == Role::ControlPlane { "control-plane" } else { "worker" };
         let state = match (node.running, node.cut) {
+            (true, false) if node.slow => "on,slow",
             (true, false) => "on",
             (true, true) => "on,cut",
             (false, false) => "off",

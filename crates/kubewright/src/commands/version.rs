@@ -22,7 +22,7 @@ pub fn command() -> Command {
 pub fn run(program: Program, matches: &ArgMatches) -> Result {
     let given = Given(matches);
     let release = ops::facts::kubelet_version().as_ref().and_then(Release::find).unwrap_or(Release::newest());
-    let version = if program == Program::Kubeadm { release.kubeadm.to_string() } else { VERSION.to_owned() };
+    let version = if program == Program::Kubeadm { release.kubeadm().to_string() } else { VERSION.to_owned() };
     if given.text("output") == Some("short") {
         return print(&format!("{version}\n"));
     }
@@ -36,7 +36,7 @@ pub fn run(program: Program, matches: &ArgMatches) -> Result {
         "kubernetesVersions": supported,
     });
     Format::of(given)?.print(&[object], || match program {
-        Program::Kubewright => format!("kubewright version: {VERSION}, for Kubernetes {}\n", supported.join(" and ")),
+        Program::Kubewright => format!("kubewright version: {VERSION}, for Kubernetes {}\n", Release::supported()),
         Program::Kubeadm => format!(
             "kubeadm version: &version.Info{{Major:{major:?}, Minor:{minor:?}, GitVersion:{version:?}, \
              Platform:{platform:?}, Kubewright:{VERSION:?}}}\n"

@@ -20,10 +20,6 @@ use crate::{
 };
 
 const TURN: &str = "kubewright-etcd-join";
-/// How long a member may be silent before a join is refused. That is two requests, which keeps the refusal under 10 s.
-const SILENCE: Duration = Duration::from_secs(4);
-/// The same once a join is under way, when giving up costs more and the member is most likely just busy.
-const SILENCE_UNDER_WAY: Duration = Duration::from_secs(20);
 /// Each round opens a TLS connection to every member.
 const ROUND: Duration = Duration::from_millis(100);
 
@@ -39,20 +35,20 @@ pub struct Arrival<'a> {
     pub write_manifest: &'a dyn Fn(Vec<(String, String)>) -> Result,
     /// For a crash loop's message.
     pub blame: Blame<'a>,
-    /// How long one turn may last.
+    /// How long etcd may refuse each step. The new member has the node's `start_timeout` to start.
     pub timeout: Duration,
     /// Where steps are told.
     pub report: &'a dyn Report,
 }
 
-/// Returns once every voter but `seat` itself answers, or fails naming those that do not.
+/// Returns once every voter but `seat` itself answers, and names at once those that do not.
 ///
 /// etcd admits nobody while a member is dead, and does not say which.
-pub async fn check_members(etcd: &Etcd, seat: &Seat, report: &dyn Report) -> Result {
-    await_members(etcd, seat, SILENCE, report).await.map(drop)
+pub async fn check_members(etcd: &Etcd, seat: &Seat, timeout: Duration, report: &dyn Report) -> Result {
+    await_members(etcd, seat, timeout, report).await.map(drop)
 }
 
-async fn await_members(etcd: &Etcd, seat: &Seat, silence: Duration, report: &dyn Report) -> Result<Vec<Health>> {
+async fn await_members(etcd: &Etcd, seat: &Seat, timeout: Duration, report: &dyn Report) -> Result<Vec<Health>> {
     let delays = Delays::new(report);
     let check = async || {
         let members = etcd.health(&seat.endpoints).await?;
@@ -69,14 +65,14 @@ async fn await_members(etcd: &Etcd, seat: &Seat, silence: Duration, report: &dyn
         }
         Err(Failure::new(format!("etcd takes no new member while {names} does not answer")).lines(lines))
     };
-    Deadline::after(silence).retry(check, |_| true).await
+    Deadline::after(timeout).retry(check, |_| true).await
 }
 
 impl Arrival<'_> {
     /// Returns when this host's etcd is a voting member.
     pub async fn carry_out(&self) -> Result {
         let etcd = self.seat.client()?;
-        let members = await_members(&etcd, self.seat, SILENCE_UNDER_WAY, self.report).await?;
+        let members = await_members(&etcd, self.seat, self.timeout, self.report).await?;
         if self.own(&members).is_some_and(|own| !own.learner) {
             self.report.say("[etcd] This node is a voting member of the etcd cluster already");
             if pods::Manifest::read(Component::Etcd)?.is_none() {
@@ -100,16 +96,19 @@ impl Arrival<'_> {
     }
 
     async fn take_turn(&self, etcd: &Etcd) -> Result {
-        let (deadline, delays) = (Deadline::after(self.timeout), Delays::new(self.report));
-        let mut watch = None;
+        let (mut deadline, delays) = (Deadline::after(self.timeout), Delays::new(self.report));
+        let (mut watch, mut is_learner) = (None::<Watch>, false);
         loop {
-            let members = await_members(etcd, self.seat, SILENCE_UNDER_WAY, self.report).await?;
+            let members = await_members(etcd, self.seat, self.timeout, self.report).await?;
             let own = self.own(&members).cloned();
             if own.as_ref().is_some_and(|own| !own.learner) {
                 self.report.say("[etcd] The new member has caught up, and was promoted to a voting member");
                 // The record is of no use to anyone once its learner is a voter.
                 learners::forget(&self.api.hasty(Duration::from_secs(2)), &self.node.name).await.ok();
                 return Ok(());
+            }
+            if own.is_some() && !std::mem::replace(&mut is_learner, true) {
+                deadline = Deadline::after(self.node.start_timeout.as_std().saturating_add(self.timeout));
             }
             let endpoint = members.iter().find_map(Health::voting_endpoint).unwrap_or_default();
             let step = match &own {
@@ -129,7 +128,9 @@ impl Arrival<'_> {
                     sleep(ROUND).await;
                     continue;
                 }
-                Ok(Some(obstacle)) => Failure::new(format!("could not join etcd in {:?}", self.timeout)).line(obstacle),
+                Ok(Some(obstacle)) => Failure::new(format!("could not join etcd in {:?}", deadline.limit()))
+                    .line(obstacle)
+                    .lines(watch.iter().flat_map(Watch::exits)),
                 Err(failure) => failure,
             };
             // Left behind, it would block every join by kubeadm.

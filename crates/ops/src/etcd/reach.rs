@@ -31,6 +31,7 @@ impl Reach {
         let flag = |name| api_server.flag(name).unwrap_or_default().to_owned();
         let external = ExternalEtcd {
             endpoints: flag("etcd-servers").split(',').map(str::to_owned).collect(),
+            http_endpoints: Vec::new(),
             ca_file: flag("etcd-cafile"),
             cert_file: flag("etcd-certfile"),
             key_file: flag("etcd-keyfile"),

@@ -10,7 +10,7 @@ use std::time::Duration;
 use cluster::{Address, Deadline};
 use config::yaml;
 use host::{
-    cri::{ContainerState, Runtime},
+    cri::{ContainerState, PodSandbox, Runtime},
     files::{self, Pending},
 };
 use jiff::Timestamp;
@@ -18,7 +18,11 @@ use render::{objects::KUBE_SYSTEM, pods::Component};
 use serde_json::{Value, json};
 
 use super::{Restarter, present};
-use crate::{Result, kubelet, pods::Manifest, watch::Blame};
+use crate::{
+    Result, kubelet,
+    pods::Manifest,
+    watch::{Blame, Watch},
+};
 
 const STAND_IN: &str = "kubewright.dev/restarted-at";
 /// An API server stops listening at once, and would then wait for its watches until it is killed.
@@ -28,7 +32,8 @@ const GRACE: Duration = Duration::from_secs(10);
 /// From the end of a pod's sandbox until the kubelet has let go of its name, which cannot be seen. Being early costs
 /// only the kubelet's own wait. It is also longer than a leader goes without renewing its Lease.
 const LET_GO: Duration = Duration::from_millis(2200);
-/// A kubelet that has not reached an API server since it started ends no pod.
+/// A kubelet that has not reached an API server since it started ends no pod. One that is only slow loses nothing but
+/// time by being taken for such a one.
 const STUCK: Duration = Duration::from_secs(15);
 
 impl Restarter<'_> {
@@ -42,11 +47,16 @@ impl Restarter<'_> {
     ) -> Result {
         self.install(component, manifest, prepare).await?;
         tokio::select! {
-            ready = self.until_ready(component, blame) => return ready,
+            ready = self.until_replaced(component, blame) => return ready,
             started = self.until_stand_in_starts(component) => started?,
         }
         self.install(component, manifest, &|| Ok(())).await?;
-        self.until_ready(component, blame).await
+        self.until_replaced(component, blame).await
+    }
+
+    async fn until_replaced(&self, component: Component, blame: Blame<'_>) -> Result {
+        let mut watch = Watch::begin(self.node, &[component], blame).await?.only_new_pods();
+        watch.until_ready(&[component], self.api, self.timeout, self.report).await
     }
 
     /// On a slow host the stand-in's wait may have been over already. The kubelet would give it 30 seconds to end.
@@ -77,11 +87,26 @@ impl Restarter<'_> {
             lease["spec"]["holderIdentity"] = json!("");
             self.api.hasty(Duration::from_secs(2)).replace(&lease).await.ok();
         }
+        if ended != Ended::Never {
+            return Ok(files::write(component.manifest_path(), manifest, files::PRIVATE).map(drop)?);
+        }
+        let runtime = Runtime::connect(&self.node.cri_socket).await?;
+        let old = self.ready_pods(&runtime, component).await?;
         files::write(component.manifest_path(), manifest, files::PRIVATE)?;
-        if ended == Ended::Never && kubelet::is_managed()? {
+        if kubelet::is_managed()? {
             kubelet::restart()?;
         }
+        // If the manifest is the one that the old pod runs, the kubelet would keep that pod.
+        for pod in &old {
+            runtime.remove_pod_sandbox(pod).await?;
+        }
         Ok(())
+    }
+
+    async fn ready_pods(&self, runtime: &Runtime, component: Component) -> Result<Vec<PodSandbox>> {
+        let (mut pods, name) = (runtime.pod_sandboxes().await?, component.pod_name(&self.node.registered_name()));
+        pods.retain(|pod| pod.ready && pod.name == name && pod.namespace == KUBE_SYSTEM);
+        Ok(pods)
     }
 
     /// Ends a component's pod, which then stays away for some ten seconds.
@@ -89,9 +114,7 @@ impl Restarter<'_> {
         let (runtime, mut manifest) = (Runtime::connect(&self.node.cri_socket).await?, present(component)?);
         let name = component.pod_name(&self.node.registered_name());
         let live = async || -> Result<Vec<String>> {
-            let sandboxes = runtime.pod_sandboxes().await?.into_iter();
-            let own = sandboxes.filter(|pod| pod.ready && pod.name == name && pod.namespace == KUBE_SYSTEM);
-            Ok(own.map(|pod| pod.uid).collect())
+            Ok(self.ready_pods(&runtime, component).await?.into_iter().map(|pod| pod.uid).collect())
         };
         let old = live().await?;
         if old.is_empty() && is_stand_in(&manifest.pod) {

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{KUBE_PUBLIC, KUBE_SYSTEM, NODES_GROUP, config_map, joiners, rbac};
-use crate::{Error, Result, kubeconfig::Kubeconfig};
+use crate::{Error, Result, certificates::KUBELET_CLIENT_USER, kubeconfig::Kubeconfig};
 
 /// The public ConfigMap from which a new node learns the cluster's CA.
 pub const CLUSTER_INFO: &str = "cluster-info";
@@ -71,9 +71,16 @@ pub fn read_token_secret(secret: &Value) -> Result<BootstrapToken> {
     })
 }
 
-/// The rights of token holders to become nodes, and of nodes to renew their certificates.
+/// The binding by which API servers reach kubelets. Every version gets it, as a newer kubeadm may join a control plane.
+pub fn kubelet_client_binding() -> Value {
+    let user = json!({"kind": "User", "name": KUBELET_CLIENT_USER});
+    rbac::cluster_binding("kubeadm:apiserver-kubelet-client", "system:kubelet-api-admin", user)
+}
+
+/// The RBAC by which token holders become nodes, nodes renew their certificates, and API servers reach kubelets.
 pub fn bootstrap_rbac() -> Vec<Value> {
     vec![
+        kubelet_client_binding(),
         rbac::cluster_role("kubeadm:get-nodes", json!([{"apiGroups": [""], "resources": ["nodes"], "verbs": ["get"]}])),
         rbac::cluster_binding("kubeadm:get-nodes", "kubeadm:get-nodes", joiners()),
         rbac::cluster_binding("kubeadm:kubelet-bootstrap", "system:node-bootstrapper", joiners()),

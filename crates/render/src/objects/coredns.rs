@@ -29,7 +29,7 @@ pub fn coredns(cluster: &ClusterConfiguration, node: &Node) -> Result<Vec<Value>
 /// CoreDNS exits on an option that it does not know, so each is written only for the versions that have it.
 fn corefile(cluster: &ClusterConfiguration) -> String {
     // A vendor's suffix, as in v1.9.4-eksbuild.1, marks no pre-release. A tag that is no version counts as new.
-    let version = images::coredns_tag(cluster).split(['-', '_', '@']).next().and_then(|tag| tag.parse().ok());
+    let version = Version::of_tag(images::coredns_tag(cluster));
     let since =
         |minor, patch| version.as_ref().is_none_or(|version: &Version| *version >= Version::new(1, minor, patch));
     let block = |wanted: bool, options: &[&str]| {

@@ -73,7 +73,7 @@ pub fn api_server(cluster: &ClusterConfiguration, node: &Node) -> Result<Pod> {
     }
     Ok(Pod {
         image: images::kubernetes(cluster, Component::ApiServer.name()),
-        args: flags.with(&extra.extra_args),
+        args: flags.with(&extra.extra_args, cluster),
         env: environment(&node.host.proxy_env, &extra.extra_envs),
         annotation: Some((API_ENDPOINT_ANNOTATION, endpoint.socket_addr().to_string())),
         requests: json!({"cpu": "250m"}),
@@ -112,11 +112,13 @@ pub fn controller_manager(cluster: &ClusterConfiguration, node: &Node, external_
             .set("cluster-cidr", pods)
             .set("service-cluster-ip-range", cluster.networking.service_subnet);
     }
-    let args = flags.with(&extra.extra_args);
+    let args = flags.with(&extra.extra_args, cluster);
 
     let mut volumes = Volumes::with_certificates(cluster, &node.host);
     volumes.add_kubeconfig(paths::CONTROLLER_MANAGER_CONF);
-    volumes.writable_dir("flexvolume-dir", Arg::last(&args, "flex-volume-plugin-dir").unwrap_or(FLEX_VOLUME_DIR));
+    if cluster.release().mounts_flex_volumes {
+        volumes.writable_dir("flexvolume-dir", Arg::last(&args, "flex-volume-plugin-dir").unwrap_or(FLEX_VOLUME_DIR));
+    }
     Pod {
         image: images::kubernetes(cluster, Component::ControllerManager.name()),
         env: environment(&node.host.proxy_env, &extra.extra_envs),
@@ -137,7 +139,7 @@ pub fn controller_manager(cluster: &ClusterConfiguration, node: &Node, external_
 
 pub fn scheduler(cluster: &ClusterConfiguration, node: &Node) -> Pod {
     let extra = &cluster.scheduler;
-    let args = client_flags(paths::SCHEDULER_CONF).with(&extra.extra_args);
+    let args = client_flags(paths::SCHEDULER_CONF).with(&extra.extra_args, cluster);
     let mut volumes = Volumes::default();
     volumes.add_kubeconfig(paths::SCHEDULER_CONF);
     Pod {

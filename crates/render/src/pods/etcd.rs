@@ -62,9 +62,13 @@ pub(super) fn pod(cluster: &ClusterConfiguration, node: &Node, members: &[(Strin
         .set("peer-trusted-ca-file", ETCD_CA.cert_path(cluster))
         .set("snapshot-count", 10000)
         .set("trusted-ca-file", ETCD_CA.cert_path(cluster));
-    // Every etcd up to 3.6 takes the experimental spellings, so they also serve a tag that is no version.
-    let is_3_6 = images::etcd_tag(cluster, local).parse().is_ok_and(|tag: Version| tag >= Version::new(3, 6, 0));
-    if is_3_6 && cluster.release().knows_etcd_3_6_flags {
+    // etcd 3.6 takes both spellings, 3.5 only the experimental one, and 3.7 only the other.
+    let is_stable = match Version::of_tag(images::etcd_tag(cluster, local)).map(|version| version.series()) {
+        Some((3, 6)) => cluster.release().knows_etcd_3_6_flags,
+        Some(series) => series > (3, 6),
+        None => cluster.release().assumes_etcd_3_6_flags,
+    };
+    if is_stable {
         flags.set("feature-gates", "InitialCorruptCheck=true").set("watch-progress-notify-interval", "5s");
     } else {
         flags.set("experimental-initial-corrupt-check", true).set("experimental-watch-progress-notify-interval", "5s");
@@ -73,7 +77,7 @@ pub(super) fn pod(cluster: &ClusterConfiguration, node: &Node, members: &[(Strin
         let members: Vec<String> = members.iter().map(|(name, url)| format!("{name}={url}")).collect();
         flags.set("initial-cluster", members.join(",")).set("initial-cluster-state", "existing");
     }
-    let args = flags.with(&local.extra_args);
+    let args = flags.with(&local.extra_args, cluster);
 
     let metrics = Arg::last(&args, "listen-metrics-urls").and_then(first_listener);
     let (scheme, host, port) = metrics.unwrap_or(("HTTP", loopback.to_string(), METRICS_PORT));

@@ -92,6 +92,10 @@ pub fn manifest(
     node: &Node,
     situation: &Situation,
 ) -> Result<Value> {
+    // A user's file is refused for this earlier. A cluster that kubeadm made may have it.
+    if cluster.feature_gate(config::gates::ROOTLESS_CONTROL_PLANE) {
+        return Err(crate::Error::Rootless);
+    }
     let pod = match component {
         Component::Etcd => etcd::pod(cluster, node, &situation.etcd_initial_cluster)?,
         Component::ApiServer => control_plane::api_server(cluster, node)?,

@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::setup;
 
 fn plain(release: &Release) -> String {
-    format!("kubernetesVersion: {}\nnetworking: {{podSubnet: 10.244.0.0/16}}", release.kubeadm)
+    format!("kubernetesVersion: {}\nnetworking: {{podSubnet: 10.244.0.0/16}}", release.kubeadm())
 }
 
 #[test]

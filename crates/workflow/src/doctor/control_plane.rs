@@ -72,6 +72,7 @@ fn expects_etcd(patient: &Patient) -> bool {
 
 pub fn drift(Stored { cluster, .. }: &Stored) -> Result<Vec<Finding>> {
     let (node, mut findings) = (ops::this_node::control_plane()?, Vec::new());
+    let cluster = &crate::live::etcd::with_present_tag(cluster)?;
     let external_ca = ops::facts::has_external_ca(cluster);
     // A DaemonSet is there to be edited.
     let rendered = Component::ALL.into_iter().filter(|component| !Record::exists(*component));

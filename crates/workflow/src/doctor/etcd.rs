@@ -40,6 +40,18 @@ fn judge(members: &[Health]) -> Vec<Finding> {
     if !has_quorum {
         findings.push(Finding::failure(format!("etcd has no quorum: {answering} of {all} members answer"), RESTORE));
     }
+    let version = |health: &Health| health.status.as_ref().ok()?.version.parse::<config::Version>().ok();
+    let newest = members.iter().filter_map(version).max();
+    for health in members {
+        if let Some((own, newest)) =
+            version(health).zip(newest.as_ref()).filter(|(own, newest)| own.series() < newest.series())
+        {
+            findings.push(Finding::warning(
+                format!("the etcd member {} runs {own}, and another runs {newest}", health.member),
+                format!("run 'kubewright upgrade node' on {}", health.member.label()),
+            ));
+        }
+    }
     for Health { member, status } in members {
         let name = member.label();
         let remove = format!("if that host is gone for good, run 'kubewright node remove {name}'");

@@ -18,7 +18,7 @@ use ops::{Failure, Result, pods::Manifest};
 use render::{Node, paths, pods::Component};
 use serde::Serialize;
 
-/// A server that takes longer is as good as down.
+/// How long a component that is starting may fail its health check. Each try has the kubelet's own limit.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// The result of `doctor`, as `-o json` gives it.
@@ -125,7 +125,7 @@ impl Patient {
         });
         let connect = async {
             let kubeconfig = if is_control_plane { paths::ADMIN_CONF } else { paths::KUBELET_CONF };
-            let api = ops::admin::connect(kubeconfig, Duration::ZERO).await?.hasty(PATIENCE);
+            let api = ops::admin::connect(kubeconfig, Duration::ZERO).await?;
             // An API server tells its version even with no etcd.
             api.get(&cluster::Address::node(&node.registered_name())).await?;
             Ok(api)

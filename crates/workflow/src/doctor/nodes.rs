@@ -37,7 +37,9 @@ pub async fn readiness(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
 
 pub async fn versions(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
     let server = cluster::server_version(api).await?;
-    Ok(nodes(patient, api).await?.iter().filter_map(|node| version_skew(node, &server)).collect())
+    let unknown = patient.stored.as_ref().and_then(|stored| stored.cluster.version_warning());
+    let unknown = unknown.map(|cause| Finding::warning(cause, "install a newer kubewright"));
+    Ok(nodes(patient, api).await?.iter().filter_map(|node| version_skew(node, &server)).chain(unknown).collect())
 }
 
 pub async fn clocks(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {

@@ -213,9 +213,8 @@ impl Init {
         let node = ops::facts::node(registration, Some(config.local_api_endpoint), patches, &*run.report)?;
         let kubelet = render::kubelet::cluster_config(&cluster, resolved.kubelet.as_ref());
         let kube_proxy = render::kube_proxy::cluster_config(&cluster, &node, resolved.kube_proxy.as_ref())?;
-        kubelet
-            .warnings
-            .iter()
+        (cluster.release_warnings().iter())
+            .chain(&kubelet.warnings)
             .chain(&kube_proxy.warnings)
             .for_each(|warning| run.report.warn(&format!("warning: {warning}")));
         let host = extras::Circumstances::of_this_host(&cluster, run.phase.is_some());

@@ -1,6 +1,6 @@
 //! The phases of `init` that work on the host.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use config::Kind;
 use host::preflight::Check;
@@ -20,9 +20,9 @@ pub async fn preflight(init: &mut Init) -> Result {
     init.site.say("[preflight] Running pre-flight checks");
     let preflight = Preflight::new(&init.site, &init.config.node_registration);
     preflight.run(vec![Check::IsPrivilegedUser], Vec::new()).await?;
-    let (mut checks, findings) = preflight.control_plane_checks(&init.cluster, true).await?;
-    checks.extend(preflight.node_checks(Some(&init.cluster)));
-    preflight.run(checks, findings).await?;
+    let (checks, findings) = preflight.control_plane_checks(&init.cluster, true).await?;
+    let (more_checks, more_findings) = preflight.version_checks(&init.cluster)?;
+    preflight.run([checks, preflight.host_checks(), more_checks].concat(), [findings, more_findings].concat()).await?;
     preflight.pull_images(&init.cluster, Kind::Init).await
 }
 
@@ -87,22 +87,20 @@ pub async fn wait_control_plane(init: &mut Init) -> Result {
 /// The kubelet uses its own store of certificates from the start, so this takes no restart. It is for later starts,
 /// when the certificate that `kubelet.conf` began with has expired.
 pub async fn rotate_kubelet_certificate(init: &mut Init) -> Result {
-    if init.start_order.kubelet_is_final { Ok(()) } else { use_rotating_certificate(&init.site).await }
+    if init.start_order.kubelet_is_final { Ok(()) } else { use_rotating_certificate(&init.site) }
 }
 
-pub async fn use_rotating_certificate(site: &Site) -> Result {
+pub fn use_rotating_certificate(site: &Site) -> Result {
     if site.only_would("point kubelet.conf at a rotatable kubelet client certificate and key") {
         return Ok(());
     }
     let folder = config::Arg::last(&site.node.kubelet_extra_args, "cert-dir").unwrap_or(paths::KUBELET_PKI_DIR);
     let current = paths::join(folder, "kubelet-client-current.pem");
-    let deadline = cluster::Deadline::after(Duration::from_secs(if site.alone { 0 } else { 5 }));
-    while !Path::new(&current).exists() {
-        if !deadline.pause().await {
-            site.report
-                .warn(&format!("[kubelet-finalize] There is no {current}: the kubelet's certificate will not rotate"));
-            return Ok(());
-        }
+    // A kubelet writes this file before it starts any pod.
+    if !Path::new(&current).exists() {
+        site.report
+            .warn(&format!("[kubelet-finalize] There is no {current}: the kubelet's certificate will not rotate"));
+        return Ok(());
     }
     let files = Credentials::CertificateFiles { cert: &current, key: &current };
     let verb = if ops::kubelet::edit_kubeconfig(|kubeconfig| kubeconfig.set_credentials(files))?.is_yes() {

@@ -10,13 +10,15 @@ use crate::steps::{control_plane, kubelet};
 
 pub async fn cluster_config(init: &mut Init) -> Result {
     init.site.say(r#"[upload-config] Storing the configuration used in ConfigMap "kubeadm-config" in the "kube-system" Namespace"#);
-    let mut wanted = objects::kubeadm_config(&init.cluster);
+    if !init.site.only_would_store(&objects::kubeadm_config(&init.cluster)) {
+        cluster::stored::store_cluster(&init.api().await?, None, &init.cluster).await?;
+    }
     // Run by itself, the phase must not turn on what the cluster was made without.
     let asked = !init.site.alone || init.site.documents.has(config::Kind::Extras);
     if asked && (init.extras != Extras::NONE || init.site.alone) {
-        wanted.extend(objects::extras_config(&init.extras));
+        init.store(&objects::extras_config(&init.extras)).await?;
     }
-    init.store(&wanted).await
+    Ok(())
 }
 
 pub async fn kubelet_config(init: &mut Init) -> Result {
@@ -97,6 +99,7 @@ pub async fn bootstrap_tokens(init: &mut Init) -> Result {
         "Node Bootstrap tokens to post CSRs in order for nodes to get long term certificate credentials",
         "the csrapprover controller automatically approve CSRs from a Node Bootstrap Token",
         "certificate rotation for all node client certificates in the cluster",
+        "the API server kubelet client certificate to access the kubelet API",
     ] {
         init.site.say(format!("[bootstrap-token] Configured RBAC rules to allow {purpose}"));
     }

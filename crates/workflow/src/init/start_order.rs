@@ -106,7 +106,7 @@ async fn beside_the_server(init: &Init) -> Result<StartOrder> {
     }
     if kubelet_is_final {
         kubelet::launch_balancer(&site.node.cluster_url(cluster)?, &CA.cert_path(cluster))?;
-        node::use_rotating_certificate(site).await?;
+        node::use_rotating_certificate(site)?;
     }
     if wants_agent {
         ops::agent::prepare(&site.node, cluster, init.extras, &site.node.local_url()?)?;
@@ -140,8 +140,8 @@ async fn as_super_admin(init: &Init, wants_agent: bool) -> Result {
     if !init.site.will_run("upload-config/kubeadm") || !init.site.will_run("upload-config/kubelet") {
         return Err(Failure::new("the agent would find no configuration"));
     }
-    let stored = [objects::kubeadm_config(&init.cluster), objects::kubelet_config(&init.kubelet)].concat();
-    api.converge_all(&[stored, vec![objects::cluster_admins()]].concat()).await?;
+    let others = [objects::kubelet_config(&init.kubelet), vec![objects::cluster_admins()]].concat();
+    futures::try_join!(cluster::stored::store_cluster(&api, None, &init.cluster), api.converge_all(&others))?;
     // The approver gives a node the API server's names only once it has the label.
     if init.site.will_run("mark-control-plane") {
         timeout(PATIENCE, control_plane::mark(&init.site, &api)).await.ok();

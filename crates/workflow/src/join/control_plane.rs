@@ -123,7 +123,7 @@ pub async fn check_etcd(join: &mut Join) -> Result {
     }
     site.say("[check-etcd] Checking that the etcd cluster is healthy");
     let seat = seat(site, &found.stored.cluster, &admin(site).await?).await?;
-    ops::etcd::check_members(&seat.client()?, &seat, &*site.report).await
+    ops::etcd::check_members(&seat.client()?, &seat, site.timeouts.etcd_api_call.as_std(), &*site.report).await
 }
 
 pub async fn etcd_before_bootstrap(join: &mut Join) -> Result {
@@ -191,7 +191,10 @@ pub async fn mark(join: &mut Join) -> Result {
     if join.site.is_dry_run() {
         return Ok(());
     }
-    control_plane::mark(&join.site, &admin(&join.site).await?).await
+    let api = admin(&join.site).await?;
+    // This API server's certificate may depend on the binding, and the tool that made the cluster may not know it.
+    api.create(&render::objects::kubelet_client_binding()).await?;
+    control_plane::mark(&join.site, &api).await
 }
 
 pub async fn wait(join: &mut Join) -> Result {

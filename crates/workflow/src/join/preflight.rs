@@ -25,9 +25,8 @@ pub async fn check(join: &mut Join) -> Result {
     }
 
     let preflight = Preflight::new(&join.site, &join.config.node_registration);
-    let mut checks = preflight.node_checks(Some(cluster));
-    checks.retain(|check| matches!(check, Check::KubeletVersion(_)));
-    let Some(control_plane) = &join.config.control_plane else { return preflight.run(checks, Vec::new()).await };
+    let (checks, findings) = preflight.version_checks(cluster)?;
+    let Some(control_plane) = &join.config.control_plane else { return preflight.run(checks, findings).await };
 
     join.site.say("[preflight] Running pre-flight checks before initializing the new control plane instance");
     if cluster.control_plane_endpoint.is_none() {
@@ -38,8 +37,8 @@ pub async fn check(join: &mut Join) -> Result {
     if copied_by_hand {
         Pki::new(cluster, Folders::of(cluster)).check_shared()?;
     }
-    let (more, findings) = preflight.control_plane_checks(cluster, copied_by_hand).await?;
-    preflight.run([checks, more].concat(), findings).await?;
+    let (more_checks, more_findings) = preflight.control_plane_checks(cluster, copied_by_hand).await?;
+    preflight.run([checks, more_checks].concat(), [findings, more_findings].concat()).await?;
     preflight.pull_images(cluster, Kind::Join).await
 }
 
@@ -54,7 +53,7 @@ async fn check_host(join: &Join) -> Result {
             DiscoveryMethod::File(_) => None,
         },
     };
-    preflight.run([set.checks(), preflight.node_checks(None)].concat(), Vec::new()).await
+    preflight.run([set.checks(), preflight.host_checks()].concat(), Vec::new()).await
 }
 
 /// Two kubelets under one name would fight over its pods. A Node that is this very host is no second one.

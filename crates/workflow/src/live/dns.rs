@@ -7,7 +7,8 @@ use std::{
 
 use tokio::net::UdpSocket;
 
-const PATIENCE: Duration = Duration::from_millis(500);
+/// As long as the C library's resolver waits.
+const PATIENCE: Duration = Duration::from_secs(5);
 
 /// Whether `server` has an address of its own family for `name`.
 pub async fn answers(server: IpAddr, name: &str) -> bool {

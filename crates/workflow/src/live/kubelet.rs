@@ -1,15 +1,15 @@
 //! The kubelet's files on a node that is already set up.
 
-use config::{ClusterConfiguration, yaml};
-use host::{files, systemd};
-use ops::Result;
+use config::{ClusterConfiguration, gates, yaml};
+use host::{files, preflight::Finding, systemd};
+use ops::{Failure, Result};
 use render::{kubelet, patches::Target, paths};
 use serde_json::Value;
 
 use super::Live;
 use crate::steps::{self, control_plane::announce_patches};
 
-const SOCKET_FLAG: &str = "--container-runtime-endpoint=";
+const SOCKET_FLAG: &str = "container-runtime-endpoint";
 
 /// Writes the kubelet's files for the cluster's version. Flags that the node was given stay.
 pub fn write(live: &Live, cluster: &ClusterConfiguration, document: &Value) -> Result {
@@ -26,11 +26,52 @@ pub fn write(live: &Live, cluster: &ClusterConfiguration, document: &Value) -> R
     announce_patches(site, Target::KubeletConfiguration);
     write("configuration", paths::KUBELET_CONFIG, &config)?;
     // Last, so that the socket is written down somewhere at every moment.
-    let flags = files::read_optional(paths::KUBELET_FLAGS_ENV)?.filter(|_| instance.is_some());
-    if let Some(flags) = flags.and_then(|bytes| without_socket(&String::from_utf8(bytes).ok()?)) {
+    let old = read_text(paths::KUBELET_FLAGS_ENV)?;
+    let flags = next_flags(cluster, &old);
+    if flags != old {
         write("environment file with flags", paths::KUBELET_FLAGS_ENV, &flags)?;
     }
     Ok(())
+}
+
+/// An error for each flag of this node on which the kubelet of the cluster's version would exit.
+pub fn removed_flags(cluster: &ClusterConfiguration) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for file in [paths::KUBELET_FLAGS_ENV].into_iter().chain(ops::kubelet::USER_FLAGS) {
+        let text = read_text(file)?;
+        let text = if file == paths::KUBELET_FLAGS_ENV { next_flags(cluster, &text) } else { text };
+        let fix = format!("take it out of {file}");
+        findings.extend(steps::preflight::removed_flags("kubelet", &cluster.kubernetes_version, words(&text), &fix));
+    }
+    Ok(findings)
+}
+
+fn read_text(file: &str) -> Result<String> {
+    String::from_utf8(files::read_optional(file)?.unwrap_or_default())
+        .map_err(|_| Failure::new(format!("{file} is not text")))
+}
+
+/// The words in the values of a systemd environment file.
+fn words(text: &str) -> impl Iterator<Item = &str> {
+    let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']));
+    let values =
+        lines.map(|line| line.split_once('=').filter(|(name, _)| !name.contains('-')).map_or(line, |(_, value)| value));
+    values.flat_map(|value| value.split([' ', '\t', '"', '\'', '\\']))
+}
+
+/// `kubeadm-flags.env` without the flags that earlier releases wrote there and the cluster's does not.
+fn next_flags(cluster: &ClusterConfiguration, flags: &str) -> String {
+    let mut flags = flags.to_owned();
+    let socket = cluster.feature_gate(gates::NODE_LOCAL_CRI_SOCKET).then_some(SOCKET_FLAG);
+    // A worker may skip the release that removed this one.
+    let pause =
+        cluster.release().removed_flags("kubelet").map(|(flag, _)| flag).find(|flag| *flag == kubelet::PAUSE_FLAG);
+    for flag in socket.into_iter().chain(pause) {
+        while let Some(shorter) = without(&flags, flag) {
+            flags = shorter;
+        }
+    }
+    flags
 }
 
 /// Whether the kubelet was started before `file` was last written.
@@ -55,8 +96,9 @@ pub async fn restart(live: &Live) -> Result {
     steps::kubelet::wait_healthy(&live.site).await
 }
 
-fn without_socket(flags: &str) -> Option<String> {
-    let (before, rest) = flags.split_once(SOCKET_FLAG).filter(|(before, _)| before.ends_with([' ', '"']))?;
+fn without(flags: &str, name: &str) -> Option<String> {
+    let (before, rest) =
+        flags.split_once(&format!("--{name}=")).filter(|(before, _)| before.ends_with([' ', '"', '=']))?;
     let after = rest.trim_start_matches(|c: char| !c.is_whitespace() && c != '"');
     Some(match after.strip_prefix(' ') {
         Some(others) => format!("{before}{others}"),
@@ -66,15 +108,33 @@ fn without_socket(flags: &str) -> Option<String> {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+
     #[test]
-    fn only_the_socket_leaves_the_flags() {
-        for (flags, left) in [
-            ("A=\"--container-runtime-endpoint=unix:///s --b=c\"\n", Some("A=\"--b=c\"\n")),
-            ("A=\"--a --container-runtime-endpoint=unix:///s\"\n", Some("A=\"--a\"\n")),
-            ("A=\"--container-runtime-endpoint=unix:///s\"\n", Some("A=\"\"\n")),
-            ("A=\"--b=c\"\n", None),
+    fn only_what_the_release_no_longer_writes_leaves_the_flags() {
+        let (socket, pause) = ("--container-runtime-endpoint=unix:///s", "--pod-infra-container-image=pause:3.10");
+        for (version, flags, left) in [
+            ("1.33.4", format!("{socket} {pause}"), format!("{socket} {pause}")),
+            ("1.34.3", format!("{socket} {pause}"), pause.into()),
+            ("1.34.3", format!("--a {socket}"), "--a".into()),
+            ("1.35.0", format!("{socket} --b=c {pause}"), "--b=c".into()),
+            ("1.37.2", format!("{pause} {pause}"), String::new()),
+            ("1.37.2", String::new(), String::new()),
         ] {
-            assert_eq!(super::without_socket(flags).as_deref(), left);
+            let text = format!(
+                "{{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: {version}}}"
+            );
+            let cluster = ClusterConfiguration::from_stored(&text).unwrap();
+            assert_eq!(next_flags(&cluster, &format!("A=\"{flags}\"\n")), format!("A=\"{left}\"\n"));
         }
+    }
+
+    #[test]
+    fn flags_are_found_in_any_quoting_and_not_in_comments() {
+        let text = "# A=--old\nA=--a=1 --b\nB=\"--c 'x' \\\n  --d=2\"\n";
+        assert_eq!(
+            words(text).filter(|word| word.starts_with('-')).collect::<Vec<_>>(),
+            ["--a=1", "--b", "--c", "--d=2"]
+        );
     }
 }

@@ -2,15 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use host::preflight::{Finding, Severity};
+use host::preflight::Finding;
 use ops::pods::Manifest;
 use render::pods::Component;
 use serde_json::Value;
 
-/// A preflight error.
-pub fn error(name: &str, message: String, fix: &str) -> Finding {
-    Finding { name: name.to_owned(), severity: Severity::Error, message, fix: fix.to_owned() }
-}
+use crate::steps::preflight::{error, warning};
 
 /// Most often someone has edited the old manifest by hand.
 pub fn review(before: &Manifest, after: &Manifest) -> Vec<Finding> {
@@ -23,16 +20,16 @@ pub fn review(before: &Manifest, after: &Manifest) -> Vec<Finding> {
         };
         if place(before) != place(after) {
             let message = format!("etcd uses {}, and would be given {}", place(before), place(after));
-            found.push(error("EtcdMember", message, keep));
+            found.push(error("EtcdMember", &message, keep));
         }
     }
     for flag in flags(&before.pod).difference(&flags(&after.pod)) {
         if *flag == "encryption-provider-config" {
             let message = format!("{component} would lose --{flag}, and could not read what is encrypted");
-            found.push(error("EncryptionConfig", message, keep));
+            found.push(error("EncryptionConfig", &message, keep));
         } else if component != Component::Etcd || !flag.starts_with("experimental-") {
             let message = format!("{component} has --{flag} now, and will not have it afterwards");
-            found.push(Finding { severity: Severity::Warning, ..error("DroppedFlag", message, keep) });
+            found.push(warning("DroppedFlag", &message, keep));
         }
     }
     found

@@ -3,9 +3,11 @@
 pub mod addons;
 pub mod diff;
 mod dns;
+pub mod etcd;
 pub mod kubelet;
 pub mod losses;
 pub mod pods;
+pub mod rollout;
 pub mod servers;
 
 use std::time::Duration;
@@ -32,6 +34,7 @@ pub struct Live {
     pub site: Site,
     pub api: Api,
     pub stored: Stored,
+    intent: Intent,
     kubeconfig: String,
     /// Whether the patches are new, and so have yet to be recorded.
     patches_given: bool,
@@ -75,7 +78,16 @@ impl Live {
             refuse_lost_control_plane(&api, &site.node.registered_name()).await?;
         }
         let stored = Stored::fetch(&api).await?;
-        Ok(Self { site, api, stored, kubeconfig: kubeconfig.to_owned(), patches_given: patches.is_some(), _lock })
+        stored.cluster.version_warning().iter().for_each(|why| site.report.warn(&format!("warning: {why}")));
+        Ok(Self {
+            site,
+            api,
+            stored,
+            intent,
+            kubeconfig: kubeconfig.to_owned(),
+            patches_given: patches.is_some(),
+            _lock,
+        })
     }
 
     pub fn is_control_plane(&self) -> bool {

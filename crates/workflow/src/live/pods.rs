@@ -7,9 +7,9 @@ use host::{files, preflight::Finding};
 use jiff::Timestamp;
 use ops::{
     Failure, Result,
-    etcd::{Seat, versions},
+    etcd::Seat,
     pki::{Folders, Leaf, Pki, Renaming, Renewable},
-    pods::{self, Manifest},
+    pods::Manifest,
     restart::{self, Step},
 };
 use render::{
@@ -21,17 +21,11 @@ use render::{
 };
 use serde_json::Value;
 
-use super::{
-    Live, diff,
-    losses::{error, review},
-};
+use super::{Live, diff, etcd, losses};
 use crate::{
     selfhosting::interlude::{self, Interlude},
-    steps::control_plane::announce_patches,
+    steps::{control_plane::announce_patches, preflight::removed_pod_flags},
 };
-
-/// Enough for a member that another node has just restarted.
-const ETCD_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What a command is concerned with, besides the manifests of Kubernetes' own components.
 #[derive(Clone, Copy)]
@@ -40,7 +34,11 @@ pub struct Scope {
     pub tag: &'static str,
     /// Its name among those who take turns.
     pub command: &'static str,
+    /// The arguments that bring another control plane to the same state.
+    pub again: &'static str,
     pub etcd: bool,
+    /// `--force`.
+    pub forced: bool,
     /// Whether a component that restarts gets new certificates.
     pub renew: bool,
     /// An upgrade moves old kubeconfigs to the local endpoint. Any other change gives certificates their names.
@@ -52,6 +50,12 @@ pub struct Plan {
     cluster: ClusterConfiguration,
     scope: Scope,
     due: Vec<Due>,
+    /// The restart of etcd with the patch release that it has to run first.
+    etcd_step: Option<Box<Plan>>,
+    /// What is left to do about etcd once this plan is carried out.
+    etcd_outlook: Option<String>,
+    /// What speaks against the plan.
+    pub findings: Vec<Finding>,
 }
 
 struct Due {
@@ -64,8 +68,26 @@ struct Due {
 }
 
 impl Plan {
-    /// Changes nothing. A worker's plan is empty.
-    pub fn new(live: &Live, cluster: &ClusterConfiguration, scope: Scope) -> Result<Self> {
+    /// [`Self::direct`], checked, and with etcd on its safe route. Changes nothing, but may pull an image.
+    pub async fn checked(live: &Live, cluster: &ClusterConfiguration, scope: Scope) -> Result<Self> {
+        let direct = Self::direct(live, cluster, scope)?;
+        let fix = "take it out of extraArgs with 'kubewright reconfigure', or out of the patch";
+        let of = |due: &Due| {
+            [losses::review(&due.before, &due.after), removed_pod_flags(due.component(), &due.after.pod, fix)]
+        };
+        let mut findings: Vec<_> = direct.restarting().flat_map(of).flatten().collect();
+        let Some(member) = direct.restarting().find(|due| due.component() == Component::Etcd) else {
+            return Ok(Self { findings, ..direct });
+        };
+        let review = etcd::review(live, &member.before, &member.after, scope.again, scope.forced).await;
+        findings.extend(review.findings);
+        let etcd_step = review.step.map(|image| Box::new(direct.with_etcd_image(&image)));
+        let plan = if review.is_held { Self::direct(live, cluster, Scope { etcd: false, ..scope })? } else { direct };
+        Ok(Self { etcd_step, etcd_outlook: review.outlook, findings, ..plan })
+    }
+
+    /// The differences between the node and `cluster`. A worker has none.
+    pub fn direct(live: &Live, cluster: &ClusterConfiguration, scope: Scope) -> Result<Self> {
         let (node, pki) = (&live.site.node, Pki::new(cluster, Folders::of(cluster)));
         let external_ca = ops::facts::has_external_ca(cluster);
         let stacked = scope.etcd && cluster.etcd.local().is_some();
@@ -99,11 +121,42 @@ impl Plan {
                 due.push(Due { before, after, restarts, renamed, redirected });
             }
         }
-        Ok(Self { cluster: cluster.clone(), scope, due })
+        Ok(Self { cluster: cluster.clone(), scope, due, etcd_step: None, etcd_outlook: None, findings: Vec::new() })
+    }
+
+    /// The plan that changes etcd's image and nothing else. The API server restarts with its etcd.
+    fn with_etcd_image(&self, image: &str) -> Self {
+        let restart = |due: &Due| {
+            let mut after = due.before.clone();
+            match (due.component(), after.pod.pointer_mut("/spec/containers/0/image")) {
+                (Component::Etcd, Some(slot)) => *slot = image.into(),
+                (Component::ApiServer, _) => {}
+                _ => return None,
+            }
+            Some(Due { before: due.before.clone(), after, restarts: true, renamed: Vec::new(), redirected: None })
+        };
+        let (cluster, due) = (self.cluster.clone(), self.due.iter().filter_map(restart).collect());
+        Self { cluster, scope: self.scope, due, etcd_step: None, etcd_outlook: None, findings: Vec::new() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.due.is_empty()
+        self.due.is_empty() && self.etcd_step.is_none()
+    }
+
+    /// Whether etcd has yet to get another image.
+    pub fn moves_etcd(&self) -> bool {
+        let moves = |due: &Due| due.component() == Component::Etcd && due.before.image() != due.after.image();
+        self.etcd_outlook.is_some() || self.restarting().any(moves)
+    }
+
+    /// The image that etcd runs on its way to the wanted one.
+    pub fn etcd_step(&self) -> Option<&str> {
+        Some(self.etcd_step.as_ref()?.due.first()?.after.image())
+    }
+
+    /// Says what is left to do about etcd, if anything is.
+    pub fn announce_etcd_outlook(&self, live: &Live) {
+        self.etcd_outlook.iter().for_each(|line| live.site.report.warn(&format!("{} {line}", self.scope.tag)));
     }
 
     /// The images of the components that restart.
@@ -119,7 +172,7 @@ impl Plan {
 
     /// One line for each thing that would be done.
     pub fn actions(&self) -> Vec<String> {
-        let mut lines = Vec::new();
+        let mut lines = Vec::from_iter(self.etcd_step().map(|image| format!("restart etcd with {image} first")));
         for due in &self.due {
             for (entry, Renaming { added, removed }) in &due.renamed {
                 let list = |word, names: &[String]| (!names.is_empty()).then(|| format!("{word} {}", names.join(", ")));
@@ -134,26 +187,6 @@ impl Plan {
             lines.push("give the DaemonSets the result, and make this node self-hosted again".to_owned());
         }
         lines
-    }
-
-    /// What speaks against the plan.
-    pub async fn findings(&self) -> Vec<Finding> {
-        let mut found: Vec<_> = self.restarting().flat_map(|due| review(&due.before, &due.after)).collect();
-        if let Some(etcd) = self.restarting().find(|due| due.component() == Component::Etcd) {
-            match versions::of_healthy_members(&Seat::of(&etcd.before), ETCD_PATIENCE).await {
-                Err(failure) => {
-                    found.push(error("EtcdHealth", failure.to_string(), "restart no member until all answer"))
-                }
-                Ok(running) => {
-                    let moves = etcd.before.image() != etcd.after.image();
-                    let wanted = pods::tagged_version(etcd.after.image()).filter(|_| moves);
-                    let obstacle = wanted.and_then(|wanted| versions::obstacle(&running, &wanted));
-                    let fix = "set etcd.local.imageTag to a version in between, with 'kubewright reconfigure'";
-                    found.extend(obstacle.map(|why| error("EtcdVersion", why, fix)));
-                }
-            }
-        }
-        found
     }
 
     /// Replaces one component after another, in this node's turn. If one fails, all are put back.
@@ -177,7 +210,11 @@ impl Plan {
         }
         let local = ops::pods::local_client(&live.kubeconfig).await?;
         let restarter = super::restarter(site, &local);
-        if self.is_empty() {
+        if let Some((step, image)) = self.etcd_step.as_ref().zip(self.etcd_step()) {
+            site.say(format!("{} Restarting etcd with {image}, which every member has to run first", self.scope.tag));
+            Box::pin(step.on_static_pods(live)).await?;
+        }
+        if self.due.is_empty() {
             return restarter.change(&[], &|_, _| None).await;
         }
         let pki = Pki::new(&self.cluster, Folders::of(&self.cluster));
@@ -216,7 +253,11 @@ impl Plan {
         })
         .await?;
         for due in self.restarting() {
-            let outcome = if self.scope.upgrades { "upgraded successfully!" } else { "was restarted" };
+            let outcome = if self.scope.upgrades && due.before.pod != due.after.pod {
+                "upgraded successfully!"
+            } else {
+                "was restarted"
+            };
             site.say(format!("{} Component {:?} {outcome}", self.scope.tag, due.component().name()));
         }
         Ok(())
@@ -279,7 +320,7 @@ impl Plan {
         let etcd_restarts = self.restarting().any(|due| due.component() == Component::Etcd);
         if let Some(seat) = Seat::on_this_host()?.filter(|_| etcd_restarts || self.scope.upgrades) {
             // The turn may have been long in coming.
-            if etcd_restarts && let Err(failure) = versions::of_healthy_members(&seat, ETCD_PATIENCE).await {
+            if etcd_restarts && let Err(failure) = etcd::members(live, &seat).await {
                 return Err(failure.line("nothing was changed"));
             }
             let file = format!("{}/snapshot.db", folder("etcd")?);

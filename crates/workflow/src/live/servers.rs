@@ -1,6 +1,6 @@
 //! The versions that a cluster's nodes run.
 
-use std::{net::SocketAddr, path::Path, time::Duration};
+use std::{net::SocketAddr, path::Path};
 
 use cluster::{Access, Address, Api};
 use config::Version;
@@ -12,8 +12,6 @@ use render::{
 use serde_json::Value;
 
 use super::Live;
-
-const PATIENCE: Duration = Duration::from_secs(3);
 
 /// One control plane.
 pub struct Server {
@@ -76,7 +74,7 @@ impl Live {
         let answer = async {
             let access = Access::from_file(Path::new(&self.kubeconfig)).await.ok()?;
             let api = access.at(&format!("https://{}", address?)).ok()?.client().ok()?;
-            let version = cluster::server_version(&api.hasty(PATIENCE)).await.ok()?;
+            let version = cluster::server_version(&api).await.ok()?;
             Some((api.patient(self.site.patience()), version))
         };
         let (api, version) = answer.await.unzip();

@@ -10,14 +10,15 @@ use cluster::stored::Stored;
 use config::{Arg, Kind, Patches, PullPolicy, Timeouts, yaml};
 use host::{files, preflight::Check};
 use ops::{Failure, Result};
-use render::{ComponentConfig, images, objects, paths, serving::VERIFY_FLAG};
+use render::{images, objects, paths, serving::VERIFY_FLAG};
 use serde_json::Value;
 
 use crate::{
     Run,
     live::{
-        Intent, Live, addons, kubelet,
+        Intent, Live, etcd, kubelet,
         pods::{Plan, Scope},
+        rollout::Rollouts,
         servers::same_release,
     },
     steps::preflight::Preflight,
@@ -26,7 +27,15 @@ use crate::{
 /// A kubelet ends no pod until it has listed those of the API, which cannot be seen. Being early costs another restart.
 const KUBELET_CONNECTS: std::time::Duration = std::time::Duration::from_secs(3);
 const KINDS: [Kind; 4] = [Kind::Cluster, Kind::Kubelet, Kind::KubeProxy, Kind::Extras];
-const SCOPE: Scope = Scope { tag: "[reconfigure]", command: "reconfigure", etcd: true, renew: false, upgrades: false };
+const SCOPE: Scope = Scope {
+    tag: "[reconfigure]",
+    command: "reconfigure",
+    again: "reconfigure",
+    etcd: true,
+    forced: false,
+    renew: false,
+    upgrades: false,
+};
 
 /// The flags of `reconfigure`.
 pub struct Options {
@@ -50,8 +59,8 @@ struct Work {
     pods: Plan,
     /// This node's next `config.yaml`, if the kubelet does not run with that yet.
     kubelet: Option<Value>,
-    /// The ConfigMaps that change, with their rights.
-    objects: Vec<Value>,
+    /// The names of the ConfigMaps that change.
+    config_maps: Vec<&'static str>,
     proxy: proxy::Update,
     switches: extras::Switches,
     updates_dns: bool,
@@ -88,7 +97,7 @@ pub async fn run(run: Run, options: Options) -> Result {
     actions.iter().for_each(|action| site.say(format!("[reconfigure] To do: {action}")));
     let registration = live.registration(&options.ignored, PullPolicy::IfNotPresent);
     let preflight = Preflight::new(site, &registration);
-    preflight.run(vec![Check::IsPrivilegedUser], work.pods.findings().await).await?;
+    preflight.run(vec![Check::IsPrivilegedUser], work.pods.findings.clone()).await?;
     if options.dry_run {
         site.say("[dryrun] Nothing was changed");
         return Ok(());
@@ -101,7 +110,7 @@ pub async fn run(run: Run, options: Options) -> Result {
         preflight.pull(&images, false).await?;
     }
     work.carry_out(&live).await?;
-    site.say(match (actions.is_empty(), work.objects.is_empty()) {
+    site.say(match (actions.is_empty(), work.config_maps.is_empty()) {
         (true, _) => "[reconfigure] This node has the cluster's configuration already".to_owned(),
         (_, true) => "[reconfigure] This node now has the cluster's configuration".to_owned(),
         _ => format!(
@@ -119,6 +128,7 @@ impl Work {
         let wanted = if has_file { wanted::merge(stored, &site.documents)? } else { stored.clone() };
         wanted::refuse_unsafe(stored, &wanted)?;
         let (cluster, extras) = (&wanted.cluster, wanted.extras);
+        cluster.release_warnings().iter().for_each(|warning| site.report.warn(&format!("warning: {warning}")));
         let mut all_upgraded = false;
         if live.is_control_plane() {
             let (version, own) = (&cluster.kubernetes_version, live.own_server().await?.version);
@@ -132,18 +142,12 @@ impl Work {
             all_upgraded = others.iter().all(|it| it.version.as_ref().is_none_or(|it| same_release(it, version)));
         }
 
-        let mut objects = Vec::new();
-        if *cluster != stored.cluster {
-            objects.extend(objects::kubeadm_config(cluster));
-        }
-        if wanted.kubelet != stored.kubelet {
-            let config =
-                ComponentConfig { document: wanted.kubelet.clone(), user_supplied: true, warnings: Vec::new() };
-            objects.extend(objects::kubelet_config(&config));
-        }
-        if extras != stored.extras {
-            objects.extend(objects::extras_config(&extras));
-        }
+        let changes = [
+            (*cluster != stored.cluster, objects::KUBEADM_CONFIG),
+            (wanted.kubelet != stored.kubelet, objects::KUBELET_CONFIG),
+            (extras != stored.extras, objects::EXTRAS_CONFIG),
+        ];
+        let config_maps = changes.into_iter().filter_map(|(changes, name)| changes.then_some(name)).collect();
         let config = render::kubelet::node_config(cluster, &site.node, &wanted.kubelet)?;
         let stale = ops::kubelet::config().ok().as_ref() != Some(&config) || kubelet::predates(paths::KUBELET_CONFIG)?;
         let proxy_image = |it: &Stored| images::kubernetes(&it.cluster, "kube-proxy");
@@ -155,9 +159,9 @@ impl Work {
             return Err(Failure::new("the add-ons cannot change while some control planes are still to be upgraded"));
         }
         Ok(Self {
-            pods: Plan::new(live, cluster, SCOPE)?,
+            pods: Plan::checked(live, &etcd::with_present_tag(cluster)?, SCOPE).await?,
             kubelet: stale.then_some(config),
-            objects,
+            config_maps,
             proxy: proxy::Update::new(live, &wanted).await?,
             switches: extras::Switches::new(live, &wanted)?,
             updates_dns,
@@ -172,12 +176,15 @@ impl Work {
 
     fn actions(&self) -> Vec<String> {
         let when = |due: bool, action: &str| due.then(|| action.to_owned());
-        let stored = self.objects.iter().filter(|object| object["kind"] == "ConfigMap");
         (when(self.kubelet.is_some(), "restart the kubelet").into_iter())
             .chain(self.pods.actions())
             .chain(when(self.updates_dns, "update CoreDNS"))
             .chain(when(self.updates_proxy || !self.proxy.is_empty(), "restart kube-proxy on every node"))
-            .chain(stored.map(|object| format!("store the {}", cluster::Address::of(object))))
+            .chain(
+                self.config_maps
+                    .iter()
+                    .map(|name| format!("store the {}", cluster::Address::system("ConfigMap", name))),
+            )
             .chain(self.switches.actions())
             .chain(when(self.verifies, "restart kube-apiserver to verify kubelets, if all have signed certificates"))
             .collect()
@@ -213,19 +220,17 @@ impl Work {
         }
         live.record_patches()?;
         // These go by the difference from what is stored, so a run that is killed must find that still there.
-        if self.updates_dns
-            && let Some(rollout) = addons::coredns(live, &self.wanted.cluster).await?
-        {
-            rollout.check(live).await?;
+        let mut rollouts = Rollouts::default();
+        if self.updates_dns {
+            rollouts.update_coredns(live, &self.wanted.cluster).await?;
         }
         if self.updates_proxy {
-            addons::kube_proxy(live, &self.wanted.cluster).await?;
+            rollouts.update_kube_proxy(live, &self.wanted.cluster).await?;
         }
+        rollouts.check(live).await?;
         self.proxy.carry_out(live).await?;
-        let (extras, stock): (Vec<_>, Vec<_>) =
-            self.objects.iter().cloned().partition(|object| object["metadata"]["name"] == objects::EXTRAS_CONFIG);
-        live.store(&stock).await?;
-        live.store(&extras).await?;
+        live.stored.replace(&live.api, &self.wanted).await?;
+        self.pods.announce_etcd_outlook(live);
         self.switches.carry_out(live, &self.wanted).await?;
         if self.verifies || self.kubelet.is_some() && self.wanted.extras.serving_certificates.enabled {
             extras::finish_serving_certificates(live, &self.wanted).await?;

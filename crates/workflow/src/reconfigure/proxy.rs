@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::{
     difference::{self, Difference},
-    live::Live,
+    live::{Live, rollout::Rollouts},
 };
 
 const NAME: &str = "kube-proxy";
@@ -19,6 +19,8 @@ const KUBECONFIG: &str = "kubeconfig.conf";
 #[derive(Default)]
 pub struct Update {
     entries: serde_json::Map<String, Value>,
+    /// What those entries hold now.
+    replaced: serde_json::Map<String, Value>,
     pub differences: Vec<Difference>,
 }
 
@@ -35,6 +37,7 @@ impl Update {
             return Ok(update);
         };
         let config = render::kube_proxy::cluster_config(&wanted.cluster, node, document)?;
+        config.warnings.iter().for_each(|warning| live.site.report.warn(&format!("warning: {warning}")));
         let rendered = objects::kube_proxy(&wanted.cluster, node, &config)?;
         let data = rendered.iter().find_map(|object| object.get("data")).unwrap_or(&Value::Null);
         if document.is_some() {
@@ -45,6 +48,7 @@ impl Update {
         }
         for (key, changes) in [(CONFIG, !update.differences.is_empty()), (KUBECONFIG, leaves_balancer)] {
             update.entries.extend(changes.then(|| (key.to_owned(), data[key].clone())));
+            update.replaced.extend(changes.then(|| (key.to_owned(), stored["data"][key].clone())));
         }
         Ok(update)
     }
@@ -60,16 +64,23 @@ impl Update {
         }
         crate::live::addons::until_proxies_caught_up(live).await?;
         live.site.say("[reconfigure] Storing kube-proxy's configuration, and restarting it on every node");
+        let (daemon_set, mut rollouts) =
+            (Address::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME), Rollouts::default());
+        if let Some(before) = live.api.get(&daemon_set).await? {
+            rollouts.expect(live, before).await?;
+        }
         let mark = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": jiff::Timestamp::now()}});
         for (address, patch) in [
             (Address::system("ConfigMap", NAME), json!({"data": self.entries})),
-            (
-                Address::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME),
-                json!({"spec": {"template": {"metadata": mark}}}),
-            ),
+            (daemon_set, json!({"spec": {"template": {"metadata": mark}}})),
         ] {
             live.api.edit(&address, |object| json_patch::merge(object, &patch)).await?;
         }
-        Ok(())
+        let checked = rollouts.check(live).await;
+        if checked.is_err() {
+            let put_back = |object: &mut Value| json_patch::merge(object, &json!({"data": self.replaced}));
+            live.api.edit(&Address::system("ConfigMap", NAME), put_back).await?;
+        }
+        checked.map_err(|failure| failure.line("kube-proxy's ConfigMap was put back"))
     }
 }

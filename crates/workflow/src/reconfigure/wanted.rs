@@ -1,7 +1,7 @@
 //! What a file makes of a cluster's stored configuration, and which of those changes are safe.
 
 use cluster::stored::Stored;
-use config::{Arg, Documents, HostFacts, Kind};
+use config::{Arg, Documents, HostFacts, Kind, gates};
 use ops::{Failure, Result};
 use render::{
     certificates::CA,
@@ -18,7 +18,6 @@ const FIXED: &[(&str, &str)] = &[
     ("ClusterConfiguration.controlPlaneEndpoint", "every node and every user's kubeconfig has the old one"),
     ("ClusterConfiguration.certificatesDir", "the keys would have to move on every control plane at once"),
     ("ClusterConfiguration.clusterName", "kubeconfigs and cloud resources are named by it"),
-    ("ClusterConfiguration.featureGates", "they decide how each node was set up"),
     ("ClusterConfiguration.etcd.local.dataDir", "etcd would start with no data"),
     ("KubeletConfiguration.cgroupDriver", "running containers and the runtime have the old one"),
     ("KubeletConfiguration.staticPodPath", "the control plane's manifests are in the old one"),
@@ -96,6 +95,14 @@ pub fn refuse_unsafe(stored: &Stored, wanted: &Stored) -> Result {
         FIXED.iter().find(|(field, _)| is_in(field)).map(|(_, why)| format!("{found}: {why}"))
     };
     let mut lines: Vec<_> = differences(stored, wanted).iter().filter_map(reason).collect();
+    // Turning these on is what an upgrade asks for. Nothing undoes them on a node.
+    for gate in [gates::CONTROL_PLANE_KUBELET_LOCAL_MODE, gates::NODE_LOCAL_CRI_SOCKET] {
+        if stored.cluster.feature_gate(gate) && !wanted.cluster.feature_gate(gate) {
+            lines.push(format!(
+                "ClusterConfiguration.featureGates.{gate} cannot be turned off: each node was set up with it"
+            ));
+        }
+    }
     let same_etcd = match (stored.cluster.etcd.external(), wanted.cluster.etcd.external()) {
         (Some(old), Some(new)) => new.endpoints.iter().any(|endpoint| old.endpoints.contains(endpoint)),
         (old, new) => old.is_none() && new.is_none(),
@@ -147,6 +154,7 @@ mod tests {
         let serving = "extraArgs servingCertificates.enabled serverTLSBootstrap";
         for (ours, head, fields, changed) in [
             (true, CLUSTER, "", ""),
+            (true, CLUSTER, "featureGates: {NodeLocalCRISocket: true}", "NodeLocalCRISocket"),
             (true, KUBELET, "maxPods: 7", "maxPods"),
             (true, CLUSTER, "apiServer: {certSANs: [a.example]}", "certSANs"),
             (true, EXTRAS, "servingCertificates: {enabled: false}", serving),
@@ -171,6 +179,7 @@ mod tests {
             (CLUSTER, "controlPlaneEndpoint: a.example", "controlPlaneEndpoint"),
             (CLUSTER, "etcd: {local: {dataDir: /srv}}", "etcd.local.dataDir"),
             (CLUSTER, "etcd: {external: {endpoints: ['http://a:1']}}", "another etcd"),
+            (CLUSTER, "featureGates: {ControlPlaneKubeletLocalMode: false}", "cannot be turned off"),
             (KUBELET, "cgroupDriver: cgroupfs", "cgroupDriver"),
             (EXTRAS, "balancer: {kubeProxy: true}", "balancer.kubeProxy"),
         ] {

@@ -12,8 +12,6 @@ use tokio::time::Instant;
 
 use crate::site::Site;
 
-/// Long enough for a controller manager to start, or for another approver to take over.
-const CERTIFICATE_TIMEOUT: Duration = Duration::from_secs(60);
 /// A refusal that lasts this long is about the kubelet's present request, and will not pass by itself.
 const REFUSAL_LASTS: Duration = Duration::from_secs(4);
 
@@ -41,7 +39,7 @@ pub async fn wait_for_certificate(site: &Site, cluster: &ClusterConfiguration, c
 }
 
 async fn until_served(site: &Site, roots: &[Certificate]) -> Result {
-    let (name, deadline) = (site.node.registered_name(), Deadline::after(CERTIFICATE_TIMEOUT));
+    let (name, deadline) = (site.node.registered_name(), Deadline::after(site.timeouts.tls_bootstrap.as_std()));
     let api =
         deadline.retry(async || ops::kubelet::working_client(&site.node).await, cluster::Error::may_settle).await?;
     let (mut asked, mut refused) = (Instant::now(), false);

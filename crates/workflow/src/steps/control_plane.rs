@@ -23,15 +23,19 @@ pub fn rehearse(site: &Site, cluster: &ClusterConfiguration, kubelet: &Value) ->
 
 /// [`rehearse`] for a node that need not be this host.
 pub fn rehearse_node(node: &render::Node, cluster: &ClusterConfiguration, kubelet: &Value) -> Result {
-    let runs_here = |component: &Component| {
-        node.local_api_endpoint.is_some() && (*component != Component::Etcd || cluster.etcd.local().is_some())
-    };
-    for component in Component::ALL.into_iter().filter(runs_here) {
+    for component in components(node, cluster) {
         render::pods::manifest(component, cluster, node, &Situation::default())?;
     }
     render::kubelet::flags_env(cluster, node)?;
     render::kubelet::node_config(cluster, node, kubelet)?;
     Ok(())
+}
+
+/// The static pods that `node` runs.
+pub fn components(node: &render::Node, cluster: &ClusterConfiguration) -> impl Iterator<Item = Component> {
+    Component::ALL.into_iter().filter(|component| {
+        node.local_api_endpoint.is_some() && (*component != Component::Etcd || cluster.etcd.local().is_some())
+    })
 }
 
 pub fn announce_folder(site: &Site) {

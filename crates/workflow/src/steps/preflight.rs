@@ -1,14 +1,15 @@
 //! Checking the host, and pulling its images.
 
-use std::path::Path;
+use std::{net::IpAddr, path::Path};
 
-use config::{ClusterConfiguration, Etcd, ExternalEtcd, Kind, NodeRegistration, Version};
+use config::{Arg, ClusterConfiguration, Etcd, ExternalEtcd, Kind, NodeRegistration, Release, Version};
 use host::{
     cri::Runtime,
-    preflight::{self, Check, Finding, Ignored, Severity},
+    preflight::{self, Check, Finding, Ignored, Listeners, Severity},
 };
 use ops::{Failure, Report, Result, images::Pull};
-use render::paths;
+use render::{paths, pods::Component};
+use serde_json::Value;
 
 use crate::site::Site;
 
@@ -35,14 +36,41 @@ impl<'a> Preflight<'a> {
         judge(findings, &*self.site.report)
     }
 
-    /// What every node is checked for. The kubelet's version is judged only where the cluster's is known.
-    pub fn node_checks(&self, cluster: Option<&ClusterConfiguration>) -> Vec<Check> {
-        let newest = cluster.map_or(0, |cluster| cluster.kubernetes_version.minor());
-        let (name, cri_endpoint) = (&self.site.node.name, &self.site.node.cri_socket);
-        let mut checks =
-            preflight::Node { name, cri_endpoint, kubelet_minors: newest.saturating_sub(3)..=newest }.checks();
-        checks.retain(|check| cluster.is_some() || !matches!(check, Check::KubeletVersion(_)));
-        checks
+    /// What every node is checked for, whatever its cluster.
+    pub fn host_checks(&self) -> Vec<Check> {
+        let cgroup_v1_fails_from =
+            Release::all().iter().find(|it| it.fails_on_cgroup_v1).map_or(u64::MAX, |it| it.minor);
+        preflight::Node { name: &self.site.node.name, cri_endpoint: &self.site.node.cri_socket, cgroup_v1_fails_from }
+            .checks()
+    }
+
+    /// What a new node is checked for once its cluster's version is known.
+    pub fn version_checks(&self, cluster: &ClusterConfiguration) -> Result<(Vec<Check>, Vec<Finding>)> {
+        let (node, newest) = (&self.site.node, cluster.kubernetes_version.minor());
+        let mut checks = vec![Check::KubeletVersion(newest.saturating_sub(3)..=newest)];
+        checks.extend(self.runtime_check(cluster));
+        let unknown = cluster.version_warning().map(|why| warning("KubernetesVersion", &why, "upgrade kubewright"));
+        let mut findings = Vec::from_iter(unknown);
+        if !node.kubelet_extra_args.is_empty() {
+            // A kubelet may be older than its cluster.
+            let version = ops::facts::kubelet_version().unwrap_or_else(|| cluster.kubernetes_version.clone());
+            let words: Vec<_> = node.kubelet_extra_args.iter().map(|arg| format!("--{}", arg.name)).collect();
+            let fix = "take it out of nodeRegistration.kubeletExtraArgs";
+            findings.extend(removed_flags("kubelet", &version, words.iter().map(String::as_str), fix));
+        }
+        for component in super::control_plane::components(node, cluster) {
+            let pod = render::pods::manifest(component, cluster, node, &Default::default())?;
+            findings.extend(removed_pod_flags(component, &pod, "take it out of extraArgs, or out of the patch"));
+        }
+        Ok((checks, findings))
+    }
+
+    /// The check of the container runtime's age, in the releases that have it.
+    pub fn runtime_check(&self, cluster: &ClusterConfiguration) -> Option<Check> {
+        cluster
+            .release()
+            .checks_runtime_config
+            .then(|| Check::ContainerRuntimeVersion(self.site.node.cri_socket.clone()))
     }
 
     /// What a control plane is checked for besides. `etcd_files_present` is false while they are still to be downloaded.
@@ -69,6 +97,7 @@ impl<'a> Preflight<'a> {
         let set = preflight::ControlPlane {
             advertise_address: endpoint.advertise_address,
             bind_port: endpoint.bind_port,
+            listeners: listeners(cluster, endpoint.advertise_address),
             subnets: subnets.map(|subnet| (subnet.network(), subnet.prefix_len())).collect(),
             manifests_dir: Path::new(paths::MANIFESTS_DIR),
             etcd,
@@ -81,7 +110,20 @@ impl<'a> Preflight<'a> {
         // kubeadm's default is one at a time; here that takes asking for it.
         let serial =
             self.site.documents.get(kind, "nodeRegistration.imagePullSerial").is_some_and(|serial| *serial == true);
+        self.run(Vec::new(), Vec::from_iter(self.other_sandbox_image(cluster).await)).await?;
         self.pull(&render::images::list(cluster), serial).await
+    }
+
+    /// A runtime pulls a pause image of its own choice, which a host with no registry has not been given.
+    async fn other_sandbox_image(&self, cluster: &ClusterConfiguration) -> Option<Finding> {
+        let runtime = Runtime::connect(&self.site.node.cri_socket).await.ok()?;
+        let (used, listed) = (runtime.status().await.ok()?.sandbox_image?, render::images::pause(cluster));
+        if used.is_empty() || used == listed || runtime.has_image(&used).await.unwrap_or(true) {
+            return None;
+        }
+        let message =
+            format!("the container runtime's sandbox image is {used}, which it has yet to pull, and not {listed}");
+        Some(warning("SandboxImage", &message, "set the runtime's sandbox image"))
     }
 
     /// Pulls just these images.
@@ -128,22 +170,106 @@ pub fn judge(findings: Vec<Finding>, report: &dyn Report) -> Result {
         .line(format!("to go on regardless, add --ignore-preflight-errors={}", names.join(","))))
 }
 
+/// An error for each of `words` that `version` of `program` exits on.
+pub fn removed_flags<'a>(
+    program: &str,
+    version: &Version,
+    words: impl IntoIterator<Item = &'a str>,
+    fix: &str,
+) -> Vec<Finding> {
+    render::removed_flags::find(program, version, words).iter().map(|why| error("RemovedFlag", why, fix)).collect()
+}
+
+/// [`removed_flags`] for a static pod, by the version in its image's tag.
+pub fn removed_pod_flags(component: Component, pod: &Value, fix: &str) -> Vec<Finding> {
+    let Some(version) = ops::pods::tagged_version(ops::pods::image(pod)) else { return Vec::new() };
+    removed_flags(component.name(), &version, render::pods::words(&pod["spec"]["containers"][0]), fix)
+}
+
+fn listeners(cluster: &ClusterConfiguration, advertise_address: IpAddr) -> Listeners {
+    if !cluster.release().checks_ports_by_address {
+        return Listeners::default();
+    }
+    let address = |args: &[Arg], name| Arg::last(args, name)?.parse().ok();
+    let server = &cluster.api_server.component.extra_args;
+    Listeners {
+        api_server: address(server, "bind-address"),
+        controller_manager: address(&cluster.controller_manager.extra_args, "bind-address"),
+        scheduler: address(&cluster.scheduler.extra_args, "bind-address"),
+        etcd: address(server, "advertise-address").or(Some(advertise_address)),
+    }
+}
+
 async fn external_etcd(settings: &ExternalEtcd) -> Vec<Finding> {
-    // A file that cannot be read has a check of its own.
-    let Ok(etcd) = ops::etcd::external_client(settings) else { return Vec::new() };
-    let check = async |endpoint: &String| {
-        let (problem, fix) = match etcd.status(endpoint).await {
-            Err(cause) => (cause.to_string(), "check that etcd runs, and etcd.external's endpoints and files"),
-            Ok(status) if status.version.parse().is_ok_and(|version: Version| version < OLDEST_EXTERNAL_ETCD) => {
-                (format!("etcd at {endpoint} is {}, older than {OLDEST_EXTERNAL_ETCD}", status.version), "upgrade it")
+    let ExternalEtcd { endpoints, http_endpoints, ca_file, cert_file, key_file } = settings;
+    // A file that is missing has a check of its own.
+    if [ca_file, cert_file, key_file].iter().any(|file| !file.is_empty() && !Path::new(file).exists()) {
+        return Vec::new();
+    }
+    let check = async |url: &String| {
+        let answer = ops::etcd::versions::ask(url, ca_file, cert_file, key_file).await;
+        let (problem, fix) = match answer.map(|answer| answer["etcdserver"].as_str()?.parse::<Version>().ok()) {
+            Err(cause) => (format!("etcd: {cause}"), "check that etcd runs, and etcd.external's endpoints and files"),
+            Ok(None) => (format!("{url}/version names no version of etcd"), "check etcd.external's endpoints"),
+            Ok(Some(version)) if version < OLDEST_EXTERNAL_ETCD => {
+                (format!("etcd at {url} is {version}, older than {OLDEST_EXTERNAL_ETCD}"), "upgrade it")
             }
             Ok(_) => return None,
         };
         Some(error("ExternalEtcdVersion", &problem, fix))
     };
-    futures::future::join_all(settings.endpoints.iter().map(check)).await.into_iter().flatten().collect()
+    let urls = if http_endpoints.is_empty() { endpoints } else { http_endpoints };
+    futures::future::join_all(urls.iter().map(check)).await.into_iter().flatten().collect()
 }
 
-fn error(name: &str, message: &impl ToString, fix: &str) -> Finding {
+/// A finding that stops the command.
+pub fn error(name: &str, message: &impl ToString, fix: &str) -> Finding {
     Finding { name: name.to_owned(), severity: Severity::Error, message: message.to_string(), fix: fix.to_owned() }
+}
+
+/// A finding that is only reported.
+pub fn warning(name: &str, message: &impl ToString, fix: &str) -> Finding {
+    Finding { severity: Severity::Warning, ..error(name, message, fix) }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::{
+        io::{AsyncReadExt, AsyncWriteExt},
+        net::TcpListener,
+    };
+
+    use super::*;
+
+    fn cluster(fields: &str) -> ClusterConfiguration {
+        let text = format!("{{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, {fields}}}");
+        config::Documents::parse("test", text.as_bytes()).unwrap().cluster(&Default::default()).unwrap()
+    }
+
+    #[test]
+    fn from_1_37_a_port_is_checked_where_its_component_listens() {
+        let (own, bound) = (IpAddr::from([192, 0, 2, 1]), IpAddr::from([192, 0, 2, 9]));
+        let args = "apiServer: {extraArgs: [{name: bind-address, value: 192.0.2.9}]}";
+        let of = |version| listeners(&cluster(&format!("kubernetesVersion: {version}, {args}")), own);
+        assert_eq!(of("v1.36.4"), Listeners::default());
+        assert_eq!(of("v1.37.0"), Listeners { api_server: Some(bound), etcd: Some(own), ..Listeners::default() });
+    }
+
+    #[tokio::test]
+    async fn an_external_etcd_is_asked_for_its_version_at_its_http_endpoints() {
+        for (version, errors) in [("3.6.5", 0), ("3.4.16", 1)] {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            let url = format!("http://{}", listener.local_addr().unwrap());
+            let etcd = format!("etcd: {{external: {{endpoints: ['unix:///absent'], httpEndpoints: ['{url}']}}}}");
+            let serve = async {
+                let (mut client, mut request) = (listener.accept().await.unwrap().0, [0; 1024]);
+                assert!(client.read(&mut request).await.unwrap() > 0 && request.starts_with(b"GET /version "));
+                let answer = format!("HTTP/1.0 200 OK\r\n\r\n{{\"etcdserver\": \"{version}\"}}");
+                client.write_all(answer.as_bytes()).await.unwrap();
+            };
+            let cluster = cluster(&etcd);
+            let (findings, ()) = tokio::join!(external_etcd(cluster.etcd.external().unwrap()), serve);
+            assert_eq!(findings.len(), errors, "{findings:?}");
+        }
+    }
 }

@@ -12,12 +12,11 @@ use super::{
 };
 use crate::{
     live::{
-        Live,
-        losses::error,
+        Live, kubelet,
         pods::Plan,
         servers::{is_control_plane, name},
     },
-    steps::preflight::Preflight,
+    steps::preflight::{Preflight, error},
 };
 
 pub async fn preflight(upgrade: &mut Upgrade) -> Result {
@@ -26,7 +25,11 @@ pub async fn preflight(upgrade: &mut Upgrade) -> Result {
     site.say("[upgrade/preflight] Running preflight checks");
     let registration = live.registration(&settings.ignore_preflight_errors, settings.image_pull_policy);
     let preflight = Preflight::new(site, &registration);
-    preflight.run(vec![Check::IsPrivilegedUser, Check::SystemVerification], Vec::new()).await?;
+    // The kubelet that counts is the one that is installed after this command.
+    let cgroup_v1_fails_from = if cluster.release().fails_on_cgroup_v1 { 0 } else { u64::MAX };
+    let mut checks = vec![Check::IsPrivilegedUser, Check::SystemVerification { cgroup_v1_fails_from }];
+    checks.extend(preflight.runtime_check(cluster));
+    preflight.run(checks, kubelet::removed_flags(cluster)?).await?;
     if !live.is_control_plane() {
         site.say("[upgrade/preflight] Skipping prepull. Not a control plane node.");
         return Ok(());
@@ -63,8 +66,8 @@ pub async fn checked_plan(upgrade: &Upgrade) -> Result<Plan> {
         // What --force could overrule was settled by `upgrade apply`.
         enforce(live, target, &[], &UpgradeSettings { allow_experimental_upgrades: true, ..settings.clone() }).await?;
     }
-    let plan = super::survey(live, cluster, settings)?;
-    findings.extend(plan.findings().await);
+    let plan = super::survey(live, cluster, settings).await?;
+    findings.extend(plan.findings.clone());
     let registration = live.registration(&settings.ignore_preflight_errors, settings.image_pull_policy);
     Preflight::new(site, &registration).run(Vec::new(), findings).await?;
     Ok(plan)
@@ -74,7 +77,7 @@ pub fn health(nodes: &[Value]) -> Vec<Finding> {
     let down: Vec<_> = nodes.iter().filter(|node| is_control_plane(node) && !is_ready(node)).map(name).collect();
     let message = format!("there are NotReady control-planes in the cluster: [{}]", down.join(" "));
     let fix = "bring them back, or retire those that are gone with 'kubewright node remove'";
-    (!down.is_empty()).then(|| error("ControlPlaneNodesReady", message, fix)).into_iter().collect()
+    (!down.is_empty()).then(|| error("ControlPlaneNodesReady", &message, fix)).into_iter().collect()
 }
 
 pub fn kubelets(nodes: &[Value]) -> Vec<Running> {

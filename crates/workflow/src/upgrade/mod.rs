@@ -5,7 +5,7 @@ mod plan;
 mod policy;
 mod steps;
 
-use config::{ClusterConfiguration, Kind, UpgradeConfiguration, UpgradeSettings, Version};
+use config::{ClusterConfiguration, Kind, Release, UpgradeConfiguration, UpgradeSettings, Version};
 use ops::{Failure, Result, pods};
 pub use plan::{ComponentVersion, Outlook, plan};
 use render::pods::Component;
@@ -14,8 +14,8 @@ use crate::{
     Phase, Run,
     live::{
         Intent, Live,
-        addons::DnsRollout,
         pods::{Plan, Scope},
+        rollout::Rollouts,
     },
     phase::Schedule,
 };
@@ -47,7 +47,7 @@ pub struct Upgrade {
     cluster: ClusterConfiguration,
     /// The plan that has passed the checks.
     checked: Option<Plan>,
-    dns: Option<DnsRollout>,
+    rollouts: Rollouts,
 }
 
 /// The phases of a command, in kubeadm's order.
@@ -106,7 +106,8 @@ pub async fn run(run: Run, command: Command, options: Options) -> Result {
     if command == Command::Apply {
         live.require_control_plane("upgrade apply", "upgrade node")?;
     }
-    let cluster = at_version(&live, target);
+    let cluster = at_version(&live, target)?;
+    cluster.release_warnings().iter().for_each(|warning| run.report.warn(&format!("warning: {warning}")));
     if settings.print_config {
         print_config(&live, &cluster);
     }
@@ -114,12 +115,10 @@ pub async fn run(run: Run, command: Command, options: Options) -> Result {
     if live.is_control_plane() {
         render::objects::coredns(&cluster, &live.site.node)?;
     }
-    let mut upgrade = Upgrade { live, command, settings, yes: options.yes, cluster, checked: None, dns: None };
+    let mut upgrade =
+        Upgrade { live, command, settings, yes: options.yes, cluster, checked: None, rollouts: Rollouts::default() };
     schedule.run(&mut upgrade).await?;
-    // Last, since DNS depends on the new kube-proxy too.
-    if let Some(rollout) = upgrade.dns.take() {
-        rollout.check(&upgrade.live).await?;
-    }
+    std::mem::take(&mut upgrade.rollouts).check(&upgrade.live).await?;
 
     let site = &upgrade.live.site;
     if site.is_dry_run() {
@@ -139,7 +138,8 @@ pub async fn diff(run: Run, options: Options, context: Option<usize>) -> Result<
     let patches = config.apply.patches.as_ref();
     let live = Live::open(&run, Intent::Look, options.kubeconfig.as_deref(), patches, config.timeouts).await?;
     live.require_control_plane("upgrade diff", "upgrade node --dry-run")?;
-    let plan = survey(&live, &at_version(&live, target), &config.apply)?;
+    let cluster = at_version(&live, target)?;
+    let plan = Plan::direct(&live, &cluster, scope(&live, &cluster, &config.apply)?)?;
     Ok(plan.diff(context.unwrap_or(config.diff.context_lines)))
 }
 
@@ -159,12 +159,29 @@ fn configuration(run: &Run) -> Result<UpgradeConfiguration> {
 fn written_version(settings: &UpgradeSettings) -> Result<Option<Version>> {
     let Some(written) = &settings.kubernetes_version else { return Ok(None) };
     let host = config::HostFacts { kubelet_version: ops::facts::kubelet_version(), ..Default::default() };
-    host.version(written).map(Some).map_err(Failure::new)
+    host.version(written).map_err(Failure::new).and_then(require_supported).map(Some)
 }
 
-fn at_version(live: &Live, version: Option<Version>) -> ClusterConfiguration {
-    let stored = live.stored.cluster.clone();
-    ClusterConfiguration { kubernetes_version: version.unwrap_or_else(|| stored.kubernetes_version.clone()), ..stored }
+/// What a newer release removes, and what its etcd asks for, is not known.
+fn require_supported(version: Version) -> Result<Version> {
+    if Release::find(&version).is_some() {
+        return Ok(version);
+    }
+    Err(Failure::new(format!("an upgrade to {version} is not supported; nothing was changed")).line(format!(
+        "this kubewright supports Kubernetes {}; use a kubewright or kubeadm that knows that release",
+        Release::supported()
+    )))
+}
+
+/// The stored configuration as it is to be at `version`, or else at its own.
+fn at_version(live: &Live, version: Option<Version>) -> Result<ClusterConfiguration> {
+    let stored = &live.stored.cluster;
+    let version = require_supported(version.unwrap_or_else(|| stored.kubernetes_version.clone()))?;
+    stored.upgraded_to(&version).map_err(|gates| {
+        Failure::new(format!("this cluster cannot move to {version}; nothing was changed"))
+            .lines(gates)
+            .line("take these out of the configuration with 'kubewright reconfigure' first")
+    })
 }
 
 fn print_config(live: &Live, cluster: &ClusterConfiguration) {
@@ -172,16 +189,20 @@ fn print_config(live: &Live, cluster: &ClusterConfiguration) {
     config::yaml::to_string(&serde_json::json!(cluster)).lines().for_each(|line| live.site.say(format!("\t{line}")));
 }
 
-fn survey(live: &Live, cluster: &ClusterConfiguration, settings: &UpgradeSettings) -> Result<Plan> {
-    let etcd = settings.etcd_upgrade && !has_newer_etcd(live, cluster)?;
-    let scope = Scope {
+async fn survey(live: &Live, cluster: &ClusterConfiguration, settings: &UpgradeSettings) -> Result<Plan> {
+    Plan::checked(live, cluster, scope(live, cluster, settings)?).await
+}
+
+fn scope(live: &Live, cluster: &ClusterConfiguration, settings: &UpgradeSettings) -> Result<Scope> {
+    Ok(Scope {
         tag: "[upgrade/staticpods]",
         command: "upgrade",
-        etcd,
+        again: "upgrade node",
+        etcd: settings.etcd_upgrade && !has_newer_etcd(live, cluster)?,
+        forced: settings.force_upgrade,
         renew: settings.certificate_renewal,
         upgrades: true,
-    };
-    Plan::new(live, cluster, scope)
+    })
 }
 
 /// As in kubeadm, an upgrade never takes etcd to an older release.

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     Run,
-    live::{Intent, Live, servers::same_release},
+    live::{Intent, Live, kubelet, servers::same_release},
     steps::preflight::Preflight,
 };
 
@@ -50,7 +50,7 @@ pub async fn plan(run: Run, options: Options) -> Result<Outlook> {
     live.require_control_plane("upgrade plan", "upgrade node --dry-run")?;
     let current = live.stored.cluster.kubernetes_version.clone();
     let target = written.unwrap_or_else(|| newest_known(&current, ops::facts::kubelet_version()));
-    let cluster = super::at_version(&live, Some(target.clone()));
+    let cluster = super::at_version(&live, Some(target.clone()))?;
     if settings.print_config {
         super::print_config(&live, &cluster);
     }
@@ -63,14 +63,20 @@ pub async fn plan(run: Run, options: Options) -> Result<Outlook> {
     let kubelets = checks::kubelets(&nodes);
     let objections = policy::review(&target, &servers, &kubelets, settings).into_iter();
     let objections = objections.map(|(Objection::Final(why) | Objection::Doubt(why))| why);
-    let findings = super::survey(&live, &cluster, settings)?.findings().await;
+    let plan = super::survey(&live, &cluster, settings).await?;
+    let findings = [plan.findings.clone(), kubelet::removed_flags(&cluster)?].concat();
     for why in objections.chain(findings.into_iter().map(|finding| finding.message)) {
         live.site.report.warn(&format!("[upgrade/plan] WARNING: {why}"));
+    }
+    if let Some(image) = plan.etcd_step() {
+        live.site
+            .say(format!("[upgrade/plan] Every etcd member has to run {image} first, and so needs that image too"));
     }
 
     let mut components = Vec::new();
     let running = || [("kubelet", &kubelets), (Component::ApiServer.name(), &servers)].into_iter();
-    if running().flat_map(|(_, all)| all).any(|(_, version)| !same_release(version, &target)) {
+    let is_behind = running().flat_map(|(_, all)| all).any(|(_, version)| !same_release(version, &target));
+    if is_behind || plan.moves_etcd() {
         for (name, all) in running() {
             components.extend(all.iter().map(|(node, version)| row(name, node, version, &target)));
         }
@@ -82,8 +88,10 @@ pub async fn plan(run: Run, options: Options) -> Result<Outlook> {
 /// The installed kubelet's version or the newest that this binary follows, whichever is later and within one minor.
 fn newest_known(current: &Version, kubelet: Option<Version>) -> Version {
     let host = config::HostFacts { kubelet_version: kubelet, ..Default::default() };
-    let known = Release::all().iter().map(|release| release.kubeadm.clone()).chain(host.version("stable").ok());
-    known.filter(|version| version.minor() <= current.minor().saturating_add(1)).fold(current.clone(), Version::max)
+    let known = Release::all().iter().map(Release::kubeadm).chain(host.version("stable").ok());
+    let reachable =
+        |version: &Version| version.minor() <= current.minor().saturating_add(1) && Release::find(version).is_some();
+    known.filter(reachable).fold(current.clone(), Version::max)
 }
 
 async fn from_images(live: &Live, cluster: &ClusterConfiguration, etcd: bool) -> Result<Vec<ComponentVersion>> {
@@ -125,10 +133,11 @@ mod tests {
     #[test]
     fn the_target_is_the_newest_version_in_sight() {
         for (current, kubelet, target) in [
-            ("1.33.4", "1.33.4", "v1.34.3"),
-            ("1.33.4", "1.34.7", "v1.34.7"),
-            ("1.34.9", "1.34.7", "v1.34.9"),
-            ("1.34.3", "1.35.0", "v1.34.3"),
+            ("1.33.4", "1.33.4", "v1.34.11"),
+            ("1.33.4", "1.34.17", "v1.34.17"),
+            ("1.34.3", "1.36.0", "v1.35.8"),
+            ("1.37.9", "1.37.7", "v1.37.9"),
+            ("1.37.0", "1.38.0", "v1.37.2"),
         ] {
             assert_eq!(super::newest_known(&current.parse().unwrap(), kubelet.parse().ok()).to_string(), target);
         }

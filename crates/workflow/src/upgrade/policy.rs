@@ -15,13 +15,12 @@ pub type Running = (String, Version);
 
 /// Judges the move of a control plane to `target`.
 pub fn review(target: &Version, servers: &[Running], kubelets: &[Running], allow: &UpgradeSettings) -> Vec<Objection> {
-    let series = |version: &Version| (version.major(), version.minor());
     let mut found = Vec::new();
     for (node, version) in servers {
         let runs = format!("the API server on {node} runs {version}");
-        if series(target) < series(version) {
+        if target.series() < version.series() {
             found.push(Objection::Final(format!("{runs}, and what it has stored may be unreadable to {target}")));
-        } else if series(target) > (version.major(), version.minor().saturating_add(1)) {
+        } else if target.series() > (version.major(), version.minor().saturating_add(1)) {
             found.push(Objection::Final(format!("{runs}, and an upgrade to {target} would skip a minor version")));
         }
     }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 
 use super::{Upgrade, checks};
 use crate::{
-    live::{addons, kubelet, servers::same_release},
+    live::{kubelet, servers::same_release},
     steps::agent,
 };
 
@@ -68,6 +68,7 @@ pub async fn control_plane(upgrade: &mut Upgrade) -> Result {
     }
     plan.carry_out(live).await?;
     live.record_patches()?;
+    plan.announce_etcd_outlook(live);
     if !live.site.is_dry_run() {
         live.site.say("[upgrade/control-plane] The control plane instance for this node was successfully upgraded!");
     }
@@ -76,7 +77,11 @@ pub async fn control_plane(upgrade: &mut Upgrade) -> Result {
 
 pub async fn cluster_config(upgrade: &mut Upgrade) -> Result {
     upgrade.live.site.say(r#"[upload-config] Storing the configuration used in ConfigMap "kubeadm-config" in the "kube-system" Namespace"#);
-    upgrade.live.store(&objects::kubeadm_config(&upgrade.cluster)).await
+    let Upgrade { live, cluster, .. } = upgrade;
+    if !live.site.only_would_store(&objects::kubeadm_config(cluster)) {
+        cluster::stored::store_cluster(&live.api, Some(&live.stored.cluster), cluster).await?;
+    }
+    Ok(())
 }
 
 /// The document itself is the same for every supported version, and stays as it was written.
@@ -130,13 +135,16 @@ pub async fn bootstrap_rights(upgrade: &mut Upgrade) -> Result {
 
 pub async fn coredns(upgrade: &mut Upgrade) -> Result {
     if !upgrade.defers("CoreDNS").await? {
-        upgrade.dns = addons::coredns(&upgrade.live, &upgrade.cluster).await?;
+        upgrade.rollouts.update_coredns(&upgrade.live, &upgrade.cluster).await?;
     }
     Ok(())
 }
 
 pub async fn kube_proxy(upgrade: &mut Upgrade) -> Result {
-    if upgrade.defers("kube-proxy").await? { Ok(()) } else { addons::kube_proxy(&upgrade.live, &upgrade.cluster).await }
+    if !upgrade.defers("kube-proxy").await? {
+        upgrade.rollouts.update_kube_proxy(&upgrade.live, &upgrade.cluster).await?;
+    }
+    Ok(())
 }
 
 pub async fn finish(upgrade: &mut Upgrade) -> Result {

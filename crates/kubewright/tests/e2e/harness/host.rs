@@ -138,7 +138,13 @@ impl<'a> Host<'a> {
         self.switch("cut");
     }
 
-    /// Ends the partition.
+    /// Slows it down about ten times, and delays its packets.
+    #[track_caller]
+    pub fn slow(&self) {
+        self.switch("slow");
+    }
+
+    /// Ends its partition and its slowness.
     #[track_caller]
     pub fn mend(&self) {
         self.switch("mend");

@@ -1,6 +1,6 @@
 //! A sandbox that lives as long as a test.
 
-use std::process::Command;
+use std::{path::Path, process::Command};
 
 use serde_json::Value;
 
@@ -35,7 +35,20 @@ impl Lab {
     #[track_caller]
     pub fn up(name: &str, flags: &str) -> Self {
         let lab = Self::reserve(name);
-        lab.sandbox(&format!("up {flags}")).success();
+        lab.sandbox(&format!("up --programs packaged {flags}")).success();
+        lab
+    }
+
+    /// Like [`Lab::up`], with all programs downloaded from the `file://` mirror in `dir`.
+    #[track_caller]
+    pub fn from_mirror(name: &str, dir: &Path, flags: &str) -> Self {
+        let lab = Self::reserve(name);
+        let mut up = lab.command(&format!("up {flags}"));
+        for project in ["kubernetes", "etcd", "coredns"] {
+            let url = format!("file://{}", dir.join(project).display());
+            up.env(format!("KUBEWRIGHT_SANDBOX_{}_URL", project.to_uppercase()), url);
+        }
+        Running::on_the_machine(up).wait().success();
         lab
     }
 

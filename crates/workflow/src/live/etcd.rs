@@ -1,0 +1,135 @@
+//! Which version this node's etcd member moves to, and by which way.
+
+use std::time::Duration;
+
+use config::{ClusterConfiguration, Etcd, PullPolicy, Version};
+use host::{cri::Runtime, preflight::Finding};
+use ops::{
+    Failure, Result,
+    etcd::{
+        Seat,
+        versions::{self, Route, Running},
+    },
+    images::Pull,
+    pods::{self, Manifest},
+};
+use render::pods::Component;
+
+use super::{Intent, Live};
+use crate::steps::preflight::{error, warning};
+
+/// What a restart of this node's member has to respect.
+#[derive(Default)]
+pub struct Review {
+    /// The image that the member has to run before the wanted one.
+    pub step: Option<String>,
+    /// Whether it has to stay short of the wanted one for now.
+    pub is_held: bool,
+    /// What is left to do on other nodes, or later on this one.
+    pub outlook: Option<String>,
+    pub findings: Vec<Finding>,
+}
+
+/// `cluster` with the tag that this node's etcd runs, unless it names one. Only `upgrade` follows the release's tag.
+pub fn with_present_tag(cluster: &ClusterConfiguration) -> Result<ClusterConfiguration> {
+    Ok(Manifest::read(Component::Etcd)?
+        .map_or_else(|| cluster.clone(), |manifest| with_tag_of(cluster, manifest.image())))
+}
+
+fn with_tag_of(cluster: &ClusterConfiguration, image: &str) -> ClusterConfiguration {
+    let mut cluster = cluster.clone();
+    if let (Etcd::Local(local), Some(tag)) = (&mut cluster.etcd, split_tag(image).1) {
+        local.image_tag.get_or_insert_with(|| tag.to_owned());
+    }
+    cluster
+}
+
+/// The members, once all answer. Only a command that changes the node waits for that.
+pub async fn members(live: &Live, seat: &Seat) -> Result<Vec<Running>> {
+    let timeout =
+        if live.intent == Intent::Change { live.site.timeouts.etcd_api_call.as_std() } else { Duration::ZERO };
+    versions::of_healthy_members(seat, timeout, &*live.site.report).await
+}
+
+/// Judges the member's move from one manifest to the next. `again` is the command that takes another node there.
+/// With `forced`, a step whose image cannot be pulled is left out.
+pub async fn review(live: &Live, before: &Manifest, after: &Manifest, again: &str, forced: bool) -> Review {
+    let refused = |finding| Review { findings: vec![finding], ..Review::default() };
+    let members = match members(live, &Seat::of(before)).await {
+        Ok(members) => members,
+        Err(failure) => return refused(error("EtcdHealth", &failure, "restart no member until all answer")),
+    };
+    let Some(wanted) = pods::tagged_version(after.image()).filter(|_| before.image() != after.image()) else {
+        return Review::default();
+    };
+    if let Some(why) = versions::obstacle(&members, &wanted) {
+        let fix = "set etcd.local.imageTag to a version in between, with 'kubewright reconfigure'";
+        return refused(error("EtcdVersion", &why, fix));
+    }
+    let route = versions::route(&members, &wanted);
+    let step = route.step.map(|tag| format!("{}:{tag}", split_tag(after.image()).0));
+    if let Some(image) = step.as_ref().filter(|_| live.intent == Intent::Change)
+        && let Err(cause) = obtain(live, image).await
+    {
+        let may_skip =
+            (forced || versions::has_begun(&members, &wanted)) && !versions::cannot_skip_step(&members, &wanted);
+        let why = format!("etcd has to run {image} before {wanted}, or it may damage its data, and {cause}");
+        let fix = "mirror or load that image; --force, like ignoring this check, leaves the step out";
+        return refused(if may_skip { warning("EtcdVersion", &why, fix) } else { error("EtcdVersion", &why, fix) });
+    }
+    let outlook =
+        outlook(&members, &wanted, &route).map(|what| format!("{what}: run '{} {again}' there", live.site.program));
+    let outlook = outlook.map(|line| if route.waits_for.is_empty() { line } else { line + ", and then here again" });
+    Review { step, is_held: !route.waits_for.is_empty(), outlook, findings: Vec::new() }
+}
+
+/// Which other members are still to move, once this one has gone as far as it can.
+fn outlook(members: &[Running], wanted: &Version, route: &Route) -> Option<String> {
+    if !route.waits_for.is_empty() {
+        let others = route.waits_for.join(", ");
+        return Some(format!("etcd cannot move to {wanted} until a later patch release runs on {others}"));
+    }
+    let behind = members.iter().filter(|member| !member.is_own && member.version.series() < wanted.series());
+    let behind: Vec<_> = behind.map(|member| member.name.as_str()).collect();
+    (!behind.is_empty()).then(|| format!("etcd has yet to move to {wanted} on {}", behind.join(", ")))
+}
+
+/// The kubelet would pull the image only once etcd is down.
+async fn obtain(live: &Live, image: &str) -> Result {
+    let (runtime, report) = (&Runtime::connect(&live.site.node.cri_socket).await?, &*live.site.report);
+    let pull = Pull { runtime, policy: PullPolicy::IfNotPresent, serial: true, tag: "[preflight]", report };
+    pull.all(&[image.to_owned()]).await.pop().map_or(Ok(()), |error| Err(Failure::from(error)))
+}
+
+/// An image's repository, and its tag with any digest.
+fn split_tag(image: &str) -> (&str, Option<&str>) {
+    let name = image.split('@').next().unwrap_or(image);
+    let tag = pods::tag(image);
+    match name.strip_suffix(tag).and_then(|rest| rest.strip_suffix(':')).filter(|_| !tag.is_empty()) {
+        Some(repository) => (repository, image.get(repository.len() + 1..)),
+        None => (name, None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_written_tag_replaces_the_one_that_runs() {
+        for (written, running, wanted) in [
+            ("", "registry.k8s.io/etcd:3.5.24-0", "registry.k8s.io/etcd:3.5.24-0"),
+            ("", "registry.k8s.io/etcd:3.6.11-0@sha256:00", "registry.k8s.io/etcd:3.6.11-0@sha256:00"),
+            ("imageRepository: m:5000", "registry.k8s.io/etcd:3.5.24-0", "m:5000/etcd:3.5.24-0"),
+            ("imageTag: 3.6.8-0", "registry.k8s.io/etcd:3.5.24-0", "registry.k8s.io/etcd:3.6.8-0"),
+            ("", "m:5000/etcd@sha256:00", "registry.k8s.io/etcd:3.6.5-0"),
+        ] {
+            let text = format!(
+                "{{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: v1.34.3, \
+                 etcd: {{local: {{{written}}}}}}}"
+            );
+            let cluster = with_tag_of(&ClusterConfiguration::from_stored(&text).unwrap(), running);
+            assert_eq!(render::images::etcd(&cluster, cluster.etcd.local().unwrap()), wanted);
+        }
+    }
+}

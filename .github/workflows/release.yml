@@ -9,32 +9,25 @@ permissions:
 
 jobs:
   package:
+    uses: ./.github/workflows/package.yml
+
+  install:
+    needs: package
     strategy:
       matrix:
-        runner: [ubuntu-24.04, ubuntu-24.04-arm]
-    runs-on: ${{ matrix.runner }}
+        architecture: [amd64, arm64]
+    runs-on: ${{ matrix.architecture == 'arm64' && 'ubuntu-24.04-arm' || 'ubuntu-24.04' }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/download-artifact@v4
         with:
-          persist-credentials: false
-      - name: Install the Rust that Cargo.toml names
-        run: |
-          rust=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)
-          rustup toolchain install "$rust" --profile minimal
-          rustup default "$rust"
-      - run: scripts/package
+          name: ${{ matrix.architecture }}
       - name: Check that the package installs, and has the tag's version
         run: |
-          sudo dpkg --install target/dist/*.deb
+          sudo dpkg --install ./*.deb
           test "$(kubewright version -o short)" = "$GITHUB_REF_NAME"
-      - uses: actions/upload-artifact@v4
-        with:
-          name: ${{ matrix.runner }}
-          path: target/dist
-          if-no-files-found: error
 
   release:
-    needs: package
+    needs: install
     runs-on: ubuntu-24.04
     permissions:
       contents: write

@@ -3,15 +3,12 @@
 //! A host's root is an overlay of the cached Debian, the sandbox's `layer` and the host's own `upper`. Its `/var` is
 //! a plain folder, because containerd cannot stack its overlays on another.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use crate::error::At;
 use crate::programs::Fetched;
 use crate::releases::NODE_PROGRAMS;
 use crate::spec::Node;
-use crate::{Result, Spec, cluster, files, network, tool};
+use crate::{Debian, Result, Spec, cluster, files, network, tool};
 
 /// This program, on a host and in the sandbox's layer.
 pub const PROGRAM: &str = "usr/local/bin/kubewright";
@@ -44,9 +41,13 @@ pub fn create_common(dir: &Path, spec: &Spec, fetched: &Fetched) -> Result<()> {
     files::write(&layer.join("etc/hosts"), network::etc_hosts(spec))?;
     files::write(&layer.join("etc/resolv.conf"), network::resolv_conf(spec))?;
     // Through /proc, this is the running program even if a build has replaced its file.
-    let program = layer.join(PROGRAM);
-    files::copy(Path::new("/proc/self/exe"), &program)?;
-    std::fs::set_permissions(&program, Permissions::from_mode(0o755)).at("set the mode of", &program)?;
+    files::copy(Path::new("/proc/self/exe"), &layer.join(PROGRAM))?;
+    files::make_executable(&layer.join(PROGRAM))?;
+    if spec.debian == Debian::Testing {
+        let [(path, content)] = host_files!["usr/local/sbin/runc",];
+        files::write(&layer.join(path), content)?;
+        files::make_executable(&layer.join(path))?;
+    }
     for (version, release) in &fetched.kubernetes {
         files::symlink(release.join("node"), &dir.join("releases").join(version.to_string()))?;
         files::create_dir(&layer.join(RELEASES).join(version.to_string()))?;

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File, OpenOptions, TryLockError};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::error::At;
@@ -44,6 +44,10 @@ fn create_parent(path: &Path) -> Result<()> {
 pub fn copy(from: &Path, to: &Path) -> Result<()> {
     create_parent(to)?;
     fs::copy(from, to).map(drop).at("copy a file to", to)
+}
+
+pub fn make_executable(path: &Path) -> Result<()> {
+    fs::set_permissions(path, fs::Permissions::from_mode(0o755)).at("set the mode of", path)
 }
 
 pub fn symlink(target: impl AsRef<Path>, link: &Path) -> Result<()> {

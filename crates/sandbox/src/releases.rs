@@ -1,11 +1,8 @@
 //! Fetches the programs of Kubernetes, etcd and CoreDNS.
 
-use std::fs::Permissions;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use crate::cache::Cache;
-use crate::error::At;
 use crate::{Error, Result, Version, files, tool};
 
 /// The only version that conda-forge has.
@@ -69,7 +66,7 @@ pub fn kubernetes(cache: &Cache, source: &Source, version: Version) -> Result<Pa
                 let path = dir.join(path);
                 let url = format!("{base}/v{version}/bin/linux/{ARCH}/{program}");
                 download(&url, &format!("{url}.sha256"), &path)?;
-                make_executable(&path)
+                files::make_executable(&path)
             }),
         })
     })
@@ -118,7 +115,7 @@ fn from_conda_forge(packages: &[String], programs: &[(&str, PathBuf)], dir: &Pat
     tool::run(&format!("fetching {} with micromamba", packages.join(", ")), create.arg(&prefix).args(packages))?;
     for (program, path) in programs {
         files::copy(&prefix.join("bin").join(program), &dir.join(path))?;
-        make_executable(&dir.join(path))?;
+        files::make_executable(&dir.join(path))?;
     }
     files::remove(&prefix)
 }
@@ -141,10 +138,6 @@ fn download(url: &str, sums: &str, to: &Path) -> Result<()> {
         return Err(Error::Checksum { url: url.into(), published: published.chars().take(80).collect(), computed });
     }
     Ok(())
-}
-
-fn make_executable(path: &Path) -> Result<()> {
-    std::fs::set_permissions(path, Permissions::from_mode(0o755)).at("set the mode of", path)
 }
 
 #[cfg(test)]

@@ -29,12 +29,13 @@ fn empty_values_mean_the_default() {
 #[test]
 fn the_version_is_written_or_the_kubelets() {
     for (written, kubelet, expected) in [
-        ("", "", Ok("v1.34.3")),
+        ("", "", Ok("v1.37.2")),
         ("", "1.33.2", Ok("v1.33.2")),
         ("", "1.33.2-eks-1a+b", Ok("v1.33.2")),
         ("", "1.32.0", Err("v1.32.0, the installed kubelet's version, is not supported")),
         ("1.33.1", "1.34.1", Ok("v1.33.1")),
-        ("v1.35.0", "1.34.1", Err("the supported versions are 1.33 and 1.34")),
+        ("v1.99.0", "1.34.1", Ok("v1.99.0")),
+        ("v2.0.0", "1.34.1", Err("the supported versions are 1.33 to 1.37")),
         ("stable", "1.33.2", Ok("v1.33.2")),
         ("stable-1", "1.34.1", Ok("v1.34.1")),
         ("release/stable-1.34", "1.34.1", Ok("v1.34.1")),

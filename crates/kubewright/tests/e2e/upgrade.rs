@@ -49,17 +49,21 @@ fn one_control_plane_is_upgraded_and_reconfigured() {
 
 fn looking_changes_nothing(cp: &Host) {
     let before = footprint(cp);
-    let plan = cp.json("kubewright upgrade plan -o json");
+    let plan = cp.json(&format!("kubewright upgrade plan v{CURRENT} -o json"));
     let rows = plan["availableUpgrades"][0]["components"].as_array().unwrap();
     let server = rows.iter().find(|row| row["name"] == "kube-apiserver").unwrap();
     assert!(server["currentVersion"] == format!("v{PREVIOUS}") && server["newVersion"] == format!("v{CURRENT}"));
-    assert!(cp.run("kubewright upgrade plan").ends_with(&format!("kubewright upgrade apply v{CURRENT}")));
+    assert!(cp.run("kubewright upgrade plan").contains("kubewright upgrade apply v1.34."));
     let diff = cp.run(&format!("kubewright upgrade diff v{CURRENT}"));
     assert!(diff.contains(&format!("\n+    image: registry.k8s.io/kube-scheduler:v{CURRENT}\n")), "{diff}");
     assert_eq!(cp.run("kubewright upgrade diff"), "");
 
     cp.try_run("kubewright upgrade apply -y").failure("Required arguments: [version]");
-    cp.try_run("kubewright upgrade apply -y v1.35.0").failure("v1.35.0 is not supported");
+    cp.try_run("kubewright upgrade apply -y v1.99.0").failure("v1.99.0 is not supported");
+    cp.try_run(&format!("kubewright upgrade apply -y v1.35.0 {IGNORE}")).failure("would skip a minor version");
+    cp.run("echo 'KUBELET_EXTRA_ARGS=--register-schedulable=true' | install -D /dev/stdin /etc/sysconfig/kubelet");
+    cp.try_run(&apply()).failure("[ERROR RemovedFlag]: kubelet exits on --register-schedulable");
+    cp.run("rm /etc/sysconfig/kubelet");
     cp.try_run(&format!("kubewright upgrade apply -y v1.34.0-rc.1 {IGNORE}")).failure("--allow-release-candidate");
     cp.try_run(&format!("echo n | kubewright upgrade apply v{CURRENT} {IGNORE}")).failure("won't proceed");
     let config = cp.read(CONFIG).replace("10.96.0.0/12", "10.9.0.0/16");

@@ -8,6 +8,7 @@ mod kubeconfig;
 mod objects;
 mod patches;
 mod pods;
+mod releases;
 mod selfhosting;
 mod strategic;
 

@@ -13,6 +13,7 @@ mod host;
 mod lab;
 mod meter;
 mod process;
+pub mod stand_ins;
 
 use std::thread;
 use std::time::{Duration, Instant};

@@ -79,7 +79,7 @@ fn kubeadms_cluster_is_upgraded_under_a_writer() {
     assert_addons_upgraded(&one);
     assert_eq!(two.run(&format!("grep -l 'server: https://{}:6443' {old} | wc -l", two.address())), "3");
     assert!(!one.kubectl("get nodes -o yaml").contains("cri-socket"));
-    assert!(one.run("kubewright upgrade plan").contains("up to date"));
+    assert!(one.run(&format!("kubewright upgrade plan v{CURRENT}")).contains("up to date"));
     one.try_run(&format!("kubewright upgrade apply -f v{PREVIOUS} {IGNORE}")).failure("may be unreadable to");
 
     // One control plane changes the configuration, and another follows.
@@ -139,7 +139,7 @@ fn etcd_changes_its_tag_and_what_breaks_is_put_back() {
 
     // It is given 3.6's flags, which it does not know.
     set_tag("3.6.5-0");
-    cp.try_run(&apply()).failure("needs every member at v3.5.20 or later");
+    cp.try_run(&apply()).failure("etcd has to run registry.k8s.io/etcd:3.5.32-0 before v3.6.5");
     let broken = cp.try_run(&format!("{},EtcdVersion", apply()));
     broken.failure("flag provided but not defined: -feature-gates");
     broken.failure("etcd is ready again");

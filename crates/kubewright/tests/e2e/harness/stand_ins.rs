@@ -47,7 +47,7 @@ fn build(dir: &Path) {
          for image in $(ctr -n k8s.io images list -q | grep -E '/(kube-|coredns:)'); do
              program=${image##*/}
              [[ $program == coredns:* ]] && path=/coredns to=. || path=/usr/local/bin/${program%:*} to=${image##*:v}
-             ctr -n k8s.io images mount $image /mnt; cp /mnt$path $to/; ctr -n k8s.io images unmount /mnt
+             ctr -n k8s.io images mount $image /mnt; cp /mnt$path $to/; ctr -n k8s.io images unmount --rm /mnt
          done",
     );
     let etcd = host.run("etcd --version | sed -n 's/^etcd Version: //p'");

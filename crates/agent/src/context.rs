@@ -48,20 +48,26 @@ impl Agent {
     }
 
     /// Catches up with the cluster's configuration. If that cannot be read, the last one seen stays in force.
-    pub async fn refresh_settings(&self) {
+    /// Says whether it could be read.
+    pub async fn refresh_settings(&self) -> bool {
         let refresh = async {
             let Stored { mut cluster, extras, .. } = Stored::fetch(&*self.api().await?).await?;
             let old = self.settings();
             // Editing the ConfigMap moves no files.
             cluster.certificates_dir.clone_from(&old.cluster.certificates_dir);
             let new = Settings { cluster, extras, ..Settings::clone(&old) };
-            if new != *old {
+            if new.extras != old.extras {
+                // A job that has been turned off has no next round in which to recover.
+                self.failures.borrow_mut().clear();
+                self.metrics.clear(&JOB_FAILING);
+            }
+            if new != *old || Settings::cached()?.is_none() {
                 self.settings.replace(Rc::new(new.clone()));
                 new.store()?;
             }
             Ok(())
         };
-        self.outcome("settings", refresh.await);
+        self.outcome("settings", refresh.await).is_some()
     }
 
     /// The client. It is another one once the agent's certificate has been renewed.
@@ -95,6 +101,11 @@ impl Agent {
             _ => {}
         }
         result.ok()
+    }
+
+    /// The jobs whose last round failed, each with the reason.
+    pub fn failures(&self) -> BTreeMap<&'static str, String> {
+        self.failures.borrow().clone()
     }
 
     /// Logs an Event, and records it when the API can be reached.
@@ -135,6 +146,6 @@ impl Report for Agent {
     }
 
     fn warn(&self, line: &str) {
-        tracing::info!("{line}");
+        tracing::warn!("{line}");
     }
 }

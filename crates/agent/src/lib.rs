@@ -13,11 +13,11 @@ mod renewal;
 mod restarts;
 mod snapshots;
 
-use std::{convert::Infallible, time::Duration};
+use std::{cell::RefCell, convert::Infallible, rc::Rc, time::Duration};
 
 use context::Agent;
 use host::files;
-use ops::{Result, agent::Settings};
+use ops::{Failure, Result, agent::Settings};
 use render::certificates::CA;
 use tokio::{
     signal::unix::{SignalKind, signal},
@@ -26,47 +26,96 @@ use tokio::{
 
 const CA_CHECK_EVERY: Duration = Duration::from_secs(2);
 const SETTINGS_EVERY: Duration = Duration::from_secs(60);
+const SETTINGS_RETRY: Duration = Duration::from_secs(3);
 
-/// Runs a control plane's agent, until it is told to stop or the node leaves its cluster.
+/// The agent whose jobs are running, or the reason why it stands by.
+type State = RefCell<Result<Rc<Agent>>>;
+
+/// Runs a control plane's agent until it is told to stop.
 pub async fn run() -> Result {
-    let settings = Settings::load()?;
+    if ops::agent::is_installed() == Ok(false) {
+        return Settings::load().map(drop);
+    }
     let mut stop = signal(SignalKind::terminate())?;
-    let (agent, events) = Agent::new(settings.clone());
+    let state = RefCell::new(Err(Failure::new("the agent is starting")));
     tokio::select! {
-        // In this order, so that no job takes a step on a host that has left.
         biased;
-        () = until_reset(&settings) => {}
-        _ = stop.recv() => approver::resign(&agent).await,
-        never = http::serve(&agent.metrics) => match never {},
-        never = renewal::run(&agent) => match never {},
-        never = checkpointer::run(&agent) => match never {},
-        never = restarts::run(&agent) => match never {},
-        never = snapshots::run(&agent) => match never {},
-        never = approver::run(&agent) => match never {},
-        never = follow_settings(&agent) => match never {},
-        never = agent.record_events(events) => match never {},
+        _ = stop.recv() => {}
+        never = work_or_stand_by(&state) => match never {},
+        never = http::serve(&state) => match never {},
+    }
+    if let Ok(agent) = state.into_inner() {
+        approver::resign(&agent).await;
     }
     Ok(())
 }
 
-/// `kubeadm reset` knows nothing of this unit and leaves it running, perhaps into the life of another cluster.
-async fn until_reset(settings: &Settings) {
+/// `kubeadm reset` knows nothing of this unit and leaves it running, perhaps into the life of another cluster. A CA that
+/// is being replaced or is mounted late looks the same, so the agent stands by and looks again.
+async fn work_or_stand_by(state: &State) -> Infallible {
+    loop {
+        let Err(reason) = work(state).await;
+        if state.replace(Err(reason.clone())).err().as_ref() != Some(&reason) {
+            tracing::warn!("standing by: {reason}");
+        }
+        sleep(CA_CHECK_EVERY).await;
+    }
+}
+
+/// Runs the jobs for as long as the host has its cluster's CA.
+async fn work(state: &State) -> Result<Infallible> {
+    let settings = match Settings::cached()? {
+        Some(settings) => settings,
+        None => {
+            let provisional = Settings::provisional()?;
+            tracing::warn!("the agent's settings are missing or damaged: reading them from the cluster again");
+            provisional
+        }
+    };
+    check_ca(&settings)?;
+    let (agent, events) = Agent::new(settings.clone());
+    let agent = Rc::new(agent);
+    *state.borrow_mut() = Ok(agent.clone());
+    tokio::select! {
+        // In this order, so that no job takes a step on a host that has left.
+        biased;
+        lost = keep_checking_ca(&settings) => lost,
+        never = renewal::run(&agent) => Ok(never),
+        never = checkpointer::run(&agent) => Ok(never),
+        never = restarts::run(&agent) => Ok(never),
+        never = snapshots::run(&agent) => Ok(never),
+        never = approver::run(&agent) => Ok(never),
+        never = follow_settings(&agent) => Ok(never),
+        never = agent.record_events(events) => Ok(never),
+    }
+}
+
+async fn keep_checking_ca(settings: &Settings) -> Result<Infallible> {
     let (file, mut checked) = (CA.cert_path(&settings.cluster), None);
-    while files::exists(&file).unwrap_or(true) {
+    loop {
         let written = files::modified(&file);
-        let is_another = |pins: Vec<pki::CaPin>| pins.iter().all(|pin| pin.to_string() != settings.ca_pin);
-        if written != checked && ops::facts::ca_pins(&file).is_ok_and(is_another) {
-            return tracing::warn!("{file} is another CA now: run 'kubewright agent install' to go on with it");
+        if written.is_none() || written != checked {
+            check_ca(settings)?;
         }
         checked = written;
         sleep(CA_CHECK_EVERY).await;
     }
-    tracing::info!("{file} is gone: this node has left its cluster");
+}
+
+/// A file that cannot be read is left to the jobs, which report it.
+fn check_ca(settings: &Settings) -> Result {
+    let file = CA.cert_path(&settings.cluster);
+    match ops::facts::ca_pins(&file) {
+        Ok(pins) if pins.is_empty() => Err(Failure::new(format!("{file} is gone, as after a reset"))),
+        Ok(pins) if pins.iter().all(|pin| pin.to_string() != settings.ca_pin) => {
+            Err(Failure::new(format!("{file} is another CA now: run 'kubewright agent install' to go on with it")))
+        }
+        _ => Ok(()),
+    }
 }
 
 async fn follow_settings(agent: &Agent) -> Infallible {
     loop {
-        agent.refresh_settings().await;
-        sleep(SETTINGS_EVERY).await;
+        sleep(if agent.refresh_settings().await { SETTINGS_EVERY } else { SETTINGS_RETRY }).await;
     }
 }

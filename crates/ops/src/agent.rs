@@ -17,7 +17,7 @@ use crate::{
     watch::Probe,
 };
 
-/// Where the agent serves `/healthz` and `/metrics`.
+/// Where the agent serves `/livez`, `/healthz` and `/metrics`.
 pub const ADDRESS: &str = "127.0.0.1:6446";
 /// The agent's identity.
 pub const KUBECONFIG: &str = "/var/lib/kubewright/agent.conf";
@@ -28,6 +28,7 @@ pub const UNIT: Unit = Unit {
     name: "kubewright-agent",
     description: "Approver of kubelet serving certificates, and renewal of the control plane's",
     arguments: "agent",
+    environment: None,
 };
 
 /// All that the agent must know when there is no API to ask.
@@ -54,6 +55,29 @@ impl Settings {
                 .line("'kubewright agent install' sets the agent up on a control plane")
         };
         state::load(SETTINGS_FILE)?.ok_or_else(unset)
+    }
+
+    /// Reads them, unless their file is missing or damaged.
+    pub fn cached() -> Result<Option<Self>> {
+        state::load_cache(SETTINGS_FILE)
+    }
+
+    /// What the host's own files tell, with every extra off. That is enough to run the checkpointer, and to ask the
+    /// cluster for the rest.
+    pub fn provisional() -> Result<Self> {
+        let node = crate::this_node::read()?;
+        let mut cluster = config::Documents::default().cluster(&config::HostFacts::default())?;
+        let manifest = crate::pods::Manifest::read(render::pods::Component::ApiServer)?;
+        if let Some(directory) = manifest.as_ref().and_then(|manifest| manifest.host_path("k8s-certs")) {
+            directory.clone_into(&mut cluster.certificates_dir);
+        }
+        Self::new(&node, &cluster, Extras::NONE)
+    }
+
+    fn new(node: &Node, cluster: &ClusterConfiguration, extras: Extras) -> Result<Self> {
+        let ca_pin = Pki::new(cluster, Folders::of(cluster)).load_ca(&CA)?.certificate.pin().to_string();
+        let (node_name, cri_socket) = (node.registered_name(), node.cri_socket.clone());
+        Ok(Self { node_name, cri_socket, ca_pin, cluster: cluster.clone(), extras })
     }
 
     /// Writes them.
@@ -105,7 +129,7 @@ pub async fn install(
         return Ok(());
     }
     UNIT.install(changed)?;
-    let probe = Probe::new(&format!("http://{ADDRESS}/healthz")).await?;
+    let probe = Probe::new(&format!("http://{ADDRESS}/livez")).await?;
     Deadline::after(timeout).retry(async || probe.ask().await, |_| true).await.map_err(|error| {
         let log = host::systemd::journal(UNIT.name, Timestamp::UNIX_EPOCH, 5).unwrap_or_default();
         Failure::new(format!("the agent has not started: {error}"))
@@ -126,14 +150,18 @@ pub fn prepare(node: &Node, cluster: &ClusterConfiguration, extras: Extras, serv
 
 /// Writes the settings and, if the CA's key is here, which it says, an identity.
 fn write_files(node: &Node, cluster: &ClusterConfiguration, extras: Extras, server: &str) -> Result<(Settings, bool)> {
-    let ca = Pki::new(cluster, Folders::of(cluster)).load_ca(&CA)?;
-    let (node_name, cri_socket, ca_pin) = (node.registered_name(), node.cri_socket.clone(), ca.certificate.pin());
-    let settings = Settings { node_name, cri_socket, ca_pin: ca_pin.to_string(), cluster: cluster.clone(), extras };
+    let settings = Settings::new(node, cluster, extras)?;
+    let has_ca_key = settings.pki().load_ca(&CA)?.authority.is_some();
     settings.store()?;
-    if ca.authority.is_some() {
+    if has_ca_key {
         ensure_identity(&settings, server)?;
     }
-    Ok((settings, ca.authority.is_some()))
+    Ok((settings, has_ca_key))
+}
+
+/// Whether the agent was ever set up on this host, whatever has become of its settings.
+pub fn is_installed() -> Result<bool> {
+    Ok(UNIT.exists()? || files::exists(KUBECONFIG)? || Settings::cached()?.is_some())
 }
 
 /// Removes the service and its files.

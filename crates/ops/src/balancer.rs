@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use render::{
     kubeconfig::Kubeconfig,
     paths::{BOOTSTRAP_KUBELET_CONF, KUBELET_CONF},
-    pods::Component,
 };
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +24,10 @@ const UNIT: Unit = Unit {
     name: "kubewright-balancer",
     description: "Loopback proxy from the kubelet to every Kubernetes API server",
     arguments: "balancer",
+    environment: None,
 };
+/// The unit holds a second copy of the endpoint, since nothing else on a worker says where its cluster is.
+const ENDPOINT_VARIABLE: &str = "KUBEWRIGHT_BALANCER_ENDPOINT";
 
 /// What `init` or `join` tells the balancer.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -35,7 +37,7 @@ pub struct Settings {
     pub local: Option<SocketAddr>,
     /// The `host:port` that the cluster is known by.
     pub endpoint: String,
-    /// The file whose loss means that the node has left the cluster.
+    /// The cluster's CA, which a reset removes.
     pub ca_file: String,
 }
 
@@ -51,6 +53,28 @@ impl Settings {
         let unset =
             || Failure::new(format!("{}/{SETTINGS_FILE} does not exist: 'init' and 'join' write it", state::DIR));
         state::load(SETTINGS_FILE)?.ok_or_else(unset)
+    }
+
+    /// Brings `known` up to date from the file. A missing or damaged file is written again, from `known` or the host.
+    pub fn refresh(known: &mut Option<Self>) -> Result {
+        let stored = state::load_cache(SETTINGS_FILE);
+        if let Ok(Some(stored)) = stored {
+            *known = Some(stored);
+            return Ok(());
+        }
+        *known = known.take().or_else(Self::of_this_host);
+        stored?;
+        let rebuilt = known.as_ref().ok_or_else(|| {
+            Failure::new(format!("{}/{SETTINGS_FILE} is missing or damaged: using only known API servers", state::DIR))
+        })?;
+        state::store(SETTINGS_FILE, rebuilt)?;
+        tracing::warn!("{}/{SETTINGS_FILE} was missing or damaged, and has been written again", state::DIR);
+        Ok(())
+    }
+
+    fn of_this_host() -> Option<Self> {
+        let endpoint = std::env::var(ENDPOINT_VARIABLE).ok()?;
+        Some(Self { local: pods::local_api_server(), endpoint, ca_file: crate::inputs::ca_file() })
     }
 }
 
@@ -111,20 +135,6 @@ pub async fn as_kubelet(address: &str) -> cluster::Result<Api> {
     }
 }
 
-/// The minor version of the API server at `address`. A new cluster's tells nobody until it has made the standard roles,
-/// though it takes Nodes already; its manifest then has to do.
-pub async fn minor_version(api: &Api, address: &str) -> cluster::Result<u64> {
-    let from_manifest = || {
-        pods::local_api_server().filter(|own| own.to_string() == address)?;
-        pods::tagged_version(pods::Manifest::read(Component::ApiServer).ok()??.image())
-    };
-    let version = match cluster::server_version(api).await {
-        Err(error) if error.status() == Some(403) => from_manifest().ok_or(error),
-        answer => answer,
-    };
-    Ok(version?.minor())
-}
-
 /// Mends the `kubelet.conf` of a kubelet that bootstraps through the balancer, and says whether it is such a file.
 ///
 /// The kubelet leaves `tls-server-name` out of the file, but goes on using the one that it was started with.
@@ -139,18 +149,21 @@ pub fn restore_server_name() -> Result<bool> {
 
 /// Has the balancer run with `settings`.
 pub fn launch(settings: &Settings) -> Result {
-    let new_settings = state::load(SETTINGS_FILE)?.as_ref() != Some(settings);
+    let before = state::load_cache::<Settings>(SETTINGS_FILE)?;
+    let new_settings = before.as_ref() != Some(settings);
     if new_settings {
-        state::remove(MEMBERS_FILE)?;
+        if before.is_some() {
+            state::remove(MEMBERS_FILE)?;
+        }
         state::store(SETTINGS_FILE, settings)?;
     }
-    UNIT.install(new_settings)
+    Unit { environment: Some(&format!("{ENDPOINT_VARIABLE}={}", settings.endpoint)), ..UNIT }.install(new_settings)
 }
 
-/// Returns once a request has passed through the balancer.
+/// Returns once a request has passed through the balancer. A server that forbids or throttles it has received it too.
 pub async fn until_open(timeout: Duration) -> Result {
-    let through = async || match cluster::server_version(&as_kubelet(ADDRESS).await?).await {
-        Err(error) if error.status() != Some(403) => Err(error),
+    let through = async || match as_kubelet(ADDRESS).await?.hasty(timeout).text("/livez/ping").await {
+        Err(error) if !matches!(error.status(), Some(403 | 429)) => Err(error),
         _ => Ok(()),
     };
     Deadline::after(timeout).retry(through, cluster::Error::may_pass).await.map_err(|error| {

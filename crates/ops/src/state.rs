@@ -21,6 +21,12 @@ pub fn load_from<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
     host::files::read_optional(path)?.map(|bytes| decode(path, &bytes)).transpose()
 }
 
+/// Reads a file that can be made again. A damaged one counts as missing, but a newer format is still refused.
+pub fn load_cache<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
+    let path = path(name);
+    host::files::read_optional(&path)?.map_or(Ok(None), |bytes| decode_cache(&path, &bytes))
+}
+
 /// Writes the file `name`.
 pub fn store(name: &str, content: &impl Serialize) -> Result {
     host::files::make_dir(DIR, 0o700)?;
@@ -71,6 +77,13 @@ pub(crate) fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T
     }
 }
 
+fn decode_cache<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<T>> {
+    if serde_json::from_slice::<Value>(bytes).is_ok() {
+        decode::<serde::de::IgnoredAny>(path, bytes)?;
+    }
+    Ok(serde_json::from_slice(bytes).ok())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -78,6 +91,16 @@ mod tests {
     #[derive(Debug, PartialEq, Serialize, serde::Deserialize)]
     struct Sample {
         count: u8,
+    }
+
+    #[test]
+    fn a_damaged_cache_is_missing_and_a_newer_one_is_not() {
+        let read = |text: &str| decode_cache::<Sample>(Path::new("/x.json"), text.as_bytes());
+        assert_eq!(read(r#"{"formatVersion": 1, "count": 3}"#), Ok(Some(Sample { count: 3 })));
+        assert!(read(r#"{"formatVersion": 2, "count": 3}"#).is_err());
+        for damaged in ["", "{", "{}", "[]", r#"{"formatVersion": 1, "count": "x"}"#] {
+            assert_eq!(read(damaged), Ok(None), "{damaged}");
+        }
     }
 
     #[test]

@@ -11,16 +11,18 @@ const UNIT_DIR: &str = "/etc/systemd/system";
 const KEPT_BINARY: &str = "/opt/kubewright/kubewright";
 
 /// One of our services.
-pub struct Unit {
+pub struct Unit<'a> {
     /// Its name, without `.service`.
     pub name: &'static str,
     /// Its `Description=`.
     pub description: &'static str,
     /// The arguments that the binary is started with.
     pub arguments: &'static str,
+    /// Its `Environment=`, which needs no quoting.
+    pub environment: Option<&'a str>,
 }
 
-impl Unit {
+impl Unit<'_> {
     /// Has the service run now and after each boot. `restart` says that its inputs have changed.
     pub fn install(&self, restart: bool) -> Result {
         if !self.enable()? || restart {
@@ -39,9 +41,14 @@ impl Unit {
         Ok(!changed && state.is_active())
     }
 
+    /// Whether the service is installed.
+    pub fn exists(&self) -> Result<bool> {
+        Ok(files::exists(self.path())?)
+    }
+
     /// Stops and removes the service, and says whether there was one.
     pub fn remove(&self) -> Result<bool> {
-        if !files::exists(self.path())? {
+        if !self.exists()? {
             return Ok(false);
         }
         if systemd::is_running() {
@@ -61,10 +68,10 @@ impl Unit {
 
     fn text(&self, binary: &str) -> String {
         let Self { description, arguments, .. } = self;
+        let environment = self.environment.map(|variables| format!("Environment={variables}\n")).unwrap_or_default();
         format!(
             "[Unit]\nDescription={description}\nBefore=kubelet.service\nStartLimitIntervalSec=0\n\n\
-             [Service]\nExecStart={binary} {arguments}\nRestart=always\nRestartSec=1\n\
-             # It exits with 0 only when the node has left its cluster.\nRestartPreventExitStatus=0\n\
+             [Service]\nExecStart={binary} {arguments}\n{environment}Restart=always\nRestartSec=1\n\
              LimitNOFILE=65536\nNoNewPrivileges=yes\n\n[Install]\nWantedBy=multi-user.target\n"
         )
     }
@@ -94,6 +101,12 @@ fn installed(path: &Path) -> Option<&str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_service_is_restarted_however_it_ends() {
+        let text = crate::agent::UNIT.text("/usr/bin/kubewright");
+        assert!(text.contains("\nRestart=always\n") && !text.contains("RestartPreventExitStatus"), "{text}");
+    }
 
     #[test]
     fn only_a_plain_path_in_a_system_folder_goes_into_a_unit() {

@@ -99,6 +99,9 @@ async fn follow_files(agent: &Agent) -> Infallible {
             records.iter().flat_map(|record| record.origin.secret_files.values()).map(files::modified).collect();
         // A certificate and its key are written one after the other.
         let at_rest = std::mem::replace(&mut last_seen, written.clone()) == written;
+        if written.is_empty() && agent.failures().contains_key("secrets") {
+            agent.outcome("secrets", Ok(()));
+        }
         if written.is_empty() || !at_rest || (written == published && at.elapsed() < PUBLISH_EVERY) {
             continue;
         }

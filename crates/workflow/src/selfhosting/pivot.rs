@@ -125,7 +125,7 @@ async fn hand_over(runtime: &Runtime, planned: &Record, report: &dyn Report) -> 
 /// Returns the pod's name.
 async fn until_serving(runtime: &Runtime, component: Component) -> Result<String> {
     let (deadline, mut agent_seen) = (Deadline::after(start_timeout() * 3 / 2), Deadline::after(patience() / 2));
-    let health = ops::watch::Probe::new(&format!("http://{}/healthz", ops::agent::ADDRESS)).await?;
+    let health = ops::watch::Probe::new(&format!("http://{}/livez", ops::agent::ADDRESS)).await?;
     loop {
         let record =
             Record::load(component)?.ok_or_else(|| Failure::new(format!("the record of {component} is gone")))?;

@@ -39,13 +39,24 @@ fn the_agent_takes_on_a_cluster_of_kubeadms() {
     a_broken_pair_is_mended_and_a_foreign_one_is_not(&cp);
     renewing_by_hand_restarts_only_what_needs_it(&cp);
 
-    cp.run(&format!("mv {PKI}/ca.crt /tmp/"));
-    eventually("the agent to stand down", secs(30), || {
-        cp.try_run("systemctl is-active kubewright-agent").stdout == "inactive\n"
-    });
-    cp.run(&format!("mv /tmp/ca.crt {PKI}/; systemctl start kubewright-agent; kubewright reset --force"));
+    the_agent_outlasts_a_missing_ca_a_signal_and_damaged_settings(&cp);
+
+    cp.run("kubewright reset --force");
     assert_eq!(cp.run("find /etc/systemd /var/lib/kubewright -name 'kubewright-agent*' -o -name 'agent.*'"), "");
     assert_eq!(metric(&cp, "approver_leader"), None);
+}
+
+fn the_agent_outlasts_a_missing_ca_a_signal_and_damaged_settings(cp: &Host) {
+    cp.run(&format!("mv {PKI}/ca.crt /tmp/"));
+    eventually("the agent to stand by", secs(30), || {
+        cp.try_run("curl -s http://127.0.0.1:6446/healthz").stdout.contains("ca.crt is gone")
+    });
+    cp.run(&format!("mv /tmp/ca.crt {PKI}/"));
+    eventually("the agent to work again", secs(30), || metric(cp, "approver_leader") == Some(1));
+
+    cp.run("cd /var/lib/kubewright; cp agent.json /root/; echo '{' >agent.json; systemctl kill kubewright-agent");
+    eventually("the settings", secs(30), || cp.try_run("cmp /var/lib/kubewright/agent.json /root/agent.json").ok());
+    eventually("the agent to work again", secs(30), || metric(cp, "approver_leader") == Some(1));
 }
 
 fn a_broken_pair_is_mended_and_a_foreign_one_is_not(cp: &Host) {

@@ -151,14 +151,14 @@ fn a_newer_control_plane_talks_only_to_its_own_api_server() {
         eventually(&format!("{program} to use just {wanted}"), secs(30), || new.run(&peers) == wanted);
     }
 
-    // With its own server gone, the kubelet goes without rather than use the older one.
+    // With its own server gone, the kubelet uses the older one rather than none.
     let ask = "kubectl --kubeconfig /etc/kubernetes/kubelet.conf --request-timeout 8s get --raw /version";
     assert!(new.run(ask).contains(CURRENT));
     new.run("mv /etc/kubernetes/manifests/kube-apiserver.yaml /root/; pkill -KILL -x kube-apiserver");
-    eventually("the balancer to find the older server", secs(30), || {
-        new.run("journalctl -u kubewright-balancer").contains("(1.33) is ready")
+    eventually("the kubelet to reach the older server", secs(30), || new.try_run(ask).stdout.contains(PREVIOUS));
+    eventually("the warning", secs(30), || {
+        new.run("journalctl -u kubewright-balancer").contains("older minor version")
     });
-    assert!(!new.try_run(ask).ok());
 }
 
 #[test]

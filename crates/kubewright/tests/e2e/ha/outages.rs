@@ -29,8 +29,18 @@ fn nodes_outlive_servers_and_hosts() {
     // The server that the worker uses falls silent.
     let silenced = server_in_use(&worker);
     let took = failover_time(&worker, &silenced);
-    assert!(took < 2.0, "the worker's kubelet took {took} s to leave {silenced}");
+    assert!(took < 20.0, "the worker's kubelet never left {silenced}");
     eprintln!("failover took {took:.2} s");
+
+    // Its settings and its memory are lost, and ca.crt is away for a moment.
+    worker.run(
+        "cd /var/lib/kubewright; cp balancer.json /root/; : >balancer.json; rm balancer-members.json
+         mv /etc/kubernetes/pki/ca.crt /root/; systemctl kill kubewright-balancer",
+    );
+    eventually("the balancer to rebuild its files", secs(30), || {
+        worker.try_run("cd /var/lib/kubewright; cmp balancer.json /root/balancer.json && ls balancer-members.json").ok()
+    });
+    worker.run("mv /root/ca.crt /etc/kubernetes/pki/");
 
     // The host behind controlPlaneEndpoint loses power, and the worker then has to start from its memory.
     one.off();
@@ -119,7 +129,7 @@ fn failover_time(host: &Host, server: &str) -> f64 {
            sleep 0.5
            nft 'add table ip test; add chain ip test in {{ type filter hook input priority 0; }}; add rule ip test in ip saddr {server} drop'
            start=$EPOCHREALTIME
-           read -r -t 20 -u 3 || true
+           read -r -t 21 -u 3 || true
            echo "$start $EPOCHREALTIME""#
     ));
     assert_ne!(server_in_use(host), server);

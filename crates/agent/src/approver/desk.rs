@@ -15,9 +15,9 @@ use futures::{StreamExt, TryStreamExt, stream};
 use ops::{
     Result,
     serving::{
-        Facts, NodeFacts, Nodes, Reserved,
+        Facts, Lookups, Name, NodeFacts, Nodes, Reserved,
         ledger::{Entry, Ledger, Record},
-        requesting_node, review,
+        questions, requesting_node, review,
     },
 };
 use render::{certificates::API_SERVER, objects::LEDGER};
@@ -48,11 +48,13 @@ pub struct Desk<'a> {
     record: Option<Record>,
     /// The UIDs of requests, by name, that are decided although the watch has yet to say so.
     decided: BTreeMap<String, String>,
+    lookups: Lookups,
 }
 
 impl<'a> Desk<'a> {
     pub fn new(agent: &'a Agent, api: &'a Api) -> Self {
-        Self { agent, api, nodes: Nodes::default(), reread: BTreeSet::new(), record: None, decided: BTreeMap::new() }
+        let (nodes, reread, record, decided, lookups) = Default::default();
+        Self { agent, api, nodes, reread, record, decided, lookups }
     }
 
     /// Frees what deleted Nodes owned, and answers the requests. Whatever it writes rests on a fresh read of that Node.
@@ -82,9 +84,11 @@ impl<'a> Desk<'a> {
         if !waiting.is_empty() {
             self.agent.refresh_settings().await;
             let (reserved, settings) = (self.reserved().await?, self.agent.settings().extras.serving_certificates);
+            let open = waiting.iter().flat_map(|request| questions(request, &record.ledger, &reserved));
+            self.lookups.refresh(self.api, open.chain(reserved.etcd_hosts().cloned()).collect()).await;
             let rules = Rules { reserved, pin_first_request: settings.pin_first_request };
             let stays_held = |request: &ServingRequest| {
-                let verdict = rules.judge(request, &self.nodes, &record.ledger).0;
+                let verdict = self.review(request, &rules, &record.ledger).0;
                 matches!(verdict, Verdict::Hold(why) if request.held_because.as_ref() == Some(&why))
             };
             waiting.retain(|request| settings.enabled && !stays_held(request));
@@ -138,14 +142,26 @@ impl<'a> Desk<'a> {
         ledger: &mut Ledger,
     ) -> Result<Vec<Verdict>> {
         let requesters = batch.iter().filter_map(|request| requesting_node(request)).map(str::to_owned);
-        self.read_again(requesters.collect(), ledger).await?;
+        let contents = batch.iter().filter_map(|request| request.content.as_ref().ok()).map(|content| &content.spec);
+        let names = contents.flat_map(|spec| {
+            let addresses = spec.ip_addresses.iter().map(|address| Name::from(*address));
+            addresses.chain(spec.dns_names.iter().filter_map(|name| name.parse().ok()))
+        });
+        // An owner loses a name that its Node no longer reports.
+        let owners = names.filter_map(|name| ledger.owner(&name)).map(str::to_owned);
+        self.read_again(requesters.chain(owners).collect(), ledger).await?;
         let mut verdicts = Vec::new();
         for request in batch {
-            let (verdict, pin) = rules.judge(request, &self.nodes, ledger);
-            pin.map(|entry| ledger.set(requesting_node(request).unwrap_or_default(), entry)).transpose()?;
+            let (verdict, pin) = self.review(request, rules, ledger);
+            pin.map(|entry| ledger.transfer(requesting_node(request).unwrap_or_default(), entry)).transpose()?;
             verdicts.push(verdict);
         }
         Ok(verdicts)
+    }
+
+    fn review(&self, request: &ServingRequest, rules: &Rules, ledger: &Ledger) -> (Verdict, Option<Entry>) {
+        let (nodes, lookups, reserved) = (&self.nodes, &self.lookups, &rules.reserved);
+        review(request, &Facts { nodes, ledger, reserved, lookups, pin_first_request: rules.pin_first_request })
     }
 
     async fn answer(&mut self, batch: &[Rc<ServingRequest>], verdicts: Vec<Verdict>) -> Result {
@@ -182,11 +198,11 @@ impl<'a> Desk<'a> {
     /// The configuration names neither the API servers' own addresses nor what was added to a certificate by hand.
     async fn reserved(&self) -> Result<Reserved> {
         let cluster = &self.agent.settings().cluster;
-        let serving = cluster::api_servers(self.api).await?.into_iter().map(|server| server.ip());
+        let serving = cluster::api_servers(self.api).await?.into_iter().map(|server| server.ip()).collect();
         let own =
             host::files::read(API_SERVER.cert_path(cluster)).ok().and_then(|pem| pki::Certificate::from_pem(pem).ok());
         let own = own.map(|certificate| certificate.spec().clone()).unwrap_or_default();
-        Ok(Reserved::new(cluster, serving.chain(own.ip_addresses).map(|ip| ip.to_string()).chain(own.dns_names)))
+        Ok(Reserved::new(cluster, serving, own.ip_addresses.iter().map(ToString::to_string).chain(own.dns_names)))
     }
 }
 
@@ -194,12 +210,6 @@ impl<'a> Desk<'a> {
 struct Rules {
     reserved: Reserved,
     pin_first_request: bool,
-}
-
-impl Rules {
-    fn judge(&self, request: &ServingRequest, nodes: &Nodes, ledger: &Ledger) -> (Verdict, Option<Entry>) {
-        review(request, &Facts { nodes, ledger, reserved: &self.reserved, pin_first_request: self.pin_first_request })
-    }
 }
 
 /// Empties a mirror's list of changes, and wakes nobody.

@@ -7,14 +7,11 @@ mod desk;
 
 use std::{convert::Infallible, rc::Rc, time::Duration};
 
-use cluster::{
-    Address, Api, Lease, Turn,
-    serving::{self, ServingRequest},
-};
+use cluster::{Address, Api, Lease, Turn, serving};
 use desk::{Desk, Mirrors};
 use ops::{
     Result,
-    serving::{NodeFacts, ledger},
+    serving::{NodeFacts, ledger, of_a_node},
 };
 use render::objects::{APPROVER_LEASE, LEDGER};
 use tokio::time::{sleep, timeout};
@@ -27,7 +24,7 @@ use crate::{
 const JOB: &str = "approver";
 const LEASE_EVERY: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
-/// A held request may also be freed by a change of configuration, which is not watched.
+/// A held request may also be freed by a change of configuration or of DNS, which are not watched.
 const REVIEW_HELD_EVERY: Duration = Duration::from_secs(60);
 
 pub async fn run(agent: &Agent) -> Infallible {
@@ -79,7 +76,7 @@ async fn lead(agent: &Agent, api: &Api) -> Result<Infallible> {
     let mirrors = Mirrors::default();
     let ((all_requests, ours), all_nodes, the_ledger) = (serving::collection(), Address::node(""), ledger::address());
     let (briefly, by_name) = (api.metadata_only(), format!("metadata.name={LEDGER}"));
-    let undecided = |object: &_| ServingRequest::undecided(object).map(Rc::new);
+    let undecided = |object: &_| of_a_node(object).map(Rc::new);
     tokio::select! {
         failed = api.follow(&all_requests, &ours, undecided, &mirrors.requests) => Ok(failed?),
         failed = api.follow(&all_nodes, "", |node| Some(NodeFacts::of(node)), &mirrors.nodes) => Ok(failed?),

@@ -1,6 +1,9 @@
 //! What a request is judged against, besides the ledger.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use config::{ClusterConfiguration, Networking};
 use render::objects::CONTROL_PLANE_LABELS;
@@ -17,6 +20,8 @@ pub struct NodeFacts {
     pub addresses: BTreeSet<Name>,
     /// Whether it has a control plane's label, which no kubelet can give itself.
     pub control_plane: bool,
+    /// Whether the cluster has stopped hearing from its kubelet.
+    pub silent: bool,
 }
 
 /// Every Node, by its name and by what it reports.
@@ -31,8 +36,10 @@ pub struct Nodes {
 pub struct Reserved {
     networking: Networking,
     api_service: Name,
+    api_servers: Vec<IpAddr>,
     api_names: BTreeSet<Name>,
     api_wildcards: Vec<String>,
+    etcd_names: BTreeSet<Name>,
 }
 
 /// Why a name is reserved.
@@ -40,19 +47,23 @@ pub struct Reserved {
 pub(super) enum Reason {
     /// No host can be reached by it. The text finishes the sentence "it is".
     NoHost(&'static str),
-    /// It lies in the range of Services or of pods.
-    InRange(&'static str),
+    /// It lies in the range of Services.
+    ServiceRange,
     /// Clients reach the API by it.
     ApiServer,
     /// A wildcard of the API server's certificate covers it.
     ApiWildcard,
+    /// An etcd member has it.
+    Etcd,
 }
 
 impl NodeFacts {
     /// Reads a Node.
     pub fn of(node: &Value) -> Self {
         let addresses = node["status"]["addresses"].as_array().into_iter().flatten();
+        let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
         Self {
+            silent: conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "Unknown"),
             uid: node["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
             addresses: addresses.filter_map(|entry| entry["address"].as_str()?.parse().ok()).collect(),
             control_plane: !node["metadata"]["labels"][CONTROL_PLANE_LABELS[0]].is_null(),
@@ -85,21 +96,47 @@ impl Nodes {
 }
 
 impl Reserved {
-    /// Those of a configuration, and `more` names and addresses that API servers are found to have.
-    pub fn new(cluster: &ClusterConfiguration, more: impl IntoIterator<Item = String>) -> Self {
+    /// Those of a configuration, of the API servers that are serving, and `more` that their certificates have.
+    pub fn new(
+        cluster: &ClusterConfiguration,
+        api_servers: Vec<IpAddr>,
+        more: impl IntoIterator<Item = String>,
+    ) -> Self {
+        let more = more.into_iter().chain(api_servers.iter().map(IpAddr::to_string));
         let endpoint = cluster.control_plane_endpoint.iter().map(|endpoint| endpoint.host().to_owned());
         let all: Vec<String> = endpoint.chain(cluster.api_server.cert_sans.iter().cloned()).chain(more).collect();
+        let local =
+            cluster.etcd.local().into_iter().flat_map(|it| it.server_cert_sans.iter().chain(&it.peer_cert_sans));
+        let external = cluster.etcd.external().into_iter().flat_map(|it| &it.endpoints).filter_map(|url| {
+            let authority = crate::watch::split_url(url).0.rsplit('/').next()?;
+            authority.parse::<config::Endpoint>().ok()?.host().parse().ok()
+        });
         Self {
             networking: cluster.networking.clone(),
             api_service: cluster.api_service_ip().into(),
+            api_servers,
             api_names: all.iter().filter_map(|name| name.parse().ok()).collect(),
             api_wildcards: all.iter().filter_map(|name| Some(name.strip_prefix("*.")?.to_lowercase())).collect(),
+            etcd_names: local.filter_map(|name| name.parse().ok()).chain(external).collect(),
         }
     }
 
+    /// The DNS names of etcd's members, whose addresses are reserved too.
+    pub fn etcd_hosts(&self) -> impl Iterator<Item = &Name> {
+        self.etcd_names.iter().filter(|name| matches!(name, Name::Dns(_)))
+    }
+
+    /// Whether the range of Services overlaps the hosts' network, as the address of an API server shows.
+    pub(super) fn services_overlap_hosts(&self) -> bool {
+        self.api_servers.iter().any(|address| self.is_in_service_range(address))
+    }
+
+    fn is_in_service_range(&self, address: &IpAddr) -> bool {
+        self.networking.service_subnet.iter().any(|subnet| subnet.contains(address))
+    }
+
     pub(super) fn reason(&self, name: &Name) -> Option<Reason> {
-        let Networking { service_subnet, pod_subnet, dns_domain } = &self.networking;
-        let holds = |subnets: &config::Subnets, address| subnets.iter().any(|subnet| subnet.contains(address));
+        let dns_domain = &self.networking.dns_domain;
         let under = |text: &str, domain: &str| text.strip_suffix(domain).is_some_and(|rest| rest.ends_with('.'));
         let in_cluster = ["svc".to_owned(), format!("svc.{dns_domain}"), format!("pod.{dns_domain}")];
         let wildcard_covers = |domain: &str| self.api_wildcards.iter().any(|wildcard| wildcard == domain);
@@ -113,9 +150,9 @@ impl Reserved {
             }
             Name::Ip(ip) if ip.is_loopback() || ip.is_unspecified() => Reason::NoHost("a loopback address"),
             _ if *name == self.api_service => Reason::NoHost("the address of the API server's Service"),
-            Name::Ip(ip) if holds(service_subnet, ip) => Reason::InRange("Services"),
-            Name::Ip(ip) if pod_subnet.is_some_and(|subnets| holds(&subnets, ip)) => Reason::InRange("pods"),
             _ if self.api_names.contains(name) => Reason::ApiServer,
+            _ if self.etcd_names.contains(name) => Reason::Etcd,
+            Name::Ip(ip) if self.is_in_service_range(ip) => Reason::ServiceRange,
             Name::Dns(text) if text.split_once('.').is_some_and(|(_, rest)| wildcard_covers(rest)) => {
                 Reason::ApiWildcard
             }

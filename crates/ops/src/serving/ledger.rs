@@ -41,7 +41,7 @@ pub struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
-    /// The node's first request.
+    /// The node's own requests.
     Pinned,
     /// An administrator.
     Declared,
@@ -94,6 +94,17 @@ impl Ledger {
         self.insert(node, entry);
         self.unsaved.insert(node.to_owned());
         Ok(())
+    }
+
+    /// As [`Self::set`], but takes from other nodes what they own of `entry`.
+    pub fn transfer(&mut self, node: &str, entry: Entry) -> Result {
+        let owners = entry.addresses.iter().filter_map(|name| self.owner(name)).filter(|owner| *owner != node);
+        for owner in owners.map(str::to_owned).collect::<BTreeSet<_>>() {
+            let Some(mut theirs) = self.entries.get(&owner).cloned() else { continue };
+            theirs.addresses.retain(|name| !entry.addresses.contains(name));
+            self.set(&owner, theirs)?;
+        }
+        self.set(node, entry)
     }
 
     /// Brings a node's entry in line with the UID that its Node has now, if it has a Node.
@@ -246,6 +257,16 @@ mod tests {
             assert_eq!(ledger.set(node, entry(addresses, None)).is_ok(), accepted, "{node} {addresses}");
             assert_eq!(ledger != before, accepted);
         }
+        assert_eq!(Ledger::parse(&ledger.take_changes()), Ok(ledger));
+    }
+
+    #[test]
+    fn a_transfer_leaves_the_former_owner_the_rest() {
+        let mut ledger = Ledger::default();
+        ledger.set("a", entry("a,192.0.2.1", None)).unwrap();
+        ledger.take_changes();
+        ledger.transfer("b", entry("b,192.0.2.1", None)).unwrap();
+        assert_eq!(ledger.entries["a"], entry("a", None));
         assert_eq!(Ledger::parse(&ledger.take_changes()), Ok(ledger));
     }
 

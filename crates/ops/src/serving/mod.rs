@@ -2,15 +2,17 @@
 
 mod facts;
 pub mod ledger;
+mod lookups;
 mod name;
 mod review;
 
 use cluster::tls;
 use config::Endpoint;
 pub use facts::{NodeFacts, Nodes, Reserved};
+pub use lookups::Lookups;
 pub use name::Name;
 use pki::Certificate;
-pub use review::{Facts, requesting_node, review};
+pub use review::{Facts, of_a_node, questions, requesting_node, review};
 use serde_json::Value;
 
 use crate::{Failure, Result};

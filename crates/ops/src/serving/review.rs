@@ -5,9 +5,10 @@ use std::collections::BTreeSet;
 use cluster::serving::{ServingRequest, Verdict};
 
 use super::{
-    Name, Nodes, Reserved,
+    Lookups, Name, Nodes, Reserved,
     facts::Reason,
     ledger::{Entry, Ledger, Origin},
+    lookups::Answer,
     name::is_node_name,
 };
 
@@ -15,6 +16,8 @@ const NODES_GROUP: &str = "system:nodes";
 /// Several times what a host with many interfaces has, and little enough that no node can fill the ledger.
 const MOST_NAMES: usize = 100;
 const MOST_BYTES: usize = 2048;
+/// So many of a request's new names are looked up. A cloud gives a host two or three.
+const MOST_QUESTIONS: usize = 16;
 
 /// What is known of the cluster.
 pub struct Facts<'a> {
@@ -24,7 +27,9 @@ pub struct Facts<'a> {
     pub ledger: &'a Ledger,
     /// What no node owns.
     pub reserved: &'a Reserved,
-    /// Whether a node's first request may make its entry.
+    /// The answers to [`questions`], and the addresses of [`Reserved::etcd_hosts`].
+    pub lookups: &'a Lookups,
+    /// Whether a node's own requests may make and change its entry.
     pub pin_first_request: bool,
 }
 
@@ -34,9 +39,25 @@ pub fn requesting_node(request: &ServingRequest) -> Option<&str> {
     name.filter(|_| request.groups.iter().any(|group| group == NODES_GROUP))
 }
 
+/// Reads an undecided request of a node. Other programs use this signer too, and approve their own requests.
+pub fn of_a_node(object: &serde_json::Value) -> Option<ServingRequest> {
+    ServingRequest::undecided(object).filter(|request| requesting_node(request).is_some())
+}
+
+/// The names and addresses that have to be looked up before a request is judged.
+pub fn questions(request: &ServingRequest, ledger: &Ledger, reserved: &Reserved) -> Vec<Name> {
+    let Ok((node, names)) = shape(request) else { return Vec::new() };
+    let is_open = |name: &Name| match name {
+        Name::Dns(text) => text != node,
+        Name::Ip(_) => reserved.reason(name) == Some(Reason::ServiceRange),
+    };
+    names.into_iter().filter(|name| ledger.owner(name) != Some(node) && is_open(name)).take(MOST_QUESTIONS).collect()
+}
+
 /// Judges a request. An approval that comes with an entry holds only once that entry is in the ledger.
 pub fn review(request: &ServingRequest, facts: &Facts) -> (Verdict, Option<Entry>) {
-    match shape(request).map_err(Verdict::Deny).and_then(|(node, names)| facts.judge(node, names)) {
+    let refuse = if requesting_node(request).is_some() { Verdict::Deny } else { Verdict::Hold };
+    match shape(request).map_err(refuse).and_then(|(node, names)| facts.judge(node, names)) {
         Ok(pin) => (Verdict::Approve, pin),
         Err(refusal) => (refusal, None),
     }
@@ -88,20 +109,18 @@ impl Facts<'_> {
         if let Some(name) = names.iter().find(|name| !declared && self.may_be_the_apis(node, name)) {
             return ask(format!("the API server's certificate covers {name} too"));
         }
-        if let Some(entry) = entry {
-            let unowned = names.difference(&entry.addresses).next();
-            return unowned.map_or(Ok(None), |name| ask(format!("{name} is not in the ledger's entry for {node}")));
+        let new: Vec<_> = names.iter().filter(|name| self.ledger.owner(name) != Some(node)).collect();
+        let Some(first) = new.first() else { return Ok(None) };
+        if declared {
+            return ask(format!("{first} is not in the entry that was declared for {node}"));
         }
         if !self.pin_first_request {
-            return ask(format!("the ledger has no entry for {node}, and pinFirstRequest is off"));
+            return ask(format!("the ledger does not give {first} to {node}, and pinFirstRequest is off"));
         }
-        // A node that has an entry has had its say: what it adds to its status later must not block others.
-        let is_rival = |other: &&str| *other != node && !self.ledger.entries().contains_key(*other);
-        if let Some((other, name)) =
-            names.iter().find_map(|name| Some((self.nodes.reporting(name).find(is_rival)?, name)))
-        {
-            return ask(format!("the Node {other} reports {name} too"));
+        if let Some(doubt) = new.iter().find_map(|name| self.doubt(node, control_plane, name, &names)) {
+            return ask(doubt);
         }
+        // A kubelet always asks for all of its Node's addresses, so the request replaces the entry.
         let entry = Entry { addresses: names, origin: Origin::Pinned, node_uid: Some(known.uid.clone()) };
         if !self.ledger.has_room(node, &entry) {
             return Err(Verdict::Hold(format!("the ledger is too full for an entry for {node}")));
@@ -109,30 +128,71 @@ impl Facts<'_> {
         Ok(Some(entry))
     }
 
+    /// Why `name` cannot be this node's, whatever an administrator declares for it.
     fn objection(&self, node: &str, control_plane: bool, name: &Name) -> Option<Verdict> {
         let deny = |why| Some(Verdict::Deny(why));
-        if let Some(owner) = self.ledger.owner(name).filter(|owner| *owner != node) {
-            return deny(format!("{name} belongs to the node {owner}"));
+        let owner = self.ledger.owner(name);
+        if let Some(owner) = owner.filter(|owner| *owner != node && !self.has_given_up(owner, name)) {
+            let why = format!("{name} belongs to the node {owner}");
+            return match self.nodes.get(owner).is_some_and(|known| known.silent) {
+                true => {
+                    Some(Verdict::Hold(format!("{why}; if that host is gone, run 'kubewright node remove {owner}'")))
+                }
+                false => deny(why),
+            };
         }
         let own_name = matches!(name, Name::Dns(text) if text == node);
         // Owning it still counts, or a node could unseat another by joining under one of its names.
-        let owned = self.ledger.owner(name).is_some();
-        if matches!(name, Name::Dns(text) if self.nodes.get(text).is_some()) && !own_name && !owned {
+        if matches!(name, Name::Dns(text) if self.nodes.get(text).is_some()) && !own_name && owner != Some(node) {
             return deny(format!("{name} is the name of another node"));
         }
         match self.reserved.reason(name)? {
             _ if control_plane && own_name => None,
             Reason::NoHost(what) => deny(format!("{name} is {what}")),
+            Reason::ServiceRange if self.lookups.get(name) == Some(&Answer::Allocated(true)) => {
+                deny(format!("{name} is the address of a Service"))
+            }
             // That it is this control plane's own is for its Node and the ledger to show.
             _ if control_plane => None,
-            Reason::InRange(whose) => deny(format!("{name} is in the address range of {whose}")),
             // A control plane that is joining runs its kubelet and its API server before its Node is labelled.
             Reason::ApiServer if self.may_be_its_own(node, name) => Some(Verdict::Hold(format!(
                 "{name} leads to the API server, and {node} is not labelled a control plane"
             ))),
             Reason::ApiServer => deny(format!("{name} leads to the API server")),
-            Reason::ApiWildcard => None,
+            Reason::ApiWildcard | Reason::Etcd | Reason::ServiceRange => None,
         }
+    }
+
+    /// Why the node's own word is not enough for `name`, which it asks for among `names` and does not own yet.
+    fn doubt(&self, node: &str, control_plane: bool, name: &Name, names: &BTreeSet<Name>) -> Option<String> {
+        let own_name = matches!(name, Name::Dns(text) if text == node);
+        if let Some(other) = self.nodes.reporting(name).find(|other| *other != node && !own_name) {
+            return Some(format!("the Node {other} reports {name} too"));
+        }
+        let reason = self.reserved.reason(name);
+        let leads_here = |host| self.lookups.addresses(host).any(|address| address == name);
+        if !control_plane && (reason == Some(Reason::Etcd) || self.reserved.etcd_hosts().any(leads_here)) {
+            return Some(format!("{name} leads to an etcd member"));
+        }
+        let answer = self.lookups.get(name);
+        let cause = if let Some(Answer::Failed(cause)) = answer { format!(" ({cause})") } else { String::new() };
+        match name {
+            Name::Dns(_) if own_name || self.lookups.addresses(name).any(|address| names.contains(address)) => None,
+            Name::Dns(_) => Some(format!("{name} does not resolve to an address of {node}{cause}")),
+            Name::Ip(_) if reason != Some(Reason::ServiceRange) || control_plane => None,
+            Name::Ip(_) if self.reserved.services_overlap_hosts() && answer == Some(&Answer::Allocated(false)) => None,
+            Name::Ip(_) => Some(format!("{name} is in the address range of Services{cause}")),
+        }
+    }
+
+    /// Whether `owner` has moved on from a name that its own request pinned. A Node that reports no IP address may only
+    /// be waiting for its cloud provider.
+    fn has_given_up(&self, owner: &str, name: &Name) -> bool {
+        let moved = |known: &super::NodeFacts| {
+            !known.addresses.contains(name) && known.addresses.iter().any(|other| matches!(other, Name::Ip(_)))
+        };
+        self.ledger.entries().get(owner).is_some_and(|entry| entry.origin == Origin::Pinned)
+            && self.nodes.get(owner).is_some_and(moved)
     }
 
     /// Whether `name` is a node's own name or an address, and neither its Node nor the ledger says that it is not its own.
@@ -145,7 +205,8 @@ impl Facts<'_> {
     /// Whether only an administrator can tell that a DNS name is this node's, and not one for the API.
     fn may_be_the_apis(&self, node: &str, name: &Name) -> bool {
         let control_plane = self.nodes.get(node).is_some_and(|known| known.control_plane);
-        matches!(name, Name::Dns(text) if !(control_plane && text == node)) && self.reserved.reason(name).is_some()
+        matches!(name, Name::Dns(text) if !(control_plane && text == node))
+            && matches!(self.reserved.reason(name), Some(Reason::ApiServer | Reason::ApiWildcard))
     }
 }
 
@@ -158,7 +219,8 @@ mod tests {
     use crate::serving::NodeFacts;
 
     const CLUSTER: &str = "{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, controlPlaneEndpoint: cp,
-        networking: {podSubnet: 10.244.0.0/16}, apiServer: {certSANs: [api.example, 192.0.2.100, '*.wild.example']}}";
+        networking: {podSubnet: 10.244.0.0/16}, apiServer: {certSANs: [api.example, 192.0.2.100, '*.wild.example']},
+        etcd: {external: {endpoints: ['https://192.0.2.50:2379', 'https://store.example:2379']}}}";
 
     fn names(list: &str) -> BTreeSet<Name> {
         list.split(',').filter_map(|name| name.parse().ok()).collect()
@@ -186,6 +248,10 @@ mod tests {
 
     /// The verdict, where the requester has written `claimed` into its own status.
     fn outcome(request: &ServingRequest, claimed: &str, pin_first_request: bool) -> String {
+        outcome_with_api_at("192.0.2.1", request, claimed, pin_first_request)
+    }
+
+    fn outcome_with_api_at(api: &str, request: &ServingRequest, claimed: &str, pin_first_request: bool) -> String {
         let reported = [
             ("cp", "cp,192.0.2.1"),
             ("old", "old,192.0.2.2,192.0.2.77"),
@@ -193,23 +259,44 @@ mod tests {
             ("quiet", "quiet,192.0.2.4"),
             ("told", ""),
             ("alias", ""),
+            ("moved", "moved,192.0.2.21"),
+            ("dead", "dead,192.0.2.30"),
+            ("waiting", "waiting"),
         ];
         let mut nodes = Nodes::default();
         for (name, list) in reported {
             // What a Node has stopped reporting counts for nothing.
-            nodes.set(name, Some(NodeFacts { uid: name.into(), addresses: names("192.0.2.3"), control_plane: false }));
-            let addresses = names(if requesting_node(request) == Some(name) { claimed } else { list });
-            nodes.set(name, Some(NodeFacts { uid: name.into(), addresses, control_plane: name == "cp" }));
+            let (control_plane, silent) = (name == "cp", name == "dead");
+            let facts = |list| Some(NodeFacts { uid: name.into(), addresses: names(list), control_plane, silent });
+            nodes.set(name, facts("192.0.2.3"));
+            nodes.set(name, facts(if requesting_node(request) == Some(name) { claimed } else { list }));
         }
         let mut ledger = Ledger::default();
-        let entries =
-            [("old", "old,alias,192.0.2.2", Origin::Pinned), ("told", "t.wild.example,192.0.2.100", Origin::Declared)];
+        let entries = [
+            ("old", "old,alias,192.0.2.2", Origin::Pinned),
+            ("told", "t.wild.example,192.0.2.100,10.96.7.7", Origin::Declared),
+            ("moved", "moved,192.0.2.20", Origin::Pinned),
+            ("dead", "dead,192.0.2.30", Origin::Pinned),
+            ("waiting", "waiting,192.0.2.40", Origin::Pinned),
+        ];
         for (name, list, origin) in entries {
             ledger.set(name, Entry { addresses: names(list), origin, node_uid: None }).unwrap();
         }
         let cluster = Documents::parse("test", CLUSTER.as_bytes()).unwrap().cluster(&HostFacts::default()).unwrap();
-        let reserved = Reserved::new(&cluster, ["192.0.2.1".to_owned()]);
-        let facts = Facts { nodes: &nodes, ledger: &ledger, reserved: &reserved, pin_first_request };
+        let reserved = Reserved::new(&cluster, vec![api.parse().unwrap()], []);
+        let mut lookups = Lookups::default();
+        for name in questions(request, &ledger, &reserved).into_iter().chain(reserved.etcd_hosts().cloned()) {
+            let answer = match name.to_string().as_str() {
+                "cloud.example" | "kubernetes-worker" | "a.cluster.local" => Answer::Addresses(names("192.0.2.3")),
+                "outside.example" => Answer::Addresses(names("203.0.113.1")),
+                "store.example" => Answer::Addresses(names("192.0.2.51")),
+                "10.96.0.10" => Answer::Allocated(true),
+                "10.96.5.5" => Answer::Allocated(false),
+                _ => Answer::Failed("no such host".into()),
+            };
+            lookups.set(name, answer);
+        }
+        let facts = Facts { nodes: &nodes, ledger: &ledger, reserved: &reserved, lookups: &lookups, pin_first_request };
         match review(request, &facts) {
             (Verdict::Approve, Some(entry)) => format!("pin: {}", Name::join(&entry.addresses)),
             (Verdict::Approve, None) => "approve".into(),
@@ -222,17 +309,12 @@ mod tests {
     fn a_node_that_reports_whatever_it_asks_for_gets_only_what_is_its_own() {
         for (node, list, expected) in [
             ("new", "New.,192.0.2.3,2001:db8::3", "pin: new,192.0.2.3,2001:db8::3"),
-            ("new", "kubernetes-worker,a.cluster.local", "pin"),
-            ("new", "192.0.2.77", "pin"),
+            ("new", "kubernetes-worker,a.cluster.local,192.0.2.3", "pin"),
+            ("new", "192.0.2.77", "hold: the Node old reports 192.0.2.77 too"),
             ("old", "old,alias,192.0.2.2", "approve"),
             ("old", "192.0.2.2", "approve"),
-            (
-                "old",
-                "old,192.0.2.9",
-                "hold: 192.0.2.9 is not in the ledger's entry for old; if the request is right, run 'kubewright node addresses old --set old,192.0.2.9'",
-            ),
             ("new", "192.0.2.4", "hold: the Node quiet reports 192.0.2.4 too"),
-            ("..", "a", "deny: the requester"),
+            ("..", "a", "hold: the requester"),
             ("ghost", "ghost", "hold: there is no Node ghost"),
             ("new", "new,192.0.2.2", "deny: 192.0.2.2 belongs to the node old"),
             ("new", "::ffff:192.0.2.2", "deny: 192.0.2.2 belongs to the node old"),
@@ -248,8 +330,7 @@ mod tests {
             ("ghost", "192.0.2.1", "deny: 192.0.2.1 leads to the API server"),
             ("told", "192.0.2.100", "hold: 192.0.2.100 leads to the API server, and told is not labelled"),
             ("new", "10.96.0.1", "deny"),
-            ("new", "10.96.0.10", "deny: 10.96.0.10 is in the address range of Services"),
-            ("new", "10.244.1.1", "deny: 10.244.1.1 is in the address range of pods"),
+            ("new", "10.96.0.10", "deny: 10.96.0.10 is the address of a Service"),
             ("new", "127.0.0.2", "deny"),
             ("new", "::1", "deny"),
             ("new", "localhost", "deny"),
@@ -272,11 +353,84 @@ mod tests {
         }
     }
 
+    fn check(api: &str, cases: &[(&str, &str, &str)]) {
+        for (node, list, expected) in cases {
+            let found = outcome_with_api_at(api, &request(node, list), list, true);
+            assert!(found.starts_with(expected), "{node} asking for {list}: {found}");
+        }
+    }
+
+    #[test]
+    fn a_pinned_entry_follows_the_addresses_of_its_node() {
+        let declared = "hold: 192.0.2.9 is not in the entry that was declared for told; if the request is right, run \
+                        'kubewright node addresses told --set 192.0.2.9'";
+        let cases = [
+            ("old", "old,192.0.2.9", "pin: old,192.0.2.9"),
+            ("old", "old,alias,192.0.2.2,203.0.113.9", "pin: alias,old,192.0.2.2,203.0.113.9"),
+            ("old", "old,192.0.2.4", "hold: the Node quiet reports 192.0.2.4 too"),
+            ("told", "192.0.2.9", declared),
+            ("new", "new,192.0.2.20", "pin: new,192.0.2.20"),
+            ("new", "new,192.0.2.30", "hold: 192.0.2.30 belongs to the node dead; if that host is gone"),
+            ("new", "new,192.0.2.40", "deny: 192.0.2.40 belongs to the node waiting"),
+            ("new", "alias,192.0.2.3", "deny: alias is the name of another node"),
+            ("new", "10.96.7.7", "deny: 10.96.7.7 belongs to the node told"),
+        ];
+        check("192.0.2.1", &cases);
+        assert!(outcome(&request("old", "192.0.2.9"), "192.0.2.9", false).contains("pinFirstRequest is off"));
+    }
+
+    #[test]
+    fn a_node_gets_no_name_of_another_host() {
+        let cases = [
+            ("new", "new,cloud.example,192.0.2.3", "pin"),
+            ("old", "old,cloud.example,192.0.2.2,192.0.2.3", "pin"),
+            ("new", "new,outside.example,192.0.2.3", "hold: outside.example does not resolve to an address of new"),
+            ("old", "old,outside.example,192.0.2.2", "hold: outside.example does not resolve"),
+            ("new", "new,unknown,192.0.2.3", "hold: unknown does not resolve to an address of new (no such host)"),
+            ("new", "new,192.0.2.50", "hold: 192.0.2.50 leads to an etcd member"),
+            ("new", "new,192.0.2.51", "hold: 192.0.2.51 leads to an etcd member"),
+            ("new", "store.example,192.0.2.51", "hold: store.example leads to an etcd member"),
+            ("cp", "cp,192.0.2.50", "pin"),
+        ];
+        check("192.0.2.1", &cases);
+    }
+
+    #[test]
+    fn a_host_may_lie_in_the_range_of_pods_or_services() {
+        let apart = [
+            ("new", "new,10.244.1.1", "pin"),
+            ("new", "new,10.96.5.5", "hold: 10.96.5.5 is in the address range of Services;"),
+            ("told", "10.96.7.7", "approve"),
+        ];
+        check("192.0.2.1", &apart);
+        let overlapping = [
+            ("new", "new,10.96.5.5", "pin"),
+            ("new", "new,10.96.0.10", "deny: 10.96.0.10 is the address of a Service"),
+            ("new", "new,10.96.6.6", "hold: 10.96.6.6 is in the address range of Services ("),
+            ("new", "new,10.96.5.1", "hold: 10.96.5.1 leads to the API server"),
+        ];
+        check("10.96.5.1", &overlapping);
+    }
+
+    #[test]
+    fn only_the_requests_of_nodes_are_looked_at() {
+        for (username, group, is_ours) in [
+            ("system:node:a", NODES_GROUP, true),
+            ("system:node:a", "system:authenticated", false),
+            ("system:serviceaccount:minio:operator", "system:serviceaccounts", false),
+            ("kubernetes-admin", NODES_GROUP, false),
+        ] {
+            let spec =
+                serde_json::json!({"signerName": render::serving::SIGNER, "username": username, "groups": [group]});
+            assert_eq!(of_a_node(&serde_json::json!({"spec": spec})).is_some(), is_ours, "{username} {group}");
+        }
+    }
+
     #[test]
     fn both_the_node_and_the_ledger_must_have_a_name() {
         let unreported = outcome(&request("old", "old,192.0.2.2"), "old", true);
         assert_eq!(unreported, "hold: 192.0.2.2 is not among the addresses of the Node old");
-        assert!(outcome(&request("new", "new"), "new", false).starts_with("hold: the ledger has no entry for new"));
+        assert!(outcome(&request("new", "new"), "new", false).starts_with("hold: the ledger does not give new to new"));
         assert_eq!(outcome(&request("told", "t.wild.example"), "t.wild.example", false), "approve");
     }
 
@@ -286,12 +440,10 @@ mod tests {
             request.content.as_mut().unwrap()
         }
         type Change = fn(&mut ServingRequest);
-        let cases: [(Change, &str); 10] = [
+        let cases: [(Change, &str); 8] = [
             (|it| it.usages.push("key encipherment".into()), "approve"),
             (|it| it.usages.push("client auth".into()), "deny: its usages"),
             (|it| it.usages.truncate(1), "deny: its usages"),
-            (|it| it.groups.clear(), "deny: the requester"),
-            (|it| it.requester = "system:bootstrap:abcdef".into(), "deny: the requester"),
             (|it| it.content = Err(RequestError::WeakKey(1024)), "deny: its RSA key has 1024 bits"),
             (|it| content(it).spec.common_name = "system:node:cp".into(), "deny: its common name"),
             (|it| content(it).spec.organizations.push("system:masters".into()), "deny: its organization"),

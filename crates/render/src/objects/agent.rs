@@ -22,6 +22,7 @@ pub fn agent_rbac() -> Vec<Value> {
     let (read, certificates, agents) = (["get", "list", "watch"], "certificates.k8s.io", rbac::group(AGENTS_GROUP));
     let everywhere = json!([
         rule("", "nodes", &[], &read),
+        rule("networking.k8s.io", "ipaddresses", &[], &["get"]),
         rule(certificates, "certificatesigningrequests", &[], &read),
         rule(certificates, "certificatesigningrequests/approval", &[], &["update"]),
         rule(certificates, "signers", &[SIGNER], &["approve"]),

@@ -41,11 +41,11 @@ pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) ->
     let field = |name| resolved.kubelet.as_ref().and_then(|document| document.get(name));
     let brings_own = field("tlsCertFile").is_some_and(|file| file != "")
         || Arg::last(&resolved.init.node_registration.kubelet_extra_args, "tls-cert-file").is_some();
-    let by_default = ours && had_serving && !brings_own && !render::serving::has_own_signer(cluster);
+    let by_default = had_serving && !brings_own && !render::serving::has_own_signer(cluster);
 
     let mut defaults = Extras::NONE;
     let asked = field(BOOTSTRAP_FIELD).and_then(|on| on.as_bool());
-    defaults.serving_certificates.enabled = asked.unwrap_or(by_default) && !host.external_ca;
+    defaults.serving_certificates.enabled = ours && asked.unwrap_or(by_default) && !host.external_ca;
     defaults.renewal.enabled = ours && had_renewal;
     // An external etcd has keepers of its own.
     defaults.snapshots.enabled = defaults.renewal.enabled && cluster.etcd.local().is_some();
@@ -99,7 +99,7 @@ mod tests {
         for (program, document, host, expected) in [
             (Kubewright, String::new(), fresh, (true, true)),
             (Kubeadm, String::new(), fresh, (false, false)),
-            (Kubeadm, kubelet("serverTLSBootstrap: true"), fresh, (true, false)),
+            (Kubeadm, kubelet("serverTLSBootstrap: true"), fresh, (false, false)),
             (Kubewright, kubelet("serverTLSBootstrap: false"), fresh, (false, true)),
             (Kubewright, kubelet("tlsCertFile: /etc/own.crt"), fresh, (false, true)),
             (Kubewright, kubelet("serverTLSBootstrap: true") + "\n---\n" + &extras(false), fresh, (false, true)),

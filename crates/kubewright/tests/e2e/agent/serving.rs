@@ -52,7 +52,8 @@ fn the_agent_has_few_rights(host: &Host) {
 fn a_lying_node_is_refused(admin: &Host, liar: &Host, victim: &Host) {
     let (kubectl, own, stolen) =
         ("kubectl --kubeconfig /etc/kubernetes/kubelet.conf", liar.address(), victim.address());
-    let claims = [own.as_str(), &stolen, "kubernetes.default", "192.0.2.9"];
+    let claims =
+        [own.as_str(), &stolen, "kubernetes.default", "outside.invalid", "cloud.invalid", "192.0.2.9", "10.244.9.9"];
     let claims = claims.map(|address| serde_json::json!({"type": "InternalIP", "address": address}));
     let claims = serde_json::json!(claims);
     // A running kubelet would soon put the truth back.
@@ -64,29 +65,41 @@ fn a_lying_node_is_refused(admin: &Host, liar: &Host, victim: &Host) {
         .failure("forbidden");
 
     let object = |name: &str| admin.kubectl(&format!("get csr {name} -o json"));
-    for (name, names, reason, denied) in [
-        ("stolen", format!("IP:{own},IP:{stolen}"), format!("{stolen} belongs to the node worker-1"), true),
-        ("api", "DNS:kubernetes.default".into(), "kubernetes.default is a name of the API server".into(), true),
-        ("moved", "IP:192.0.2.9".into(), "kubewright node addresses worker-2 --set 192.0.2.9".into(), false),
-    ] {
-        liar.run(&format!(
+    let ask = |host: &Host, kubectl: &str, name: &str, names: &str| {
+        host.run(&format!(
             r#"request=$(openssl req -new -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout /dev/null \
                 -subj /O=system:nodes/CN=system:node:worker-2 -addext subjectAltName={names} | base64 -w0)
             echo "{{kind: CertificateSigningRequest, apiVersion: certificates.k8s.io/v1, metadata: {{name: {name}}}, spec: {{
                 request: $request, signerName: kubernetes.io/kubelet-serving, usages: [digital signature, server auth]}}}}" |
                 (echo ---; cat) | {kubectl} create --validate=false -f -"#
-        ));
+        ))
+    };
+    ask(admin, "kubectl", "operator", "DNS:minio.tenant.svc");
+    let untouched = object("operator");
+    for (name, names, reason, denied) in [
+        ("stolen", format!("IP:{own},IP:{stolen}"), format!("{stolen} belongs to the node worker-1"), true),
+        ("api", "DNS:kubernetes.default".into(), "kubernetes.default is a name of the API server".into(), true),
+        ("service", "IP:10.96.0.10".into(), "10.96.0.10 is the address of a Service".into(), true),
+        ("outside", format!("DNS:outside.invalid,IP:{own}"), "outside.invalid does not resolve".into(), false),
+    ] {
+        ask(liar, kubectl, name, &names);
         eventually(&reason, secs(30), || object(name).contains(&reason));
         let object = object(name);
         assert_eq!((object.contains("\"Denied\""), object.contains("\"Approved\"")), (denied, false), "{object}");
     }
-    eventually("an Event", secs(30), || admin.kubectl("describe csr moved").contains("ServingCertificateHeld"));
+    eventually("an Event", secs(30), || admin.kubectl("describe csr outside").contains("ServingCertificateHeld"));
+    assert_eq!(object("operator"), untouched);
+
+    // New addresses, one of them in the range of pods, and a name that resolves to one.
+    admin.run("echo 192.0.2.9 cloud.invalid >>/etc/hosts");
+    ask(liar, kubectl, "moved", "DNS:cloud.invalid,IP:192.0.2.9,IP:10.244.9.9");
+    eventually("the new addresses to be signed", secs(30), || object("moved").contains("\"certificate\""));
 
     admin
         .try_run(&format!("kubewright node addresses worker-2 --set {stolen}"))
         .failure("belongs to the node worker-1");
-    admin.run("kubewright node addresses worker-2 --set 192.0.2.9");
-    eventually("the held request to be signed", secs(30), || object("moved").contains("\"certificate\""));
+    admin.run(&format!("kubewright node addresses worker-2 --set outside.invalid,{own}"));
+    eventually("the held request to be signed", secs(30), || object("outside").contains("\"certificate\""));
 }
 
 fn an_expired_worker_joins_again(admin: &Host, worker: &Host) {

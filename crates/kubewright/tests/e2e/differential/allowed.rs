@@ -25,11 +25,6 @@ const RULES: &[Rule] = &[
         };
         is_command_line(found) && sorted(found.kubeadm) == sorted(found.ours)
     }),
-    ("verified-kubelets", |found| {
-        let mut ours = words(found.ours);
-        ours.retain(|word| *word != "--kubelet-certificate-authority=/etc/kubernetes/pki/ca.crt");
-        found.path.contains("kube-apiserver.yaml") && is_command_line(found) && words(found.kubeadm) == ours
-    }),
     ("quoted-flags", |found| is_command_line(found) && text(found.ours).replace("\\\"", "") == text(found.kubeadm)),
     ("unknown-fields", |found| found.path.ends_with(" bogus") && found.kubeadm.is_none()),
     ("etcd-folders", |found| {

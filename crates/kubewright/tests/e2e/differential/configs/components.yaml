@@ -1,5 +1,4 @@
 # Kubelet and kube-proxy documents whose values kubeadm respells.
-# differs: verified-kubelets
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v$VERSION

@@ -1,6 +1,6 @@
 //! One component's port: who should have it, and the next step to that.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use cluster::{Lease, Turn};
 use host::{
@@ -12,7 +12,7 @@ use ops::{
     Failure, Result,
     selfhosting::{Capture, Record, Rejection, Sight, ask_ready, obituary, secret_is_stale},
 };
-use render::{objects::DISRUPTION_LEASE, pods::Component};
+use render::{objects::DISRUPTION_LEASE, pods::Component, selfhosting::CHECKPOINT_ANNOTATION};
 use tokio::{task::JoinHandle, time::Instant};
 
 use super::trial::{Seen, Trial, Verdict};
@@ -49,6 +49,8 @@ pub struct Keeper {
     retry: Option<(u32, Instant)>,
     pull: Option<JoinHandle<host::Result<()>>>,
     turn: Option<Lease>,
+    /// The containers whose exits have been counted or excused.
+    exits_seen: BTreeSet<String>,
 }
 
 /// A pod on trial.
@@ -80,6 +82,7 @@ impl Keeper {
             retry: None,
             pull: None,
             turn: None,
+            exits_seen: BTreeSet::new(),
         }
     }
 
@@ -114,6 +117,10 @@ impl Keeper {
         if round.record.leaving || sight.has_manifest {
             self.candidate = None;
         }
+        if let Some(last) = self.count_exits(round).await? {
+            (self.candidate, self.turn) = (None, None);
+            return round.go_back(last).await;
+        }
         if let Some(crashed) = self.crashed(sight) {
             let what = format!("it exited with status {}; {}", crashed.exit_code.unwrap_or(-1), obituary(crashed));
             return self.fail(round, what).await;
@@ -123,6 +130,33 @@ impl Keeper {
             None if self.candidate.is_some() => self.await_start(round).await,
             None => self.fill(round, others_busy).await,
         }
+    }
+
+    /// Holds new exits against a checkpoint that is on probation, and gives the one that shows it to be faulty.
+    async fn count_exits<'a>(&mut self, round: &mut Round<'a>) -> Result<Option<&'a Container>> {
+        let (sight, record) = (round.sight, &round.record);
+        let hosted = sight.runs().filter(|run| record.trusts(&run.pod.uid));
+        // These are the statuses of a static pod that was stopped to give the port back.
+        let crashed = |run: &&Container| !matches!(run.exit_code, Some(0 | 137 | 143));
+        let standing_in = sight.static_runs().filter(|run| run.pod.annotations.contains_key(CHECKPOINT_ANNOTATION));
+        let exits: Vec<_> =
+            hosted.chain(standing_in.filter(crashed)).filter_map(|run| Some((run, run.finished_at?))).collect();
+        let seen = std::mem::replace(&mut self.exits_seen, exits.iter().map(|(run, _)| run.id.clone()).collect());
+        for (run, at) in exits.into_iter().filter(|(run, _)| !seen.contains(&run.id)) {
+            if round.record.leaving || !round.record.probation.as_ref().is_some_and(|probation| probation.covers(at)) {
+                continue;
+            }
+            // A good API server fails to start without etcd, and the other two exit without an API server.
+            let is_own_fault = match self.component {
+                Component::ApiServer => round.record.serving.as_ref() == Some(&run.id),
+                _ => round.api_is_ready().await,
+            };
+            if is_own_fault && round.record.probation.as_mut().is_some_and(|probation| probation.count_exit(at)) {
+                return Ok(Some(run));
+            }
+            round.record.store()?;
+        }
+        Ok(None)
     }
 
     /// The candidate's container, if it has exited and its pod is not just being deleted.
@@ -389,11 +423,28 @@ impl Round<'_> {
         self.sight.fall_back(self.runtime, &self.record).await.map(|()| Pace::Busy)
     }
 
-    /// Keeps a pod off the port for good.
+    /// Rejects the pod that the checkpoint was taken from, and returns to the checkpoint before it.
+    async fn go_back(&mut self, last_exit: &Container) -> Result<Pace> {
+        let previous = self.record.probation.take().and_then(|probation| probation.previous);
+        let Some(faulty) = std::mem::replace(&mut self.record.checkpoint, previous) else { return Ok(Pace::Busy) };
+        if self.sight.has_manifest {
+            self.record.write_manifest()?;
+            self.sight.stop_checkpoints(self.runtime).await?;
+        }
+        let reason = format!("it keeps exiting, so the checkpoint before it is used again; {}", obituary(last_exit));
+        self.keep_off(Rejection { pod: faulty.pod, uid: faulty.uid, reason }).await
+    }
+
     async fn reject(&mut self, pod: &PodSandbox, reason: String) -> Result<Pace> {
-        let message = format!("{} has failed, and a static pod stands in until it is replaced: {reason}", pod.name);
+        self.keep_off(Rejection { pod: pod.name.clone(), uid: pod.uid.clone(), reason }).await
+    }
+
+    /// Keeps a pod off the port for good.
+    async fn keep_off(&mut self, rejection: Rejection) -> Result<Pace> {
+        let Rejection { pod, reason, .. } = &rejection;
+        let message = format!("{pod} has failed, and a static pod stands in until it is replaced: {reason}");
         self.agent.tell_of_node(true, "SelfHostedPodRejected", message);
-        self.record.rejected = Some(Rejection { pod: pod.name.clone(), uid: pod.uid.clone(), reason });
+        self.record.rejected = Some(rejection);
         self.record.obstacle = None;
         let stored = self.record.store();
         self.fall_back().await.and_then(|pace| stored.map(|()| pace))

@@ -18,7 +18,7 @@ use render::{
 };
 use serde_json::Value;
 
-use super::{Checkpoint, Record};
+use super::{Checkpoint, Probation, Record};
 use crate::{Failure, Result, pods::Manifest};
 
 /// Deep enough for any key's path, and an end to links that lead in a circle.
@@ -74,6 +74,10 @@ impl Capture {
     /// Makes this the checkpoint, as proved by `container`. The copies are whole before the record names them, and the
     /// earlier ones go only afterwards.
     pub fn keep(&self, record: &mut Record, container: &Container) -> Result {
+        if self.is_an_edit(record) {
+            let (current, its_own) = (record.checkpoint.clone(), record.probation.take());
+            record.probation = Some(Probation::begin(current, its_own, Timestamp::now()));
+        }
         let copies = format!("{}/{}", record.copies_dir(), container.id.chars().take(16).collect::<String>());
         for volume in &self.volumes {
             files::make_dir(format!("{copies}/{volume}"), 0o700)?;
@@ -90,8 +94,19 @@ impl Capture {
             copies: copies.clone(),
         });
         record.store()?;
+        let previous = record.probation.as_ref().and_then(|probation| Some(&*probation.previous.as_ref()?.copies));
         // After an earlier revert, the original may itself mount copies.
-        record.remove_copies(|folder| folder == copies || record.original_text.contains(folder))
+        record.remove_copies(|folder| {
+            folder == copies || Some(folder) == previous || record.original_text.contains(folder)
+        })
+    }
+
+    /// Whether it differs from what would stand in now, in more than renewed certificates.
+    fn is_an_edit(&self, record: &Record) -> bool {
+        let copies = record.checkpoint.as_ref().map_or("", |checkpoint| &checkpoint.copies);
+        let mut edited = self.files.iter().filter(|(path, _)| !path.starts_with(SECRET_VOLUME));
+        record.manifest_of(&self.spec, copies).pod != record.manifest().pod
+            || edited.any(|(path, content)| files::read(Path::new(copies).join(path)).ok().as_ref() != Some(content))
     }
 }
 

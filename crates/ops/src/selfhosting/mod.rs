@@ -7,6 +7,7 @@
 mod checkpoint;
 pub mod objects;
 mod port;
+mod probation;
 mod record;
 pub mod rollout;
 
@@ -20,6 +21,7 @@ use host::{
     lock::{Attempt, Lock},
 };
 pub use port::{Sight, obituary};
+pub use probation::Probation;
 pub use record::{Checkpoint, Record, Rejection};
 use render::pods::Component;
 

@@ -12,6 +12,7 @@ use render::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::Probation;
 use crate::{Result, pods::Manifest, state};
 
 /// The kubelet ignores this folder for its dot. Every `reset` empties the one above, kubeadm's too, so no record or
@@ -28,6 +29,9 @@ pub struct Record {
     pub original_text: String,
     /// The last generation that proved itself.
     pub checkpoint: Option<Checkpoint>,
+    /// The way back from that, if it came from an edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub probation: Option<Probation>,
     /// The last container of the DaemonSet's that was ready for some seconds on end.
     pub serving: Option<String>,
     /// A pod that has failed, and is not given the port again.
@@ -71,7 +75,16 @@ pub struct Rejection {
 impl Record {
     /// The record with which a pivot begins.
     pub fn new(origin: Origin, original_text: String) -> Self {
-        Self { origin, original_text, checkpoint: None, serving: None, rejected: None, obstacle: None, leaving: false }
+        Self {
+            origin,
+            original_text,
+            checkpoint: None,
+            probation: None,
+            serving: None,
+            rejected: None,
+            obstacle: None,
+            leaving: false,
+        }
     }
 
     /// Whether a component has one.

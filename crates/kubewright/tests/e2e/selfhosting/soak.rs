@@ -61,6 +61,37 @@ fn one_control_plane_is_edited_and_broken() {
 }
 
 #[test]
+fn an_edit_whose_fault_shows_late_gives_way_to_the_checkpoint_before_it() {
+    let lab = Lab::up("self-late", "--bare --no-cni");
+    let hosts = [lab.host("cp-1")];
+    let cp = &hosts[0];
+    configure(cp, |config| config);
+    cp.run(&init_with_upload("kubewright"));
+    cp.run(PIVOT);
+    await_checkpoints(cp);
+
+    // The scheduler goes back to an earlier edit, and the API server to the pod that the pivot made.
+    edit(cp, "kube-scheduler", "--kube-api-burst=77", &[]);
+    await_flag(&hosts, "kube-scheduler", "--kube-api-burst=77");
+    for (index, flag) in [(2, "--kube-api-qps=44"), (0, "--event-ttl=2h")] {
+        let component = COMPONENTS[index];
+        edit(cp, component, flag, &[]);
+        await_flag(&hosts, component, flag);
+        eventually("the agent to go back", secs(600), || {
+            cp.try_run(&format!("sleep 20; pkill -KILL -f '^{component} .*{flag}'; sleep 2"));
+            status(cp)[index]["problem"].as_str().is_some_and(|problem| problem.contains("keeps exiting"))
+        });
+        eventually("the earlier checkpoint to run", secs(120), || {
+            let command = command_line(cp, component);
+            !command.is_empty() && !command.contains(flag) && is_ready(cp)
+        });
+        cp.kubectl(&format!("-n kube-system rollout undo daemonset self-hosted-{component}"));
+        await_checkpoints(cp);
+    }
+    assert!(command_line(cp, "kube-scheduler").contains("--kube-api-burst=77"));
+}
+
+#[test]
 fn one_control_plane_with_external_etcd_is_rolled_back_and_renewed() {
     let lab = Lab::up("self-external", &format!("--bare --no-cni --workers 1 --kubernetes-version {PREVIOUS}"));
     let hosts = [lab.host("cp-1")];

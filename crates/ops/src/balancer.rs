@@ -17,6 +17,8 @@ use crate::{Failure, Result, kubelet, pods, state, units::Unit};
 pub const ADDRESS: &str = "127.0.0.1:6445";
 /// A name that every API server's certificate has. None has a loopback address.
 const SERVER_NAME: &str = "kubernetes";
+/// An API server answers this at once, whatever its state.
+const PING: &str = "/livez/ping";
 
 const SETTINGS_FILE: &str = "balancer.json";
 const MEMBERS_FILE: &str = "balancer-members.json";
@@ -135,6 +137,25 @@ pub async fn as_kubelet(address: &str) -> cluster::Result<Api> {
     }
 }
 
+/// Why a worker's balancer could not reach the server that `access` names, although its kubelet can.
+///
+/// The balancer dials directly and asks for the name `kubernetes`, so it gets through neither a proxy nor an endpoint that
+/// routes by TLS name. If the server answers in neither way, that is an outage and no obstacle.
+pub async fn obstacle(access: Access, timeout: Duration) -> Result<Option<cluster::Error>> {
+    let usual = access.clone().client()?.hasty(timeout);
+    if usual.server() == url() {
+        return Ok(None);
+    }
+    Ok(only_directly_unreachable(&usual, &access.at(usual.server())?.named(SERVER_NAME).client()?.hasty(timeout)).await)
+}
+
+async fn only_directly_unreachable(usual: &Api, direct: &Api) -> Option<cluster::Error> {
+    let silence = async |api: &Api| api.text(PING).await.err().filter(|error| error.status().is_none());
+    silence(direct).await?;
+    // The server may have come up in between.
+    if silence(usual).await.is_none() { silence(direct).await } else { None }
+}
+
 /// Mends the `kubelet.conf` of a kubelet that bootstraps through the balancer, and says whether it is such a file.
 ///
 /// The kubelet leaves `tls-server-name` out of the file, but goes on using the one that it was started with.
@@ -162,7 +183,7 @@ pub fn launch(settings: &Settings) -> Result {
 
 /// Returns once a request has passed through the balancer. A server that forbids or throttles it has received it too.
 pub async fn until_open(timeout: Duration) -> Result {
-    let through = async || match as_kubelet(ADDRESS).await?.hasty(timeout).text("/livez/ping").await {
+    let through = async || match as_kubelet(ADDRESS).await?.hasty(timeout).text(PING).await {
         Err(error) if !matches!(error.status(), Some(403 | 429)) => Err(error),
         _ => Ok(()),
     };
@@ -201,6 +222,29 @@ pub fn remove() -> Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// A client for a server that answers with 403, or for one that hangs up.
+    async fn server(answers: bool) -> Api {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            while let Ok((mut stream, _)) = listener.accept().await {
+                if stream.read(&mut [0; 4096]).await.is_ok() && answers {
+                    stream.write_all(b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n").await.unwrap();
+                }
+            }
+        });
+        Access::unverified(&url).await.unwrap().direct().client().unwrap()
+    }
+
+    #[tokio::test]
+    async fn only_a_server_that_answers_the_kubelet_and_not_the_balancer_is_an_obstacle() {
+        for (usual, direct, expected) in [(true, true, false), (true, false, true), (false, false, false)] {
+            let found = only_directly_unreachable(&server(usual).await, &server(direct).await).await;
+            assert_eq!(found.is_some(), expected, "{usual} {direct}");
+        }
+    }
 
     #[test]
     fn a_member_is_remembered_for_a_week_after_it_last_served() {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use ops::{
     Result,
     restart::{self, Restarter},
-    uptake,
+    uptake::{self, StaleMount},
 };
 
 use crate::{context::Agent, metrics::RESTARTS};
@@ -36,7 +36,8 @@ async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
     let settings = agent.settings();
     let node = ops::this_node::named(&settings.node_name, &settings.cri_socket);
     let behind = uptake::behind(&node, since).await?;
-    if behind.is_empty() {
+    let others = StaleMount::find(&node, &settings.pki(), since).await?;
+    if behind.is_empty() && others.is_empty() {
         return Ok(true);
     }
     let (api, timeout) = (agent.api().await?, Timeouts::default().control_plane_component_health_check.as_std());
@@ -55,6 +56,12 @@ async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
                 agent.metrics.count(&RESTARTS, component.name());
                 agent.tell_of_node(false, "ComponentRestarted", format!("{component} now uses its new certificate"));
             }
+        }
+        for other in others.iter().filter(|_| !recovery) {
+            other.restart(&node, timeout, agent).await.inspect_err(|failure| {
+                agent.tell_of_node(true, "RestartFailed", failure.to_string());
+            })?;
+            agent.tell_of_node(false, "ComponentRestarted", format!("{} now mounts the renewed files", other.pod()));
         }
         Ok(!recovery)
     };

@@ -3,6 +3,8 @@
 //! The API server and etcd read theirs again by themselves, and are only checked. The controller manager and the
 //! scheduler read their kubeconfigs once. Who is behind is found by looking, so nothing is lost if a run is killed.
 
+mod mounts;
+
 use std::time::Duration;
 
 use cluster::{Deadline, tls};
@@ -12,6 +14,7 @@ use host::{
     files,
 };
 use jiff::Timestamp;
+pub use mounts::StaleMount;
 use pki::Certificate;
 use render::{
     Node,

@@ -6,7 +6,7 @@ use ops::{
     Report, Result,
     pki::{Leaf, Pki},
     restart::{self, Restarter},
-    uptake,
+    uptake::{self, StaleMount},
 };
 
 /// Returns when every component that runs here uses the certificates on disk. The caller holds the host's lock.
@@ -22,7 +22,8 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
     let (node, timeouts) = (ops::this_node::read()?, Timeouts::default());
     let (mut behind, timeout) =
         (uptake::behind(&node, Timestamp::MIN).await?, timeouts.control_plane_component_health_check.as_std());
-    if !behind.is_empty() {
+    let others = StaleMount::find(&node, pki, Timestamp::MIN).await?;
+    if !behind.is_empty() || !others.is_empty() {
         let local = &ops::pods::local_client(kubeconfig).await?;
         let restarter = Restarter { node: &node, api: local, timeout, report };
         let catch_up = async |these: Vec<uptake::Behind>| -> Result {
@@ -35,7 +36,14 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
         catch_up(behind.extract_if(.., |one| one.expired).collect()).await?;
         let api = ops::admin::connect(kubeconfig, timeouts.kubernetes_api_call.as_std()).await?;
         let turn = restart::turn(&api, &format!("{} (certs renew)", node.name), timeout, report).await?;
-        turn.hold_during(catch_up(behind)).await?;
+        let restart_all = async {
+            catch_up(behind).await?;
+            for other in &others {
+                other.restart(&node, timeout, report).await?;
+            }
+            Ok::<_, ops::Failure>(())
+        };
+        turn.hold_during(restart_all).await?;
     }
     report.say("[certs] Every component that runs on this host uses the certificates on disk");
     Ok(())

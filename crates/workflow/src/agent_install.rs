@@ -1,7 +1,7 @@
 //! `agent install`: the agent on a control plane that was made without it, as by kubeadm.
 
 use cluster::{Address, Api, stored::Stored};
-use config::{Arg, ClusterConfiguration, Timeouts, yaml};
+use config::{Arg, ClusterConfiguration, Timeouts, gates, yaml};
 use futures::StreamExt;
 use host::files;
 use ops::{
@@ -20,7 +20,11 @@ use render::{
 };
 use serde_json::Value;
 
-use crate::{Run, site::Site, steps::agent};
+use crate::{
+    Run,
+    site::Site,
+    steps::{self, agent},
+};
 
 const PARALLEL_CHECKS: usize = 32;
 
@@ -41,19 +45,36 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
         defaults.serving_certificates.enabled = ca.authority.is_some() && (usual || kubelet[BOOTSTRAP_FIELD] == true);
         defaults.renewal.enabled = true;
         defaults.snapshots.enabled = cluster.etcd.local().is_some();
+        // Turning the local mode off asks for kubelets that use the endpoint.
+        defaults.balancer.enabled |= cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
     }
     let extras = document.over(defaults);
     api.converge_all(&objects::extras_config(&extras)).await?;
     agent::install(&site, &api, &cluster, extras).await?;
+    if extras.serving_certificates.enabled {
+        request_certificates(&site, &api, kubelet).await?;
+    }
+    // This restarts the kubelet, which then reads its new configuration too.
+    if extras.balancer.enabled {
+        steps::kubelet::use_balancer(
+            &site,
+            &ops::this_node::control_plane()?.cluster_url(&cluster)?,
+            &CA.cert_path(&cluster),
+        )
+        .await?;
+    }
     if !extras.serving_certificates.enabled {
         return Ok(());
     }
-    request_certificates(&site, &api, kubelet).await?;
+    if ops::kubelet::is_managed()? && !ops::kubelet::is_current(paths::KUBELET_CONFIG)? {
+        site.say("[agent] Restarting the kubelet");
+        ops::kubelet::restart()?;
+    }
     agent::wait_for_certificate(&site, &cluster, &CA.cert_path(&cluster)).await?;
     verify_kubelets(&site, &api, cluster, manifest, &ca.bundle).await
 }
 
-/// Has this host's kubelet ask for a certificate now, and every other when it next reads the cluster's configuration.
+/// Has this host's kubelet ask for a certificate when it next starts, and every other when it next reads the cluster's configuration.
 async fn request_certificates(site: &Site, api: &Api, cluster_document: Value) -> Result {
     let asking = |document: Value| {
         let mut config = ComponentConfig { document, user_supplied: true, warnings: Vec::new() };
@@ -69,10 +90,6 @@ async fn request_certificates(site: &Site, api: &Api, cluster_document: Value) -
     if let Some(config) = asking(ops::kubelet::config()?) {
         site.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in {:?}", paths::KUBELET_CONFIG));
         files::write(paths::KUBELET_CONFIG, config.to_yaml(), files::PUBLIC)?;
-    }
-    if ops::kubelet::is_managed()? && !ops::kubelet::is_current(paths::KUBELET_CONFIG)? {
-        site.say("[agent] Restarting the kubelet");
-        ops::kubelet::restart()?;
     }
     Ok(())
 }
@@ -105,9 +122,7 @@ pub(crate) async fn verify_kubelets(
     if !lacking.is_empty() {
         site.report.warn(&format!(
             "[agent] The API server does not verify kubelets yet, as these have no signed certificate:{lacking}\n\
-             On each, set '{BOOTSTRAP_FIELD}: true' in {} and restart the kubelet. Then run this command again on \
-             every control plane.",
-            paths::KUBELET_CONFIG
+             Run 'kubewright reconfigure' on each such worker. Then run this command again on every control plane."
         ));
         return Ok(());
     }

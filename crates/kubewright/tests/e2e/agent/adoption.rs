@@ -25,7 +25,7 @@ fn the_agent_takes_on_a_cluster_of_kubeadms() {
     worker.run("systemctl start kubelet");
     eventually("the worker's Node", secs(60), || reaches(&cp, "worker-1"));
     names_the_worker("");
-    worker.run("kubeadm upgrade node phase kubelet-config; systemctl restart kubelet");
+    worker.run("kubewright reconfigure --yes");
     eventually("every kubelet to have a certificate", secs(60), || {
         cp.run("kubewright agent install");
         verifies()
@@ -34,6 +34,9 @@ fn the_agent_takes_on_a_cluster_of_kubeadms() {
     assert!(
         cp.kubectl("-n kube-system get configmap kubeadm-config -o yaml").contains("kubelet-certificate-authority")
     );
+    for host in [&cp, &worker] {
+        host.run("grep -q 127.0.0.1:6445 /etc/kubernetes/kubelet.conf; systemctl is-active kubewright-balancer");
+    }
     worker.off();
 
     a_broken_pair_is_mended_and_a_foreign_one_is_not(&cp);
@@ -81,9 +84,25 @@ fn renewing_by_hand_restarts_only_what_needs_it(cp: &Host) {
     let processes = || {
         ["etcd", "kube-apiserver", "kube-controller", "kube-scheduler"].map(|name| cp.run(&format!("pgrep -x {name}")))
     };
+    // As kube-vip mounts it.
+    let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "vip"}, "spec": {
+        "hostNetwork": true,
+        "containers": [{"name": "vip", "image": BUSYBOX, "volumeMounts": [{"name": "it", "mountPath": "/admin.conf"}],
+            "command": ["sh", "-c", "trap exit TERM; sleep 8888 & wait"]}],
+        "volumes": [{"name": "it", "hostPath": {"path": "/etc/kubernetes/admin.conf"}}],
+    }});
+    cp.write("/etc/kubernetes/manifests/vip.json", &pod.to_string());
+    let mounts_the_present_file =
+        || cp.try_run("cmp /proc/$(pgrep -fx 'sleep 8888')/root/admin.conf /etc/kubernetes/admin.conf").ok();
+    eventually("the static pod", secs(60), mounts_the_present_file);
+
     let before = processes();
     cp.run("systemctl stop kubewright-agent; kubewright certs renew all --restart; systemctl start kubewright-agent");
     let restarted: Vec<_> = processes().iter().zip(&before).map(|(now, before)| now != before).collect();
     assert_eq!(restarted, [false, false, true, true]);
     assert!(presents(cp, 6443, "apiserver") && presents(cp, 2379, "etcd/server"));
+    eventually("the static pod to have the new file", secs(10), mounts_the_present_file);
+
+    cp.run("kubewright certs renew admin.conf; systemctl restart kubewright-agent");
+    eventually("the agent to restart the static pod", secs(90), mounts_the_present_file);
 }

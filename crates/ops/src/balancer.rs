@@ -8,7 +8,6 @@ use jiff::Timestamp;
 use render::{
     kubeconfig::Kubeconfig,
     paths::{BOOTSTRAP_KUBELET_CONF, KUBELET_CONF},
-    pods::Component,
 };
 use serde::{Deserialize, Serialize};
 
@@ -18,6 +17,8 @@ use crate::{Failure, Result, kubelet, pods, state, units::Unit};
 pub const ADDRESS: &str = "127.0.0.1:6445";
 /// A name that every API server's certificate has. None has a loopback address.
 const SERVER_NAME: &str = "kubernetes";
+/// An API server answers this at once, whatever its state.
+const PING: &str = "/livez/ping";
 
 const SETTINGS_FILE: &str = "balancer.json";
 const MEMBERS_FILE: &str = "balancer-members.json";
@@ -25,7 +26,10 @@ const UNIT: Unit = Unit {
     name: "kubewright-balancer",
     description: "Loopback proxy from the kubelet to every Kubernetes API server",
     arguments: "balancer",
+    environment: None,
 };
+/// The unit holds a second copy of the endpoint, since nothing else on a worker says where its cluster is.
+const ENDPOINT_VARIABLE: &str = "KUBEWRIGHT_BALANCER_ENDPOINT";
 
 /// What `init` or `join` tells the balancer.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -35,7 +39,7 @@ pub struct Settings {
     pub local: Option<SocketAddr>,
     /// The `host:port` that the cluster is known by.
     pub endpoint: String,
-    /// The file whose loss means that the node has left the cluster.
+    /// The cluster's CA, which a reset removes.
     pub ca_file: String,
 }
 
@@ -51,6 +55,28 @@ impl Settings {
         let unset =
             || Failure::new(format!("{}/{SETTINGS_FILE} does not exist: 'init' and 'join' write it", state::DIR));
         state::load(SETTINGS_FILE)?.ok_or_else(unset)
+    }
+
+    /// Brings `known` up to date from the file. A missing or damaged file is written again, from `known` or the host.
+    pub fn refresh(known: &mut Option<Self>) -> Result {
+        let stored = state::load_cache(SETTINGS_FILE);
+        if let Ok(Some(stored)) = stored {
+            *known = Some(stored);
+            return Ok(());
+        }
+        *known = known.take().or_else(Self::of_this_host);
+        stored?;
+        let rebuilt = known.as_ref().ok_or_else(|| {
+            Failure::new(format!("{}/{SETTINGS_FILE} is missing or damaged: using only known API servers", state::DIR))
+        })?;
+        state::store(SETTINGS_FILE, rebuilt)?;
+        tracing::warn!("{}/{SETTINGS_FILE} was missing or damaged, and has been written again", state::DIR);
+        Ok(())
+    }
+
+    fn of_this_host() -> Option<Self> {
+        let endpoint = std::env::var(ENDPOINT_VARIABLE).ok()?;
+        Some(Self { local: pods::local_api_server(), endpoint, ca_file: crate::inputs::ca_file() })
     }
 }
 
@@ -111,18 +137,23 @@ pub async fn as_kubelet(address: &str) -> cluster::Result<Api> {
     }
 }
 
-/// The minor version of the API server at `address`. A new cluster's tells nobody until it has made the standard roles,
-/// though it takes Nodes already; its manifest then has to do.
-pub async fn minor_version(api: &Api, address: &str) -> cluster::Result<u64> {
-    let from_manifest = || {
-        pods::local_api_server().filter(|own| own.to_string() == address)?;
-        pods::tagged_version(pods::Manifest::read(Component::ApiServer).ok()??.image())
-    };
-    let version = match cluster::server_version(api).await {
-        Err(error) if error.status() == Some(403) => from_manifest().ok_or(error),
-        answer => answer,
-    };
-    Ok(version?.minor())
+/// Why a worker's balancer could not reach the server that `access` names, although its kubelet can.
+///
+/// The balancer dials directly and asks for the name `kubernetes`, so it gets through neither a proxy nor an endpoint that
+/// routes by TLS name. If the server answers in neither way, that is an outage and no obstacle.
+pub async fn obstacle(access: Access, timeout: Duration) -> Result<Option<cluster::Error>> {
+    let usual = access.clone().client()?.hasty(timeout);
+    if usual.server() == url() {
+        return Ok(None);
+    }
+    Ok(only_directly_unreachable(&usual, &access.at(usual.server())?.named(SERVER_NAME).client()?.hasty(timeout)).await)
+}
+
+async fn only_directly_unreachable(usual: &Api, direct: &Api) -> Option<cluster::Error> {
+    let silence = async |api: &Api| api.text(PING).await.err().filter(|error| error.status().is_none());
+    silence(direct).await?;
+    // The server may have come up in between.
+    if silence(usual).await.is_none() { silence(direct).await } else { None }
 }
 
 /// Mends the `kubelet.conf` of a kubelet that bootstraps through the balancer, and says whether it is such a file.
@@ -139,18 +170,21 @@ pub fn restore_server_name() -> Result<bool> {
 
 /// Has the balancer run with `settings`.
 pub fn launch(settings: &Settings) -> Result {
-    let new_settings = state::load(SETTINGS_FILE)?.as_ref() != Some(settings);
+    let before = state::load_cache::<Settings>(SETTINGS_FILE)?;
+    let new_settings = before.as_ref() != Some(settings);
     if new_settings {
-        state::remove(MEMBERS_FILE)?;
+        if before.is_some() {
+            state::remove(MEMBERS_FILE)?;
+        }
         state::store(SETTINGS_FILE, settings)?;
     }
-    UNIT.install(new_settings)
+    Unit { environment: Some(&format!("{ENDPOINT_VARIABLE}={}", settings.endpoint)), ..UNIT }.install(new_settings)
 }
 
-/// Returns once a request has passed through the balancer.
+/// Returns once a request has passed through the balancer. A server that forbids or throttles it has received it too.
 pub async fn until_open(timeout: Duration) -> Result {
-    let through = async || match cluster::server_version(&as_kubelet(ADDRESS).await?).await {
-        Err(error) if error.status() != Some(403) => Err(error),
+    let through = async || match as_kubelet(ADDRESS).await?.hasty(timeout).text(PING).await {
+        Err(error) if !matches!(error.status(), Some(403 | 429)) => Err(error),
         _ => Ok(()),
     };
     Deadline::after(timeout).retry(through, cluster::Error::may_pass).await.map_err(|error| {
@@ -188,6 +222,29 @@ pub fn remove() -> Result<bool> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// A client for a server that answers with 403, or for one that hangs up.
+    async fn server(answers: bool) -> Api {
+        use tokio::io::{AsyncReadExt, AsyncWriteExt};
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}", listener.local_addr().unwrap());
+        tokio::spawn(async move {
+            while let Ok((mut stream, _)) = listener.accept().await {
+                if stream.read(&mut [0; 4096]).await.is_ok() && answers {
+                    stream.write_all(b"HTTP/1.1 403 Forbidden\r\nConnection: close\r\n\r\n").await.unwrap();
+                }
+            }
+        });
+        Access::unverified(&url).await.unwrap().direct().client().unwrap()
+    }
+
+    #[tokio::test]
+    async fn only_a_server_that_answers_the_kubelet_and_not_the_balancer_is_an_obstacle() {
+        for (usual, direct, expected) in [(true, true, false), (true, false, true), (false, false, false)] {
+            let found = only_directly_unreachable(&server(usual).await, &server(direct).await).await;
+            assert_eq!(found.is_some(), expected, "{usual} {direct}");
+        }
+    }
 
     #[test]
     fn a_member_is_remembered_for_a_week_after_it_last_served() {

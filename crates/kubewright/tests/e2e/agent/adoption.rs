@@ -25,7 +25,7 @@ fn the_agent_takes_on_a_cluster_of_kubeadms() {
     worker.run("systemctl start kubelet");
     eventually("the worker's Node", secs(60), || reaches(&cp, "worker-1"));
     names_the_worker("");
-    worker.run("kubeadm upgrade node phase kubelet-config; systemctl restart kubelet");
+    worker.run("kubewright reconfigure --yes");
     eventually("every kubelet to have a certificate", secs(60), || {
         cp.run("kubewright agent install");
         verifies()
@@ -34,18 +34,32 @@ fn the_agent_takes_on_a_cluster_of_kubeadms() {
     assert!(
         cp.kubectl("-n kube-system get configmap kubeadm-config -o yaml").contains("kubelet-certificate-authority")
     );
+    for host in [&cp, &worker] {
+        host.run("grep -q 127.0.0.1:6445 /etc/kubernetes/kubelet.conf; systemctl is-active kubewright-balancer");
+    }
     worker.off();
 
     a_broken_pair_is_mended_and_a_foreign_one_is_not(&cp);
     renewing_by_hand_restarts_only_what_needs_it(&cp);
 
-    cp.run(&format!("mv {PKI}/ca.crt /tmp/"));
-    eventually("the agent to stand down", secs(30), || {
-        cp.try_run("systemctl is-active kubewright-agent").stdout == "inactive\n"
-    });
-    cp.run(&format!("mv /tmp/ca.crt {PKI}/; systemctl start kubewright-agent; kubewright reset --force"));
+    the_agent_outlasts_a_missing_ca_a_signal_and_damaged_settings(&cp);
+
+    cp.run("kubewright reset --force");
     assert_eq!(cp.run("find /etc/systemd /var/lib/kubewright -name 'kubewright-agent*' -o -name 'agent.*'"), "");
     assert_eq!(metric(&cp, "approver_leader"), None);
+}
+
+fn the_agent_outlasts_a_missing_ca_a_signal_and_damaged_settings(cp: &Host) {
+    cp.run(&format!("mv {PKI}/ca.crt /tmp/"));
+    eventually("the agent to stand by", secs(30), || {
+        cp.try_run("curl -s http://127.0.0.1:6446/healthz").stdout.contains("ca.crt is gone")
+    });
+    cp.run(&format!("mv /tmp/ca.crt {PKI}/"));
+    eventually("the agent to work again", secs(30), || metric(cp, "approver_leader") == Some(1));
+
+    cp.run("cd /var/lib/kubewright; cp agent.json /root/; echo '{' >agent.json; systemctl kill kubewright-agent");
+    eventually("the settings", secs(30), || cp.try_run("cmp /var/lib/kubewright/agent.json /root/agent.json").ok());
+    eventually("the agent to work again", secs(30), || metric(cp, "approver_leader") == Some(1));
 }
 
 fn a_broken_pair_is_mended_and_a_foreign_one_is_not(cp: &Host) {
@@ -70,9 +84,25 @@ fn renewing_by_hand_restarts_only_what_needs_it(cp: &Host) {
     let processes = || {
         ["etcd", "kube-apiserver", "kube-controller", "kube-scheduler"].map(|name| cp.run(&format!("pgrep -x {name}")))
     };
+    // As kube-vip mounts it.
+    let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "vip"}, "spec": {
+        "hostNetwork": true,
+        "containers": [{"name": "vip", "image": BUSYBOX, "volumeMounts": [{"name": "it", "mountPath": "/admin.conf"}],
+            "command": ["sh", "-c", "trap exit TERM; sleep 8888 & wait"]}],
+        "volumes": [{"name": "it", "hostPath": {"path": "/etc/kubernetes/admin.conf"}}],
+    }});
+    cp.write("/etc/kubernetes/manifests/vip.json", &pod.to_string());
+    let mounts_the_present_file =
+        || cp.try_run("cmp /proc/$(pgrep -fx 'sleep 8888')/root/admin.conf /etc/kubernetes/admin.conf").ok();
+    eventually("the static pod", secs(60), mounts_the_present_file);
+
     let before = processes();
     cp.run("systemctl stop kubewright-agent; kubewright certs renew all --restart; systemctl start kubewright-agent");
     let restarted: Vec<_> = processes().iter().zip(&before).map(|(now, before)| now != before).collect();
     assert_eq!(restarted, [false, false, true, true]);
     assert!(presents(cp, 6443, "apiserver") && presents(cp, 2379, "etcd/server"));
+    eventually("the static pod to have the new file", secs(10), mounts_the_present_file);
+
+    cp.run("kubewright certs renew admin.conf; systemctl restart kubewright-agent");
+    eventually("the agent to restart the static pod", secs(90), mounts_the_present_file);
 }

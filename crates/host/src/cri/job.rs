@@ -114,3 +114,16 @@ fn configs(job: &Job<'_>) -> (v1::PodSandboxConfig, v1::ContainerConfig) {
     };
     (pod, container)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_container_names_its_image_as_cri_o_requires() {
+        let image = "registry.k8s.io/etcd:3.6.5-0";
+        let (_, container) =
+            configs(&Job { name: "a", image, command: &[], folder: Path::new("/a"), systemd_cgroups: true });
+        assert_eq!(container.image.map(|spec| spec.user_specified_image).as_deref(), Some(image));
+    }
+}

@@ -27,7 +27,10 @@ pub const DEFAULT_ENDPOINT: &str = "unix:///var/run/containerd/containerd.sock";
 const KNOWN_ENDPOINTS: [&str; 3] =
     [DEFAULT_ENDPOINT, "unix:///var/run/crio/crio.sock", "unix:///var/run/cri-dockerd.sock"];
 
-const QUERY_TIMEOUT: Duration = Duration::from_secs(10);
+/// The kubelet's `runtimeRequestTimeout`. A busy runtime answers slowly, and has not failed.
+const QUERY_TIMEOUT: Duration = Duration::from_mins(2);
+/// For the questions that take no work to answer, by which callers find out that a runtime hangs.
+const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
 /// CRI reports no progress, so a slow link cannot be told from a dead one.
 const PULL_TIMEOUT: Duration = Duration::from_mins(30);
 /// As in the kubelet. The default of 4 MiB is too little for the containers of a full node.
@@ -79,24 +82,24 @@ impl Runtime {
             async move { UnixStream::connect(path).await.map(TokioIo::new) }
         });
         // The address only fills HTTP/2's authority header: the connector decides what is dialled.
-        let target = Endpoint::from_static("http://localhost").connect_timeout(QUERY_TIMEOUT);
+        let target = Endpoint::from_static("http://localhost").connect_timeout(STATUS_TIMEOUT);
         let channel = target.connect_with_connector(connector).await.map_err(|error| failed(root_cause(&error)))?;
         Ok(Self { endpoint: endpoint.into(), channel })
     }
 
     /// The runtime's name and version.
     pub async fn version(&self) -> Result<Version> {
-        let reply = within(QUERY_TIMEOUT, self.runtime().version(v1::VersionRequest::default())).await;
+        let reply = within(STATUS_TIMEOUT, self.runtime().version(v1::VersionRequest::default())).await;
         let reply = reply.map_err(self.failed("tell its version"))?;
         Ok(Version { name: reply.runtime_name, version: reply.runtime_version })
     }
 
     /// The runtime's health and settings.
     pub async fn status(&self) -> Result<RuntimeStatus> {
-        let reply = within(QUERY_TIMEOUT, self.runtime().status(v1::StatusRequest { verbose: true })).await;
+        let reply = within(STATUS_TIMEOUT, self.runtime().status(v1::StatusRequest { verbose: true })).await;
         let mut status = read_status(&reply.map_err(self.failed("tell its status"))?);
         // Newer runtimes answer this question directly.
-        let config = within(QUERY_TIMEOUT, self.runtime().runtime_config(v1::RuntimeConfigRequest {})).await;
+        let config = within(STATUS_TIMEOUT, self.runtime().runtime_config(v1::RuntimeConfigRequest {})).await;
         if let Some(linux) = config.ok().and_then(|config| config.linux) {
             status.cgroup_driver = Some(driver_name(linux.cgroup_driver() == v1::CgroupDriver::Systemd));
             status.dictates_cgroup_driver = true;
@@ -184,8 +187,9 @@ fn detect_among(endpoints: &[&str]) -> Result<String> {
     Ok(listening.pop().unwrap_or_else(|| DEFAULT_ENDPOINT.into()))
 }
 
+/// CRI-O checks its signature policy against `user_specified_image`, and creates no container without it.
 fn image_spec(image: &str) -> v1::ImageSpec {
-    v1::ImageSpec { image: image.into(), ..Default::default() }
+    v1::ImageSpec { image: image.into(), user_specified_image: image.into(), ..Default::default() }
 }
 
 fn driver_name(systemd: bool) -> &'static str {
@@ -244,6 +248,15 @@ mod tests {
         let _listener = UnixListener::bind(&path).unwrap();
         let asked = async { Runtime::connect(path.to_str().unwrap()).await?.version().await };
         assert!(matches!(asked.await, Err(Error::Cri { .. })));
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_busy_runtime_gets_as_long_as_the_kubelet_gives_it() {
+        let slow = async {
+            tokio::time::sleep(Duration::from_secs(100)).await;
+            Ok(Response::new(()))
+        };
+        within(QUERY_TIMEOUT, slow).await.unwrap();
     }
 
     #[tokio::test(start_paused = true)]

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::error::{At, optional};
@@ -36,6 +37,26 @@ impl UnmountFlags {
         };
         names.iter().map(|name| flag(name.as_ref())).collect::<Result<_>>().map(Self)
     }
+}
+
+/// A file system's size and free space, in bytes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Space {
+    /// Tells one file system from another.
+    pub device: u64,
+    /// Its size.
+    pub capacity: u64,
+    /// What is free without the blocks that are reserved for root, as the kubelet counts it.
+    pub available: u64,
+}
+
+/// The space of the file system on which `path` is, or would be if it were made.
+pub fn space(path: impl AsRef<Path>) -> Result<Space> {
+    let existing = path.as_ref().ancestors().find(|path| path.exists()).unwrap_or(Path::new("."));
+    let device = existing.metadata().at("measure", existing)?.dev();
+    let found = rustix::fs::statvfs(existing).at("measure", existing)?;
+    let bytes = |blocks: u64| blocks.saturating_mul(found.f_frsize);
+    Ok(Space { device, capacity: bytes(found.f_blocks), available: bytes(found.f_bavail) })
 }
 
 /// Every mount, in the kernel's order.

@@ -2,16 +2,15 @@
 
 use std::path::Path;
 
-use host::files::{PRIVATE, Pending};
 use jiff::Timestamp;
 
-use crate::Result;
+use crate::{Result, snapshot::Output};
 
 const BLOCK: u64 = 512;
 
 /// An archive on its way to its path.
 pub struct Tarball {
-    file: Pending,
+    file: Output,
     /// What fills up the last block of the entry that is being written.
     padding: u64,
 }
@@ -19,16 +18,21 @@ pub struct Tarball {
 impl Tarball {
     /// Starts one.
     pub fn create(path: &Path) -> Result<Self> {
-        Ok(Self { file: Pending::create(path, PRIVATE)?, padding: 0 })
+        Ok(Self::to(Output::file(path)?))
+    }
+
+    /// Starts one in a file or a stream.
+    pub fn to(file: Output) -> Self {
+        Self { file, padding: 0 }
     }
 
     /// Adds a file.
     pub fn add(&mut self, name: &str, mode: u32, content: &[u8]) -> Result {
-        Ok(self.begin(name, mode, content.len() as u64)?.append(content)?)
+        self.begin(name, mode, content.len() as u64)?.append(content)
     }
 
     /// Adds a file's header. The caller appends just `size` bytes to what this returns.
-    pub fn begin(&mut self, name: &str, mode: u32, size: u64) -> Result<&mut Pending> {
+    pub fn begin(&mut self, name: &str, mode: u32, size: u64) -> Result<&mut Output> {
         let mut header = tar::Header::new_gnu();
         header.set_mode(mode);
         header.set_size(size);
@@ -46,10 +50,10 @@ impl Tarball {
     /// Ends the archive and puts it in its place.
     pub fn commit(mut self) -> Result {
         self.pad(2 * BLOCK)?;
-        Ok(self.file.commit()?)
+        self.file.commit()
     }
 
     fn pad(&mut self, more: u64) -> Result {
-        Ok(self.file.append(&vec![0; usize::try_from(self.padding + more)?])?)
+        self.file.append(&vec![0; usize::try_from(self.padding + more)?])
     }
 }

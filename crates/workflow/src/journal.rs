@@ -12,7 +12,7 @@ use crate::{
     difference::{self, Difference},
 };
 
-const FILE: &str = "journal.json";
+pub const FILE: &str = "journal.json";
 
 /// Fields that shape only what a run writes afresh. After a failure they may change, as one of them is often its cause.
 const AMENDABLE: [&str; 13] = [
@@ -107,14 +107,23 @@ impl Journal {
     /// The journal, unless there is none or the work that it describes has been wiped, as by `kubeadm reset`.
     pub fn current() -> Result<Option<Self>> {
         let Some(journal) = ops::state::load::<Self>(FILE)? else { return Ok(None) };
-        // A damaged CA file is no sign of a reset, and is reported by whatever needs it.
+        // A damaged CA file is no sign of a reset, and is reported by whatever needs it. Nor is one that was replaced.
         let same_ca = ops::facts::ca_pins(&journal.ca_file).map_or(true, |found| {
             found.iter().any(|found| journal.ca_pin.as_ref().is_none_or(|pin| *pin == found.to_string()))
+                || !found.is_empty() && ops::inputs::is_reset_since(FILE) == Some(false)
         });
         // A reset leaves a certificates folder that is not the default one.
         let kubelet = [render::paths::KUBELET_CONF, render::paths::KUBELET_CONFIG].map(|file| Path::new(file).exists());
         let wiped = journal.state == State::Finished && !kubelet.contains(&true);
         Ok((same_ca && !wiped).then_some(journal))
+    }
+
+    /// The `dataDir` of the stacked etcd that this host's `init` made, even if the PKI has been lost since.
+    pub fn etcd_data_dir() -> Option<String> {
+        let since_reset =
+            || ops::state::load::<Self>(FILE).ok()?.filter(|_| ops::inputs::is_reset_since(FILE) == Some(false));
+        let journal = Self::current().ok()?.or_else(since_reset)?;
+        journal.config["cluster"]["etcd"]["local"]["dataDir"].as_str().map(str::to_owned)
     }
 
     pub fn store(&self) -> Result {

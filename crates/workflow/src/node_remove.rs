@@ -1,28 +1,77 @@
 //! `node remove`: retiring a host that is gone for good.
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
-use cluster::{Address, etcd::Member};
-use config::Timeouts;
+use cluster::{Access, Address, Api, Deadline, etcd::Member};
+use config::{Endpoint, Timeouts};
 use ops::{
     Failure, Report, Result,
     etcd::{Departed, Departure, QUORUM_FLAG, Reach, learners},
     serving::ledger,
 };
+use render::{objects::KUBEADM_CONFIG, paths};
+use serde_json::Value;
 
+/// How long members may be silent before they count as dead. Too short a time only leads to a refusal.
 const GRACE: Duration = Duration::from_secs(5);
 
+/// The flags of `node remove`.
+pub struct Options<'a> {
+    /// `--kubeconfig`. The user's own is never the default, as it may be for another cluster than this host's etcd.
+    pub kubeconfig: Option<&'a str>,
+    /// `--allow-quorum-loss`.
+    pub allow_quorum_loss: bool,
+    /// `--yes`.
+    pub yes: bool,
+}
+
 /// Removes the etcd member, the Node and our records of `name`, which may also be the id of a member that has no name.
-pub async fn run(name: &str, kubeconfig: &str, allow_quorum_loss: bool, report: &dyn Report) -> Result {
-    let had_member = match remove_member(name, report).await? {
-        Ok(had_member) => had_member,
-        Err(failure) if allow_quorum_loss => {
-            report.warn(&format!("[node] The etcd member stays, and {QUORUM_FLAG} lets the rest go on: {failure}"));
-            true
-        }
-        Err(failure) => return Err(failure.line("nothing was removed")),
+pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Result {
+    let (reach, timeouts) = (Reach::from_this_host()?, Timeouts::default());
+    let is_target = |member: &Member| member.name == name || format!("{:x}", member.id) == name;
+    let mut departure = Departure {
+        etcd: &reach.etcd,
+        endpoints: reach.endpoints.clone(),
+        is_target: &is_target,
+        grace: GRACE,
+        timeout: timeouts.etcd_api_call.as_std(),
+        report,
     };
-    let api = ops::admin::connect(kubeconfig, Timeouts::default().kubernetes_api_call.as_std()).await?;
+    let judge = |outcome| match outcome {
+        Departed::Removed | Departed::NotListed => Ok(()),
+        Departed::Last => Err(untouched(Failure::new(format!("{name} is etcd's only voting member")))),
+        Departed::Refused(failure) | Departed::Unreachable(failure) if options.allow_quorum_loss => {
+            report.warn(&format!("[node] The etcd member stays, and {QUORUM_FLAG} lets the rest go on: {failure}"));
+            Ok(())
+        }
+        Departed::Refused(failure) | Departed::Unreachable(failure) => Err(untouched(failure)),
+    };
+    let had_member = is_other_member(&reach, is_target, name).await.map_err(untouched)?;
+    let mut removable = None;
+    if had_member {
+        removable = departure.check().await.map(Some).or_else(|outcome| judge(outcome).map(|()| None))?;
+    }
+
+    let kubeconfig = options.kubeconfig.unwrap_or(paths::ADMIN_CONF);
+    let api = this_cluster(kubeconfig, timeouts.kubernetes_api_call.as_std(), report).await.map_err(untouched)?;
+    if !options.yes {
+        let sign = match &removable {
+            Some(health) if health.status.is_ok() => Some("etcd member"),
+            _ => kubelet_answers(&api.get(&Address::node(name)).await?.unwrap_or_default()).await.then_some("kubelet"),
+        };
+        if let Some(sign) = sign {
+            report.warn(&format!("[node] WARNING: {name} is not gone: its {sign} answers"));
+            if !report.confirm(&format!("[node] Are you sure you want to remove {name} from the cluster?")) {
+                return Err(untouched(
+                    Failure::new(format!("the removal of {name} was not confirmed"))
+                        .line(format!("run 'kubewright reset' on {name}, or add --yes")),
+                ));
+            }
+        }
+    }
+    if removable.is_some() {
+        judge(departure.carry_out().await)?;
+    }
     learners::forget(&api, name).await?;
     ops::selfhosting::objects::release(&api, name, &render::pods::Component::KUBERNETES).await?;
     let had_node = api.delete(&Address::node(name)).await?;
@@ -38,33 +87,62 @@ pub async fn run(name: &str, kubeconfig: &str, allow_quorum_loss: bool, report: 
     Ok(())
 }
 
-/// Says whether there was such a member. The inner error is a refusal that the operator may override.
-async fn remove_member(name: &str, report: &dyn Report) -> Result<Result<bool>> {
-    let reach = Reach::from_this_host()?;
+fn untouched(failure: Failure) -> Failure {
+    failure.line("nothing was removed")
+}
+
+/// Whether etcd lists such a member. This host's own is an error.
+async fn is_other_member(reach: &Reach, is_target: impl Fn(&Member) -> bool, name: &str) -> Result<bool> {
     // An external etcd's members are not nodes.
-    let Some(seat) = &reach.seat else { return Ok(Ok(false)) };
-    let is_target = |member: &Member| member.name == name || format!("{:x}", member.id) == name;
-    let Some(member) = reach.etcd.members(&reach.endpoints).await?.into_iter().find(is_target) else {
-        return Ok(Ok(false));
-    };
-    if member.has_peer_url(&seat.peer_url) {
-        return Err(Failure::new(format!("{name} is this host"))
-            .line("'kubewright reset' takes a host that is still there out of its cluster"));
+    let Some(seat) = &reach.seat else { return Ok(false) };
+    let members = Deadline::after(GRACE).retry(async || reach.etcd.members(&reach.endpoints).await, |_| true).await?;
+    match members.into_iter().find(is_target) {
+        Some(member) if member.has_peer_url(&seat.peer_url) => Err(Failure::new(format!("{name} is this host"))
+            .line("'kubewright reset' takes a host that is still there out of its cluster")),
+        found => Ok(found.is_some()),
     }
-    let timeout = Timeouts::default().etcd_api_call.as_std();
-    let departure = Departure {
-        etcd: &reach.etcd,
-        endpoints: reach.endpoints.clone(),
-        is_target: &is_target,
-        grace: GRACE,
-        timeout,
-        report,
+}
+
+/// A client from `kubeconfig`, if that leads to the same cluster as this host's kubelet does.
+async fn this_cluster(kubeconfig: &str, patience: Duration, report: &dyn Report) -> Result<Api> {
+    let _busy = report.busy("Waiting for the API");
+    let api = ops::admin::connect(kubeconfig, patience).await?;
+    let uid = async |api: Api| {
+        let config = api.get(&Address::system("ConfigMap", KUBEADM_CONFIG)).await?;
+        Ok::<_, Failure>(config.map(|config| config["metadata"]["uid"].clone()))
     };
-    match departure.carry_out().await {
-        Departed::Gone => Ok(Ok(true)),
-        Departed::Last => {
-            Err(Failure::new(format!("{member} is etcd's only voting member, and holds the cluster's data")))
+    let theirs = uid(api.clone()).await?;
+    // Any one of these may be down, or have an expired certificate.
+    let mut ways = Vec::new();
+    ways.extend(Access::from_file(Path::new(paths::KUBELET_CONF)).await.and_then(Access::client));
+    if ops::pods::local_api_server().is_some() {
+        for identity in [paths::KUBELET_CONF, paths::ADMIN_CONF] {
+            ways.extend(ops::pods::local_client(identity).await);
         }
-        Departed::Unreachable(failure) | Departed::Refused(failure) => Ok(Err(failure)),
+    }
+    let unknown = || Failure::new(format!("cannot tell whether {kubeconfig} is for this host's cluster"));
+    if ways.is_empty() {
+        return Err(unknown().line(format!("{} cannot be used", paths::KUBELET_CONF)));
+    }
+    let own = futures::future::select_ok(ways.into_iter().map(|way| Box::pin(uid(way.patient(patience))))).await;
+    if own.map_err(|cause| unknown().line(cause))?.0 != theirs {
+        return Err(Failure::new(format!("{kubeconfig} leads to {}, which is not this host's cluster", api.server()))
+            .line("run the command on a control plane of that cluster, or name another --kubeconfig"));
+    }
+    Ok(api)
+}
+
+/// A Node stays Ready for a while after its host has gone, and for longer in a snapshot, so the host itself is asked.
+async fn kubelet_answers(node: &Value) -> bool {
+    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
+    let is_ready = conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
+    let mut addresses = node["status"]["addresses"].as_array().into_iter().flatten();
+    let ip = addresses.find(|it| it["type"] == "InternalIP").and_then(|it| it["address"].as_str()?.parse().ok());
+    let port = node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"].as_u64().and_then(|it| it.try_into().ok());
+    let at =
+        ip.zip(port).and_then(|(ip, port)| std::net::SocketAddr::new(ip, port).to_string().parse::<Endpoint>().ok());
+    match at.filter(|_| is_ready) {
+        Some(at) => cluster::tls::presented(&at).await.is_ok(),
+        None => false,
     }
 }

@@ -4,6 +4,7 @@ use clap::{ArgMatches, Command};
 use cluster::etcd::Health;
 use ops::Result;
 use serde_json::{Value, json};
+use workflow::etcd_members::Listing;
 
 use crate::{
     flags,
@@ -12,7 +13,7 @@ use crate::{
 };
 
 pub fn command() -> Command {
-    let members = output::attach(flags::command("members", "Show etcd's members and their health", &[]));
+    let members = output::attach(flags::command("members", "Show etcd's members, with their size and health", &[]));
     phases::group("etcd", "Look after the cluster's etcd, from a control plane")
         .subcommands([members, super::snapshot::command()])
 }
@@ -22,19 +23,14 @@ pub async fn run(matches: &ArgMatches) -> Result {
         return super::snapshot::run(snapshot).await;
     }
     let format = Format::of(phases::chosen(matches).1)?;
-    let members = workflow::etcd_members::list().await?;
-    let text = || table(["NAME", "ID", "ROLE", "PEER URL", "VERSION", "HEALTH"], members.iter().map(row));
-    format.print(&[json!({"members": members.iter().map(object).collect::<Vec<_>>()})], text)
+    let listing = workflow::etcd_members::list().await?;
+    let rows = || listing.members.iter().map(|health| row(&listing, health));
+    let objects: Vec<_> = listing.members.iter().map(|health| object(&listing, health)).collect();
+    let text = || table(["NAME", "ID", "ROLE", "PEER URL", "VERSION", "SIZE", "HEALTH"], rows());
+    format.print(&[json!({"members": objects})], text)
 }
 
-fn problem(health: &Health) -> Option<String> {
-    match &health.status {
-        Ok(status) => (status.leader == 0).then(|| "it has no leader".to_owned()),
-        Err(why) => Some(why.clone()),
-    }
-}
-
-fn row(health: &Health) -> [String; 6] {
+fn row(listing: &Listing, health: &Health) -> [String; 7] {
     let member = &health.member;
     let role = match (member.learner, health.leads()) {
         (true, _) => "learner",
@@ -47,11 +43,16 @@ fn row(health: &Health) -> [String; 6] {
         role.to_owned(),
         member.peer_urls.join(","),
         health.status.as_ref().map_or("<unknown>".to_owned(), |status| status.version.clone()),
-        problem(health).map_or("healthy".to_owned(), |why| format!("unhealthy: {why}")),
+        health
+            .status
+            .as_ref()
+            .map_or("<unknown>".to_owned(), |status| format!("{}Mi", status.size.unsigned_abs().div_ceil(1 << 20))),
+        listing.problem(health).map_or("healthy".to_owned(), |why| format!("unhealthy: {why}")),
     ]
 }
 
-fn object(health: &Health) -> Value {
+fn object(listing: &Listing, health: &Health) -> Value {
+    let raised = listing.alarms.iter().flatten().filter(|(id, _)| *id == health.member.id).map(|(_, alarm)| alarm);
     let (member, status) = (&health.member, health.status.as_ref().ok());
     json!({
         "name": member.name,
@@ -60,8 +61,9 @@ fn object(health: &Health) -> Value {
         "clientURLs": member.client_urls,
         "learner": member.learner,
         "leader": health.leads(),
-        "healthy": problem(health).is_none(),
-        "problem": problem(health),
+        "healthy": listing.problem(health).is_none(),
+        "problem": listing.problem(health),
+        "alarms": raised.collect::<Vec<_>>(),
         "version": status.map(|status| &status.version),
         "databaseBytes": status.map(|status| status.size),
     })

@@ -12,6 +12,7 @@ use ops::{
     },
 };
 use serde_json::json;
+use workflow::node_remove;
 
 use crate::{
     flags::{self, Given},
@@ -23,7 +24,7 @@ use crate::{
 pub fn command() -> Command {
     let name = Arg::new("name").value_name("NAME");
     let about = "Retire a host that is gone for good: its etcd member, its Node and our records of it";
-    let remove = flags::command("remove", about, &["allow-quorum-loss", "kubeconfig"])
+    let remove = flags::command("remove", about, &["allow-quorum-loss", "kubeconfig", "yes"])
         .arg(name.clone().required(true).help("The node's name, or an etcd member's id"));
 
     let about = "Show or change which names and addresses each node may have a serving certificate for";
@@ -44,8 +45,9 @@ pub async fn run(matches: &ArgMatches) -> Result {
     }
     match (matches.subcommand_name(), given.text("name")) {
         (Some("remove"), Some(name)) => {
-            let allow_quorum_loss = given.switch("allow-quorum-loss");
-            workflow::node_remove::run(name, &given.kubeconfig(), allow_quorum_loss, &Terminal::default()).await
+            let (allow_quorum_loss, yes) = (given.switch("allow-quorum-loss"), given.switch("yes"));
+            let options = node_remove::Options { kubeconfig: given.text("kubeconfig"), allow_quorum_loss, yes };
+            node_remove::run(name, options, &Terminal::default()).await
         }
         (_, name) => addresses(name, given).await,
     }

@@ -24,12 +24,14 @@ pub fn command() -> Command {
     let mut names = vec!["allow-quorum-loss", "config", "kubeconfig"];
     names.extend(FIELDS.iter().map(|field| field.0));
     let command = flags::command("reset", "Take this host out of its cluster, and delete its keys and data", &names);
-    phases::attach(command, &reset::phases(), |phase| phase)
+    let help = "Also delete the snapshots and old etcd data on this host, even if they are a cluster's last copy";
+    phases::attach(command.arg(flags::switch("delete-backups", help)), &reset::phases(), |phase| phase)
 }
 
 pub async fn run(program: Program, matches: &ArgMatches) -> Result {
     let (phase, given) = phases::chosen(matches);
     let kubeconfig = given.text("kubeconfig").map(str::to_owned);
-    let options = reset::Options { kubeconfig, allow_quorum_loss: given.switch("allow-quorum-loss") };
+    let (allow_quorum_loss, delete_backups) = (given.switch("allow-quorum-loss"), given.switch("delete-backups"));
+    let options = reset::Options { kubeconfig, allow_quorum_loss, delete_backups };
     reset::run(documents::start(program, documents::load(given, FIELDS)?, phase, given)?, options).await
 }

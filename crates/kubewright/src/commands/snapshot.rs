@@ -3,8 +3,12 @@
 use std::{path::Path, time::Duration};
 
 use clap::{Arg, ArgMatches, Command};
-use config::Kind::Init;
-use ops::{Failure, Report, Result, etcd::Seat, snapshot};
+use config::{Kind::Init, Timeouts};
+use ops::{
+    Failure, Report, Result,
+    etcd::Seat,
+    snapshot::{self, Output, Prepared},
+};
 use workflow::{
     Program,
     restore::{self, Tool},
@@ -28,7 +32,7 @@ pub fn command() -> Command {
     let file = Arg::new("file").value_name("FILE").required(true);
     let about = "Write one file with etcd's data, the PKI, the configuration and the files that it refers to";
     let save = flags::command("save", about, &[]).args([
-        file.clone().help("Where to write it, with mode 0600"),
+        file.clone().help("Where to write it, with mode 0600, or - for standard output"),
         flags::switch("etcd-only", "Save only this host's etcd member, in etcd's own format"),
     ]);
     let text = |flag, value, help| Arg::new(flag).long(flag).value_name(value).help(help);
@@ -36,6 +40,10 @@ pub fn command() -> Command {
     let restore = flags::command("restore", "Bring the cluster back from a snapshot, on this host", &names).args([
         file.help("A file from 'etcd snapshot save', or from etcdctl"),
         flags::switch("yes", "Do not ask for confirmation").short('y'),
+        flags::switch(
+            "allow-other-keys",
+            "Go on even if this host's keys do not fit the snapshot's Secrets and tokens",
+        ),
         text("etcd-image", "IMAGE", "An image with etcdutl or etcdctl [default: etcd's own]"),
         text("etcd-binary", "FILE", "An etcdutl on this host, in place of an image").conflicts_with("etcd-image"),
     ]);
@@ -44,33 +52,42 @@ pub fn command() -> Command {
 
 pub async fn run(matches: &ArgMatches) -> Result {
     let (_, given) = phases::chosen(matches);
-    let file = Path::new(given.text("file").ok_or_else(|| Failure::new("the file's name is empty"))?);
+    let file = given.text("file").ok_or_else(|| Failure::new("the file's name is empty"))?;
     if matches.subcommand_name() == Some("save") {
         return save(file, given).await;
     }
     let text = |flag| given.text(flag).map(str::to_owned);
     let tool = text("etcd-binary").map_or_else(|| Tool::Image(text("etcd-image")), Tool::Binary);
-    let options = restore::Options { tool, yes: given.switch("yes"), dry_run: given.switch("dry-run") };
+    let [yes, dry_run, allow_other_keys] = ["yes", "dry-run", "allow-other-keys"].map(|flag| given.switch(flag));
+    let options = restore::Options { tool, yes, dry_run, allow_other_keys };
     let run = documents::start(Program::Kubewright, documents::load(given, NEW_HOST)?, None, given)?;
-    restore::run(run, file, options).await
+    restore::run(run, Path::new(file), options).await
 }
 
-async fn save(file: &Path, given: Given<'_>) -> Result {
-    let report = Terminal::default();
+async fn save(file: &str, given: Given<'_>) -> Result {
+    Output::check_name(file)?;
+    ops::etcd::Reach::from_this_host()?;
+    // Opening a pipe waits for its reader, so it comes before the lock.
+    let output = Output::named(file)?;
+    let (name, report) =
+        (output.name(), if output.path().is_some() { Terminal::default() } else { Terminal::for_data() });
     let _lock = workflow::lock_host(&report)?;
     let busy = report.busy("Saving a snapshot");
     if given.switch("etcd-only") {
         let seat = Seat::on_this_host()?.ok_or_else(|| Failure::new("this host runs no etcd member"))?;
-        snapshot::save_etcd(&seat, file).await?;
+        snapshot::write_etcd(&seat, output).await?;
     } else {
-        ops::etcd::Reach::from_this_host()?;
+        // Where the agent knows the configuration, an API that is down is not worth waiting for.
+        let has_agent = ops::agent::Settings::load().is_ok();
+        let patience =
+            if has_agent { Duration::from_secs(3) } else { Timeouts::default().kubernetes_api_call.as_std() };
         // Not the user's own kubeconfig, which may be for another cluster than this host's.
-        let api = ops::admin::connect(render::paths::ADMIN_CONF, Duration::from_secs(3)).await.ok();
+        let api = ops::admin::connect(render::paths::ADMIN_CONF, patience).await.ok();
         let stored = snapshot::configuration(api.as_ref()).await;
         let stored = stored.map_err(|failure| failure.line("--etcd-only saves the database without it"))?;
-        snapshot::save(file, stored, &report).await?;
+        Prepared::new(stored, &report).await?.save(output).await??;
     }
     drop(busy);
-    report.say(&format!("[snapshot] Saved and verified {}. It holds the cluster's secrets", file.display()));
+    report.say(&format!("[snapshot] Saved and verified {name}. It holds the cluster's secrets"));
     Ok(())
 }

@@ -76,6 +76,12 @@ fn a_cluster_comes_back_in_place_and_on_a_new_host() {
          mkdir /tmp/x; cd /tmp/x; tar -xf /shared/backup; sha256sum --check SHA256SUMS; etcdutl snapshot status etcd.db"
     ));
     assert_eq!(old.run("stat -c %a /shared/backup"), "600");
+    old.run(&format!(
+        "cd /tmp; kubewright etcd snapshot save - | cat >piped; tar -tf piped etcd.db
+         kubewright etcd snapshot save --etcd-only /dev/stdout >redirected; etcdutl snapshot status redirected
+         {RESTORE} --dry-run piped; [[ $(stat -c %a redirected) == 600 && ! -e - ]]"
+    ));
+    old.try_run("kubewright etcd snapshot save s3://bucket/x.tar").failure("remote location");
     old.kubectl("create configmap after");
 
     let untouched = footprint(&old);
@@ -87,13 +93,18 @@ fn a_cluster_comes_back_in_place_and_on_a_new_host() {
     assert_refused(&old, "/shared/backup </dev/null", "not confirmed");
     assert_refused(&new, "--yes /shared/backup", &format!("still answer at https://{}:2380", old.address()));
     assert_refused(&new, "--yes /shared/plain", "runs no etcd member");
+    assert_refused(&old, "--yes --apiserver-advertise-address 10.77.0.99 /shared/backup", "is not its address");
+    old.run("sed -i s/MDEy/MTEx/ /srv/encryption/config.yaml");
+    assert_refused(&old, "--yes /shared/backup", "/srv/encryption/config.yaml lacks a key");
+    old.write("/srv/encryption/config.yaml", ENCRYPTION);
+    old.try_run("kubewright node remove worker-1 </dev/null").failure("its kubelet answers");
     assert!(old.run(&format!("{RESTORE} --dry-run /shared/backup")).contains("is moved aside"));
     assert_eq!(footprint(&old), untouched);
     assert_refused(&old, &format!("--yes --etcd-image {BUSYBOX} /shared/backup"), "neither etcdutl nor etcdctl");
     old.run("systemctl is-active kubelet");
 
     let seen = revision(&old);
-    old.run(&format!("{RESTORE} --yes /shared/plain"));
+    assert!(!old.run(&format!("{RESTORE} --yes /shared/plain 2>&1")).contains("WARNING"));
     assert_eq!(config_maps(&old), "configmap/before");
     old.try_run(&format!("{ETCDCTL} get / --rev {seen}")).failure("compacted");
     assert!(old.run("grep -l configmaps/default/after /var/lib/etcd.before-restore-*/member/wal/*").ends_with(".wal"));
@@ -113,7 +124,7 @@ fn a_cluster_comes_back_in_place_and_on_a_new_host() {
     assert_etcd(&new, &["cp-2"]);
     assert_eq!(config_maps(&new), "configmap/before");
     assert_eq!(new.run("kubectl get secret precious -o jsonpath={.data.word} | base64 -d"), "sesame");
-    new.run("pgrep -f '^kube-scheduler.*--kube-api-qps=77'; kubewright node remove cp-1");
+    new.run("pgrep -f '^kube-scheduler.*--kube-api-qps=77'; KUBECONFIG=/etc/kubernetes/kubelet.conf kubewright node remove cp-1");
     // The Node was Ready in the snapshot too, so it takes a new pod to show that its kubelet is back.
     new.kubectl(&format!("run proof --image {BUSYBOX} --command -- sh -c 'echo back; sleep 9999'"));
     eventually("the worker to run a pod", secs(120), || new.try_run("kubectl logs proof").stdout == "back\n");
@@ -121,4 +132,8 @@ fn a_cluster_comes_back_in_place_and_on_a_new_host() {
 
     eventually("a scheduled snapshot", secs(30), || new.try_run(&format!("ls {SCHEDULED}/scheduled-*")).ok());
     new.run(&format!("kubewright reset -f; {RESTORE} --dry-run $(ls {SCHEDULED}/scheduled-* | tail -n 1)"));
+
+    // Data that nothing shows to be the node's outlasts a reset, even one that deletes the backups.
+    new.run("mkdir -p /var/lib/etcd/member; kubewright reset -f --delete-backups; test -d /var/lib/etcd/member");
+    assert_eq!(new.run(&format!("ls -A {SCHEDULED}")), "");
 }

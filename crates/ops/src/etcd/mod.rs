@@ -1,5 +1,6 @@
 //! Joining and leaving a stacked etcd.
 
+mod directories;
 mod join;
 pub mod learners;
 mod reach;
@@ -9,6 +10,7 @@ pub mod versions;
 use std::path::Path;
 
 use cluster::etcd::{Etcd, Health, Member};
+pub use directories::{Directories, on_host};
 use host::files;
 pub use join::{Arrival, check_members};
 pub use reach::Reach;
@@ -53,7 +55,8 @@ impl Seat {
         Self {
             peer_url: own_peer_url.to_owned(),
             endpoints,
-            data_dir: manifest.host_path("etcd-data").unwrap_or(paths::ETCD_DATA_DIR).to_owned(),
+            data_dir: Directories::of(manifest)
+                .map_or_else(|_| Directories::volume(manifest).to_owned(), |dirs| dirs.data),
             certificates_dir: manifest
                 .host_path("etcd-certs")
                 .map_or(paths::PKI_DIR.to_owned(), |dir| paths::join(dir, "..")),

@@ -30,8 +30,10 @@ pub struct Departure<'a> {
 
 /// How a [`Departure`] ended.
 pub enum Departed {
-    /// The member is not in the cluster, whether or not it was before.
-    Gone,
+    /// The others have agreed to its removal, and carry on with a quorum.
+    Removed,
+    /// The cluster that answers does not list it.
+    NotListed,
     /// It is the only voter, and stays.
     Last,
     /// No member answered.
@@ -43,34 +45,50 @@ pub enum Departed {
 impl Departure<'_> {
     /// Hands over leadership, removes the member, and checks that it is no longer listed.
     pub async fn carry_out(mut self) -> Departed {
-        let (deadline, mut grace) = (Deadline::after(self.timeout), Deadline::after(self.grace));
+        let deadline = Deadline::after(self.timeout);
         let mut committed = false;
         loop {
-            let (obstacle, patience) = match self.etcd.health(&self.endpoints).await {
+            let (target, members) = match self.review(committed).await {
+                Ok(safe) => safe,
                 // The others may be leaving at the same moment.
-                Err(_) if committed => return Departed::Gone,
-                Err(error) => (Departed::Unreachable(error.into()), grace),
+                Err(Departed::NotListed | Departed::Unreachable(_)) if committed => return Departed::Removed,
+                Err(outcome) => return outcome,
+            };
+            let result = self.remove(&target, &members).await;
+            committed |= result.is_ok();
+            if !deadline.pause().await {
+                let cause = result.err().map_or("it is still listed".to_owned(), |error| error.to_string());
+                let what = format!("could not remove the etcd member {}", target.member);
+                return Departed::Refused(Failure::new(what).line(cause));
+            }
+        }
+    }
+
+    /// Changes nothing. Gives the member if it could be removed now, and else how [`Self::carry_out`] would end.
+    pub async fn check(&mut self) -> Result<Health, Departed> {
+        self.review(false).await.map(|(target, _)| target)
+    }
+
+    /// Waits until the removal is safe, and gives the member and all members.
+    async fn review(&mut self, committed: bool) -> Result<(Health, Vec<Health>), Departed> {
+        let grace = Deadline::after(self.grace);
+        loop {
+            let obstacle = match self.etcd.health(&self.endpoints).await {
+                Err(error) if committed => return Err(Departed::Unreachable(error.into())),
+                Err(error) => Departed::Unreachable(error.into()),
                 Ok(members) => {
                     super::add_endpoints(&mut self.endpoints, &members);
-                    let Some(target) = members.iter().find(|health| (self.is_target)(&health.member)) else {
-                        return Departed::Gone;
-                    };
+                    let target = members.iter().find(|health| (self.is_target)(&health.member));
+                    let target = target.ok_or(Departed::NotListed)?;
                     match review_removal(&members, target.member.id) {
-                        Removal::LastMember => return Departed::Last,
-                        Removal::Safe => {
-                            grace = Deadline::after(self.grace);
-                            let result = self.remove(target, &members).await;
-                            committed |= result.is_ok();
-                            let cause = result.err().map_or("it is still listed".to_owned(), |error| error.to_string());
-                            let what = format!("could not remove the etcd member {}", target.member);
-                            (Departed::Refused(Failure::new(what).line(cause)), deadline)
-                        }
-                        unsafe_ => (Departed::Refused(explain(&unsafe_, target, &members)), grace),
+                        Removal::LastMember => return Err(Departed::Last),
+                        Removal::Safe => return Ok((target.clone(), members)),
+                        unsafe_ => Departed::Refused(explain(&unsafe_, target, &members)),
                     }
                 }
             };
-            if deadline.passed() || !patience.pause().await {
-                return obstacle;
+            if !grace.pause().await {
+                return Err(obstacle);
             }
         }
     }

@@ -15,7 +15,7 @@ use host::files::{PRIVATE, Pending};
 use jiff::Timestamp;
 
 use super::{
-    Contents, SavedFile, SavedFiles,
+    Contents, Output, SavedFile, SavedFiles,
     database::{self, TRAILER, Verifier},
 };
 use crate::{Failure, Result, state, tarball::Tarball};
@@ -26,6 +26,8 @@ const FILES: &str = "files";
 const DATABASE: &str = "etcd.db";
 /// All but the database is held in memory.
 const MAX_BESIDES_DATABASE: u64 = 256 << 20;
+/// What the host's files may take of that.
+pub const MAX_FILES: u64 = MAX_BESIDES_DATABASE / 2;
 /// What bbolt writes 16 bytes into a database.
 const BOLT_MAGIC: u32 = 0xED0C_DAED;
 /// bbolt's pages are multiples of this.
@@ -44,21 +46,23 @@ pub struct Snapshot {
     database: (u64, u64),
 }
 
-pub async fn write(path: &Path, contents: &Contents, files: &SavedFiles, download: Download) -> Result {
-    let mut archive = begin(path, contents, files)?;
+/// The most that a file of `size` bytes adds to an archive, with its headers and its line of checksums.
+pub fn entry_size(path: &Path, size: u64) -> u64 {
+    size.saturating_add(4 * SECTOR + 128 + 2 * path.as_os_str().len() as u64)
+}
+
+pub async fn write(output: Output, contents: &Contents, files: &SavedFiles, download: Download) -> Result {
+    let mut archive = begin(output, contents, files)?;
     let database = archive.begin(DATABASE, PRIVATE, download.database_size.saturating_add(TRAILER))?;
     database::receive(download, database).await?;
     archive.commit()
 }
 
-fn begin(path: &Path, contents: &Contents, files: &SavedFiles) -> Result<Tarball> {
+fn begin(output: Output, contents: &Contents, files: &SavedFiles) -> Result<Tarball> {
     let description = SavedFile { mode: PRIVATE, content: state::encode(contents)?.into_bytes() };
     let mut entries = BTreeMap::from_iter(files.iter().map(|(path, file)| (format!("{FILES}{path}"), file)));
     entries.insert(CONTENTS.to_owned(), &description);
-    if entries.values().map(|file| file.content.len() as u64).sum::<u64>() > MAX_BESIDES_DATABASE / 2 {
-        return Err(Failure::new("the files that the control plane mounts are too large for a snapshot"));
-    }
-    let mut archive = Tarball::create(path)?;
+    let mut archive = Tarball::to(output);
     archive.add(SUMS, PRIVATE, sums(entries.iter().map(|(name, file)| (name, *file))).as_bytes())?;
     entries.iter().try_for_each(|(name, file)| archive.add(name, file.mode, &file.content))?;
     Ok(archive)
@@ -71,6 +75,13 @@ fn sums<'a>(entries: impl Iterator<Item = (&'a String, &'a SavedFile)>) -> Strin
 impl Snapshot {
     /// Reads and verifies a file of either form.
     pub fn open(path: &Path) -> Result<Self> {
+        if !path.is_file() {
+            Output::check_name(&path.to_string_lossy())?;
+            if path.exists() || path == Path::new("-") {
+                return Err(Failure::new(format!("{} is not a regular file", path.display()))
+                    .line("a snapshot is verified before it is used, so it has to be read twice: copy it to a file"));
+            }
+        }
         let mut file = File::open(path).map_err(|error| unreadable(path, &error))?;
         let mut start = Vec::new();
         (&mut file).take(20).read_to_end(&mut start).map_err(|error| unreadable(path, &error))?;
@@ -99,6 +110,25 @@ impl Snapshot {
     pub fn created(&self) -> Timestamp {
         let recorded = self.contents.as_ref().map(|contents| contents.created);
         recorded.or_else(|| host::files::modified(&self.path)).unwrap_or_default()
+    }
+
+    /// The size of the database in bytes.
+    pub fn database_size(&self) -> u64 {
+        self.database.1
+    }
+
+    /// Which of these ASCII texts the database holds. bbolt stores each value in one piece.
+    pub fn search(&self, texts: &[&str]) -> Result<Vec<bool>> {
+        let overlap = texts.iter().map(|text| text.len()).max().unwrap_or_default();
+        let (mut found, mut window) = (vec![false; texts.len()], Vec::new());
+        self.read_database(|piece| {
+            window.drain(..window.len().saturating_sub(overlap));
+            window.extend(piece);
+            let readable = String::from_utf8_lossy(&window);
+            found.iter_mut().zip(texts).for_each(|(found, text)| *found = *found || readable.contains(text));
+            Ok(())
+        })?;
+        Ok(found)
     }
 
     /// Copies the database, in etcd's own format, and verifies it again on the way.
@@ -181,7 +211,10 @@ mod tests {
     use super::*;
 
     fn database() -> Vec<u8> {
-        let mut database = vec![7; 1024];
+        sealed(vec![7; 1024])
+    }
+
+    fn sealed(mut database: Vec<u8>) -> Vec<u8> {
         database[16..20].copy_from_slice(&BOLT_MAGIC.to_le_bytes());
         let mut digest = pki::Sha256::default();
         digest.update(&database);
@@ -191,9 +224,9 @@ mod tests {
     fn archive(path: &Path, files: &SavedFiles) -> Vec<u8> {
         let cluster = Documents::default().cluster(&HostFacts::default()).unwrap();
         let node = crate::this_node::named("a", "unix:///s");
-        let (created, kubelet, peer_urls) = Default::default();
-        let contents = Contents { created, node, cluster, kubelet, extras: Extras::ALL, peer_urls };
-        let mut archive = begin(path, &contents, files).unwrap();
+        let (created, kubelet, peer_urls, left_out) = Default::default();
+        let contents = Contents { created, node, cluster, kubelet, extras: Extras::ALL, peer_urls, left_out };
+        let mut archive = begin(Output::file(path).unwrap(), &contents, files).unwrap();
         archive.add(DATABASE, PRIVATE, &database()).unwrap();
         archive.commit().unwrap();
         host::files::read(path).unwrap()
@@ -239,6 +272,22 @@ mod tests {
         assert_eq!(open(&whole), Ok(true));
         for (bytes, said) in [(&whole[..1024], "no checksum"), (&whole[..1000], "not match"), (&[], "is neither")] {
             assert!(open(bytes).unwrap_err().contains(said), "{said}");
+        }
+    }
+
+    #[test]
+    fn a_text_is_found_even_across_two_reads() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, mut database) = (folder.path().join("a"), vec![0; 2 << 20]);
+        database[(1 << 20) - 4..][..8].copy_from_slice(b"\xffneedle\xc3");
+        host::files::write(&path, sealed(database), PRIVATE).unwrap();
+        assert_eq!(Snapshot::open(&path).unwrap().search(&["needle", "pin"]).unwrap(), [true, false]);
+    }
+
+    #[test]
+    fn what_is_no_local_file_is_named_so() {
+        for (name, said) in [("-", "not a regular"), ("/dev/null", "not a regular"), ("s3://a/b", "remote location")] {
+            assert!(Snapshot::open(Path::new(name)).err().unwrap().to_string().contains(said), "{name}");
         }
     }
 }

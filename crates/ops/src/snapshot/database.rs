@@ -1,9 +1,9 @@
 //! etcd's own snapshot format: a bbolt database, followed by its SHA-256.
 
 use cluster::etcd::Download;
-use host::files::Pending;
 use pki::Sha256;
 
+use super::Output;
 use crate::{Failure, Result};
 
 /// The size of the checksum.
@@ -18,7 +18,7 @@ pub struct Verifier {
 }
 
 /// Appends a whole snapshot to `file`, and fails unless it matches its checksum.
-pub async fn receive(mut download: Download, file: &mut Pending) -> Result {
+pub async fn receive(mut download: Download, file: &mut Output) -> Result {
     let mut verifier = Verifier::new(download.database_size);
     while let Some(piece) = download.next().await? {
         verifier.update(&piece);

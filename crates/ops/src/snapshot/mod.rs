@@ -2,16 +2,19 @@
 
 mod archive;
 mod database;
+mod output;
 mod referred;
+pub mod room;
 pub mod schedule;
+pub mod superseded;
 
 use std::{collections::BTreeMap, path::Path};
 
 pub use archive::Snapshot;
-use cluster::{Api, stored::Stored};
+use cluster::{Api, etcd::Download, stored::Stored};
 use config::{ClusterConfiguration, Extras};
-use host::files::{PRIVATE, Pending};
 use jiff::Timestamp;
+pub use output::Output;
 use render::Node;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -37,6 +40,9 @@ pub struct Contents {
     pub extras: Extras,
     /// Where etcd's members reached each other.
     pub peer_urls: Vec<String>,
+    /// What the control plane reads and the snapshot lacks, each with the reason.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub left_out: Vec<String>,
 }
 
 /// A host's file in a snapshot.
@@ -65,23 +71,58 @@ pub async fn configuration(api: Option<&Api>) -> Result<Stored> {
     Ok(Stored { cluster: settings.cluster, kubelet: crate::kubelet::config()?, extras: settings.extras })
 }
 
-/// Saves etcd's database, the PKI, the configuration and the files that the control plane reads. Needs no quorum.
-pub async fn save(path: &Path, Stored { cluster, kubelet, extras }: Stored, report: &dyn Report) -> Result {
-    let (reach, node) = (Reach::from_this_host()?, crate::this_node::control_plane()?);
-    let members = reach.etcd.members(&reach.endpoints).await?;
-    let peer_urls = members.into_iter().flat_map(|member| member.peer_urls).collect();
-    let files = referred::gather(&cluster, &node, report)?;
-    let contents = Contents { created: Timestamp::now(), node, cluster, kubelet, extras, peer_urls };
-    let download = reach.etcd.snapshot(source(&reach, report).await?).await?;
-    archive::write(path, &contents, &files, download).await
+/// A snapshot whose size is known, and of which nothing is written yet.
+pub struct Prepared {
+    contents: Contents,
+    files: SavedFiles,
+    download: Download,
 }
 
-/// Saves a verified snapshot of this host's member, in etcd's own format.
+impl Prepared {
+    /// Gathers the PKI, the configuration and the files that the control plane reads, and asks etcd for its database.
+    /// Needs no quorum.
+    pub async fn new(Stored { cluster, kubelet, extras, .. }: Stored, report: &dyn Report) -> Result<Self> {
+        let (reach, node) = (Reach::from_this_host()?, crate::this_node::control_plane()?);
+        let members = reach.etcd.members(&reach.endpoints).await?;
+        let peer_urls = members.into_iter().flat_map(|member| member.peer_urls).collect();
+        let referred::Gathered { files, left_out } = referred::gather(&cluster, &node)?;
+        let contents = Contents { created: Timestamp::now(), node, cluster, kubelet, extras, peer_urls, left_out };
+        let download = reach.etcd.snapshot(source(&reach, report).await?).await?;
+        Ok(Self { contents, files, download })
+    }
+
+    /// About how many bytes it takes.
+    pub fn size(&self) -> u64 {
+        let files =
+            self.files.iter().map(|(path, file)| archive::entry_size(Path::new(path), file.content.len() as u64));
+        self.download.database_size.saturating_add(files.sum())
+    }
+
+    /// Writes it. One that lacks files is better than none, so it is written too, and the inner error names them.
+    pub async fn save(self, output: Output) -> Result<Result> {
+        output.path().map_or(Ok(()), |path| room::require(path, self.size()))?;
+        let name = output.name();
+        archive::write(output, &self.contents, &self.files, self.download).await?;
+        if self.contents.left_out.is_empty() {
+            return Ok(Ok(()));
+        }
+        Ok(Err(Failure::new(format!("the snapshot in {name} is saved, but lacks files that the control plane mounts"))
+            .lines(self.contents.left_out.iter().map(|what| format!("it lacks {what}")))
+            .line("mount only the files that the component needs, and save again")))
+    }
+}
+
+/// Saves a verified snapshot of this host's member to a file, in etcd's own format.
 pub async fn save_etcd(seat: &Seat, path: &Path) -> Result {
+    write_etcd(seat, Output::file(path)?).await
+}
+
+/// [`save_etcd`] to any output.
+pub async fn write_etcd(seat: &Seat, mut output: Output) -> Result {
     let download = seat.client()?.snapshot(seat.endpoints.first().map_or("", String::as_str)).await?;
-    let mut file = Pending::create(path, PRIVATE)?;
-    database::receive(download, &mut file).await?;
-    Ok(file.commit()?)
+    output.path().map_or(Ok(()), |path| room::require(path, download.database_size))?;
+    database::receive(download, &mut output).await?;
+    output.commit()
 }
 
 /// The first member that follows a leader, since one that is cut off may be far behind.

@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    os::unix::fs::PermissionsExt,
+    os::unix::fs::{MetadataExt, PermissionsExt},
     path::{Path, PathBuf},
 };
 
@@ -16,49 +16,97 @@ use render::{
 };
 use serde_json::Value;
 
-use super::{SavedFile, SavedFiles};
-use crate::{Report, Result, pods::Manifest, selfhosting::Record};
+use super::{SavedFile, SavedFiles, archive};
+use crate::{Result, pods::Manifest, selfhosting::Record};
 
-const MAX_FILE: u64 = 4 << 20;
-/// A folder with more is the system's or a program's, and no configuration.
-const MAX_FILES_IN_FOLDER: usize = 500;
+type PathAndMode = (PathBuf, u32);
 
-pub fn gather(cluster: &ClusterConfiguration, node: &Node, report: &dyn Report) -> Result<SavedFiles> {
-    let mut wanted: BTreeSet<PathBuf> = Identity::ALL.map(|identity| identity.path().into()).into();
-    wanted.extend([cluster.certificates_dir.as_str(), paths::KUBELET_CONFIG, paths::KUBELET_FLAGS_ENV].map(Into::into));
+/// The files for a snapshot, and what had to be left out, with the reason.
+#[derive(Default)]
+pub struct Gathered {
+    pub files: SavedFiles,
+    pub left_out: Vec<String>,
+}
+
+pub fn gather(cluster: &ClusterConfiguration, node: &Node) -> Result<Gathered> {
+    let mut own: Vec<PathBuf> = vec![cluster.certificates_dir.as_str().into()];
+    own.extend(Identity::ALL.map(|identity| identity.path().into()));
+    own.extend([paths::KUBELET_CONFIG, paths::KUBELET_FLAGS_ENV].map(Into::into));
+    let mut read = BTreeSet::new();
     for component in Component::ALL {
-        wanted.insert(component.manifest_path().into());
+        own.push(component.manifest_path().into());
         match Manifest::read(component)? {
-            Some(manifest) => wanted.extend(read_by(&manifest.pod)),
+            Some(manifest) => read.extend(read_by(&manifest.pod)),
             None if component == Component::Etcd => {}
-            None => wanted.extend(read_by(&render::pods::manifest(component, cluster, node, &Situation::default())?)),
+            None => read.extend(read_by(&render::pods::manifest(component, cluster, node, &Situation::default())?)),
         }
     }
-    let (mut saved, mut skipped) = (SavedFiles::new(), BTreeSet::new());
-    for root in wanted {
-        let Some(found) = files_under(&root)? else {
-            skipped.insert(format!("{}, which has over {MAX_FILES_IN_FOLDER} files", root.display()));
-            continue;
-        };
-        for (path, metadata) in found {
-            match path.to_str() {
-                Some(name) if metadata.is_file() && metadata.len() <= MAX_FILE => {
-                    let file = SavedFile { mode: metadata.permissions().mode() & 0o777, content: files::read(&path)? };
-                    saved.insert(paths::join(name, ""), file);
-                }
-                _ => drop(skipped.insert(format!("{}, which is no regular file of up to 4 MiB", path.display()))),
-            }
-        }
-    }
+    // If not everything fits, a mounted directory is missed least.
+    let (directories, named): (Vec<_>, Vec<_>) = read.into_iter().partition(|path| path.is_dir());
+    let mut gathered = Gathered::of([own, named, directories].concat(), archive::MAX_FILES)?;
     // A new host starts with static pods, and needs what was edited in the DaemonSets.
     for component in Component::KUBERNETES {
         if let Some(record) = Record::load(component)? {
             let content = config::yaml::to_string(&record.manifest().pod).into_bytes();
-            saved.insert(component.manifest_path(), SavedFile { mode: files::PRIVATE, content });
+            gathered.files.insert(component.manifest_path(), SavedFile { mode: files::PRIVATE, content });
         }
     }
-    skipped.iter().for_each(|what| report.warn(&format!("[snapshot] Left out {what}")));
-    Ok(saved)
+    Ok(gathered)
+}
+
+impl Gathered {
+    /// Takes each of `roots` whole, in this order, as long as it fits into what is left of `budget` bytes.
+    fn of(roots: Vec<PathBuf>, mut budget: u64) -> Result<Self> {
+        let mut gathered = Self::default();
+        for root in roots {
+            let Some((found, left)) = gathered.files_under(&root, budget)? else {
+                let limit = archive::MAX_FILES >> 20;
+                gathered.left_out.push(format!("{}, as a snapshot holds at most {limit} MiB of files", root.display()));
+                continue;
+            };
+            budget = left;
+            for (path, mode) in found {
+                match (path.to_str(), files::read_optional(&path)?) {
+                    (Some(name), Some(content)) => {
+                        gathered.files.insert(paths::join(name, ""), SavedFile { mode, content });
+                    }
+                    (None, Some(_)) => gathered.left_out.push(format!("{}, as its name is not UTF-8", path.display())),
+                    (_, None) => {}
+                }
+            }
+        }
+        Ok(gathered)
+    }
+
+    /// The regular files at or below `root` that are not taken yet, with their modes, and what they leave of `budget`.
+    ///
+    /// Links are followed, except in a circle. A socket or a device has no content to save.
+    fn files_under(&self, root: &Path, mut budget: u64) -> Result<Option<(Vec<PathAndMode>, u64)>> {
+        let (mut found, mut pending) = (Vec::new(), vec![(root.to_owned(), Vec::new())]);
+        while let Some((path, mut above)) = pending.pop() {
+            let Ok(metadata) = path.metadata() else {
+                // Being denied is an error; a link that leads nowhere is none.
+                if !path.is_symlink() {
+                    files::exists(&path)?;
+                }
+                continue;
+            };
+            let identity = (metadata.dev(), metadata.ino());
+            if above.contains(&identity) || path.to_str().is_some_and(|name| self.files.contains_key(name)) {
+                continue;
+            }
+            let size = if metadata.is_file() { metadata.len() } else { 0 };
+            let Some(left) = budget.checked_sub(archive::entry_size(&path, size)) else { return Ok(None) };
+            budget = left;
+            if metadata.is_dir() {
+                above.push(identity);
+                pending.extend(files::list(&path)?.into_iter().map(|entry| (entry, above.clone())));
+            } else if metadata.is_file() {
+                found.push((path, metadata.permissions().mode() & 0o777));
+            }
+        }
+        Ok(Some((found, budget)))
+    }
 }
 
 /// The host's paths that a pod reads: what it mounts read-only or as a file, and the files that its flags name.
@@ -89,21 +137,6 @@ fn read_by(pod: &Value) -> Vec<PathBuf> {
     found
 }
 
-/// What is no folder at or below `root`, unless that is too much. Links are followed.
-fn files_under(root: &Path) -> Result<Option<Vec<(PathBuf, std::fs::Metadata)>>> {
-    let (mut found, mut pending, mut seen) = (Vec::new(), vec![root.to_owned()], 0);
-    while let Some(path) = pending.pop() {
-        seen += 1;
-        match path.metadata() {
-            _ if seen > MAX_FILES_IN_FOLDER => return Ok(None),
-            Ok(metadata) if metadata.is_dir() => pending.extend(files::list(&path)?),
-            Ok(metadata) => found.push((path, metadata)),
-            Err(_) => drop(files::exists(&path)?),
-        }
-    }
-    Ok(Some(found))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -123,5 +156,23 @@ mod tests {
         }});
         let expected = ["/etc/ssl/certs/own.pem", "/srv/a", "/srv/b/c.yaml", "/srv/b/e.crt", "/srv/b/e.key"];
         assert_eq!(read_by(&pod), expected.map(PathBuf::from));
+    }
+
+    #[test]
+    fn large_files_and_directories_are_taken_and_what_is_not_is_named() {
+        let folder = tempfile::tempdir().unwrap();
+        let [large, many] = ["large", "many"].map(|name| folder.path().join(name));
+        std::fs::File::create(&large).unwrap().set_len(5 << 20).unwrap();
+        files::make_dir(&many, 0o700).unwrap();
+        (0..600).for_each(|name| drop(std::fs::File::create(many.join(name.to_string())).unwrap()));
+        std::os::unix::fs::symlink(&many, many.join("circle")).unwrap();
+        std::os::unix::fs::symlink("knot", many.join("knot")).unwrap();
+        let _socket = std::os::unix::net::UnixListener::bind(many.join("kms.sock")).unwrap();
+
+        let all = Gathered::of(vec![large.clone(), many.clone()], archive::MAX_FILES).unwrap();
+        assert_eq!((all.files.len(), all.left_out), (601, vec![]));
+        let some = Gathered::of(vec![large.clone(), many], 4 << 20).unwrap();
+        assert_eq!(some.files.len(), 600);
+        assert!(matches!(&some.left_out[..], [one] if one.starts_with(large.to_str().unwrap())), "{:?}", some.left_out);
     }
 }

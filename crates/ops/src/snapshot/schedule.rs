@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use host::files;
 use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
 
+use super::room::{self, Spare};
 use crate::Result;
 
-/// Where they lie. `reset` leaves it alone.
+/// Where they lie.
 pub const DIR: &str = "/var/lib/kubewright/snapshots";
 const TIME: &str = "%Y%m%dT%H%M%SZ";
 
@@ -39,6 +40,32 @@ impl Series {
         Ok(files::list(&self.folder)?.iter().filter_map(time).collect())
     }
 
+    /// Makes sure that one of `size` bytes leaves etcd and the kubelet their room, at the cost of the oldest ones.
+    pub fn make_room(&self, size: u64, now: Timestamp) -> Result {
+        self.free(room::shortfall(&self.folder, size, Spare::EtcdAndKubelet)?, size, now)
+    }
+
+    /// Deletes the oldest until `missing` bytes are free. The newest stays, and all do if that would not be enough.
+    fn free(&self, mut missing: u64, size: u64, now: Timestamp) -> Result {
+        let mut times = self.times(now)?;
+        times.pop();
+        let mut doomed = Vec::new();
+        for path in times.into_iter().map(|at| self.path(at)) {
+            if missing > 0 {
+                missing = missing.saturating_sub(path.metadata().map_or(0, |file| file.len()));
+                doomed.push(path);
+            }
+        }
+        if missing > 0 {
+            return Err(room::too_full(&self.folder, size, missing));
+        }
+        for path in doomed {
+            files::remove(&path)?;
+            tracing::warn!("deleted {} early, as its disk is nearly full", path.display());
+        }
+        Ok(())
+    }
+
     /// Deletes all but the newest `keep`, and never the newest.
     pub fn prune(&self, keep: u32, now: Timestamp) -> Result {
         for at in self.times(now)?.into_iter().rev().skip(keep.max(1).try_into()?) {
@@ -67,5 +94,21 @@ mod tests {
         ours.prune(0, hour(5)).unwrap();
         assert_eq!(ours.times(hour(5)).unwrap(), [hour(4)]);
         assert!(spared.iter().all(|path| path.exists()));
+    }
+
+    #[test]
+    fn the_oldest_make_room_but_only_if_that_helps() {
+        let folder = tempfile::tempdir().unwrap();
+        let series = Series::new(folder.path(), "sha256:aa");
+        let hour = |hours: i64| Timestamp::from_second(hours * 3600).unwrap();
+        for at in 1..=4 {
+            files::write(series.path(hour(at)), [0; 100], files::PRIVATE).unwrap();
+        }
+        for (missing, fits, left) in
+            [(0, true, 1..=4), (301, false, 1..=4), (101, true, 3..=4), (100, true, 4..=4), (1, false, 4..=4)]
+        {
+            assert_eq!(series.free(missing, 100, hour(5)).is_ok(), fits, "{missing}");
+            assert_eq!(series.times(hour(5)).unwrap(), left.map(hour).collect::<Vec<_>>(), "{missing}");
+        }
     }
 }

@@ -1,58 +1,129 @@
 //! Leaving etcd, and only then deleting its data.
 
-use std::time::Duration;
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use host::{cri::Runtime, files};
+use cluster::{
+    Deadline,
+    etcd::{Etcd, Removal, review_removal},
+};
+use host::{
+    cri::{ContainerState, Runtime},
+    files,
+};
+use jiff::Timestamp;
 use ops::{
     Failure, Result,
-    etcd::{Departed, Departure, QUORUM_FLAG, Seat},
-    pods,
+    etcd::{Departed, Departure, Directories, QUORUM_FLAG, Seat},
+    pods::{self, Manifest},
 };
-use render::{
-    paths,
-    pods::{Component, etcd_client_url},
+use render::{paths, pods::Component};
+
+use super::{
+    Marker, Reset, backups,
+    peers::{self, Peers},
+};
+use crate::{
+    journal::{Command, Journal, State},
+    restore::{self, data::STAGING},
 };
 
-use super::{MARKER, Marker, Reset};
-use crate::journal::{Command, Journal, State};
-
-/// How long members may be silent before they count as dead.
+/// How long members may be silent before they count as dead. Too short a time only leads to a refusal.
 const GRACE: Duration = Duration::from_secs(6);
-/// The same, when this host's own member is still starting.
-const GRACE_WHILE_STARTING: Duration = Duration::from_secs(45);
+
+/// This host's etcd member, as far as its files tell.
+pub struct Local {
+    pub seat: Option<Seat>,
+    /// The `dataDir`, which is emptied whole.
+    volume: String,
+    /// Where its flags send its data, which may be elsewhere.
+    directories: Option<Directories>,
+    /// Whether a record says that this node made the data in the volume.
+    is_recorded: bool,
+    /// Whether the `init` that made it has never finished.
+    never_served: bool,
+}
+
+/// What became of the cluster when this host left its etcd.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Fate {
+    /// The other members have removed this one, and carry on.
+    LivesOn,
+    /// This was its only member.
+    Ended,
+    #[default]
+    Unknown,
+}
+
+impl Local {
+    pub fn find() -> Result<Self> {
+        // A damaged record must not make a host impossible to reset.
+        let journal = Journal::current().ok().flatten();
+        let manifest = Manifest::read(Component::Etcd)?.or_else(restore::removed_manifest);
+        let seat = match (manifest.as_ref().map(Seat::of), journal.as_ref().and_then(|journal| journal.etcd.clone())) {
+            (Some(seat), Some(recorded)) => {
+                Some(Seat { endpoints: [seat.endpoints.clone(), recorded.endpoints].concat(), ..seat })
+            }
+            (seat, recorded) => seat.or(recorded),
+        };
+        let marker = Marker::load();
+        let recorded = marker.etcd_data_dir.or_else(Journal::etcd_data_dir);
+        let volume = manifest.as_ref().map(|manifest| Directories::volume(manifest).to_owned());
+        let volume = volume.or_else(|| Some(seat.as_ref()?.data_dir.clone())).or(recorded);
+        let directories = match &manifest {
+            Some(manifest) => Directories::of(manifest).ok(),
+            None => marker.etcd_directories,
+        };
+        Ok(Self {
+            seat,
+            is_recorded: volume.is_some(),
+            volume: volume.unwrap_or_else(|| paths::ETCD_DATA_DIR.to_owned()),
+            directories,
+            never_served: journal.is_some_and(|it| it.command == Command::Init && it.state != State::Finished),
+        })
+    }
+
+    /// Every directory that it writes.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        let own = self.directories.iter().flat_map(|it| it.wal.iter().chain([&it.data]));
+        own.chain([&self.volume]).map(PathBuf::from).collect()
+    }
+
+    fn delete_data(&self, spared: &[backups::Backup]) -> Result {
+        backups::empty_around(self.volume.as_ref(), spared)?;
+        // A directory outside the volume may be shared with others, so only what etcd writes goes.
+        if let Some(Directories { data, wal }) = &self.directories {
+            let mut own = vec![Path::new(data).join("member"), Path::new(data).join(STAGING)];
+            for path in wal.iter().map(files::list).collect::<Result<Vec<_>, _>>()?.concat() {
+                let is_log = path.extension().is_some_and(|it| it == "wal" || it == "tmp" || it == "broken");
+                own.extend((is_log || path.ends_with(STAGING)).then_some(path));
+            }
+            own.iter().try_for_each(|path| backups::remove_tree(path))?;
+        }
+        Ok(())
+    }
+}
 
 pub async fn leave(reset: &mut Reset) -> Result {
-    // A damaged record must not make a host impossible to reset.
-    let journal = Journal::current().ok().flatten();
-    let recorded = journal.as_ref().and_then(|journal| journal.etcd.clone());
-    let seat = match (Seat::on_this_host()?, recorded) {
-        (Some(seat), Some(recorded)) => {
-            Some(Seat { endpoints: [seat.endpoints.clone(), recorded.endpoints].concat(), ..seat })
-        }
-        (seat, recorded) => seat.or(recorded),
-    };
-    let data_dir = match &seat {
-        Some(seat) => seat.data_dir.clone(),
-        None => {
-            let marker = ops::state::load::<Marker>(MARKER).ok().flatten().unwrap_or_default();
-            marker.etcd_data_dir.unwrap_or_else(|| paths::ETCD_DATA_DIR.to_owned())
-        }
-    };
-    if seat.is_none() && !may_delete_without_manifest(reset, &data_dir)? {
+    reset.take_lock()?;
+    let local = Local::find()?;
+    let (volume, found) = (&local.volume, reset.backups(&local)?);
+    if local.seat.is_none() && !may_delete_without_manifest(reset, &local, &found)? {
         return Ok(());
     }
     if reset.config.dry_run {
-        reset.announce("", "remove this node's etcd member, and delete the contents of", &data_dir);
+        reset.announce("", "remove this node's etcd member, and delete the contents of", volume);
         return Ok(());
     }
 
     let runtime = Runtime::connect(&reset.config.cri_socket).await;
-    if let Some(seat) = seat {
-        let never_served =
-            journal.is_some_and(|journal| journal.command == Command::Init && journal.state != State::Finished);
-        remove_member(reset, seat, runtime.as_ref().ok(), never_served).await?;
+    if let Some(seat) = local.seat.clone() {
+        reset.fate = remove_member(reset, seat, runtime.as_ref().ok(), local.never_served).await?;
     }
-    reset.begin_deleting(Some(&data_dir))?;
+    reset
+        .begin_deleting(Marker { etcd_data_dir: Some(volume.clone()), etcd_directories: local.directories.clone() })?;
     if !reset.alone && ops::kubelet::is_managed()? {
         host::systemd::stop(ops::kubelet::UNIT)?;
     }
@@ -60,105 +131,131 @@ pub async fn leave(reset: &mut Reset) -> Result {
         Ok(runtime) => pods::retire(runtime, Component::Etcd).await?,
         Err(_) => drop(files::remove(Component::Etcd.manifest_path())?),
     }
-    files::empty_dir(&data_dir)?;
-    reset.report.say(&format!("[reset] Deleted contents of the etcd data directory: {data_dir}"));
+    local.delete_data(&found)?;
+    reset.report.say(&format!("[reset] Deleted contents of the etcd data directory: {volume}"));
+    if reset.fate == Fate::LivesOn {
+        reset.delete_backups(found.iter().filter(|backup| backup.is_this_clusters))?;
+    }
     Ok(())
 }
 
-/// Data with no static pod may be that of an external etcd that shares this host, which is not ours to delete.
-fn may_delete_without_manifest(reset: &Reset, data_dir: &str) -> Result<bool> {
-    if files::list(data_dir)?.is_empty() {
+/// Data with no static pod may be that of an external etcd that shares this host, running or not.
+fn may_delete_without_manifest(reset: &Reset, local: &Local, backups: &[backups::Backup]) -> Result<bool> {
+    let volume = &local.volume;
+    let mut entries = files::list(volume)?;
+    entries.retain(|path| !backups.iter().any(|backup| backup.path == *path) && !path.ends_with("lost+found"));
+    if entries.is_empty() && local.directories.is_none() {
         return Ok(false);
     }
-    let api_server = pods::Manifest::read(Component::ApiServer).ok().flatten();
-    let external = api_server.is_some_and(|manifest| {
-        !manifest.flag("etcd-certfile").is_some_and(|file| file.ends_with("/apiserver-etcd-client.crt"))
-    });
-    let interrupted =
-        ops::state::load::<Marker>(MARKER).ok().flatten().is_some_and(|marker| marker.etcd_data_dir.is_some());
-    let foreign = !interrupted && (external || host::process::has_file_open_under(data_dir));
-    if foreign {
-        reset.report.warn(&format!(
-            "[reset] Leaving {data_dir} alone: it belongs to an etcd that is not this node's static pod"
-        ));
+    let interrupted = Marker::load().etcd_data_dir.is_some();
+    if interrupted || local.is_recorded && !host::process::has_file_open_under(volume) {
+        return Ok(true);
     }
-    Ok(!foreign)
+    reset.report.warn(&format!(
+        "[reset] Leaving {volume} alone: nothing shows that its data is this node's, and it may be an external etcd's. \
+         If no etcd needs it, run 'rm -rf {volume}/*'"
+    ));
+    Ok(false)
 }
 
-async fn remove_member(reset: &Reset, mut seat: Seat, runtime: Option<&Runtime>, never_served: bool) -> Result {
-    seat.endpoints.extend(other_control_planes(reset).await);
-    let own_host = seat.peer_url.rsplit_once(':').map_or("", |(host, _)| host);
-    let others_known = seat.endpoints.iter().any(|url| !url.starts_with(&format!("{own_host}:")));
-    let is_running = async || match runtime {
-        Some(runtime) => pods::is_running(runtime, Component::Etcd).await.unwrap_or(false),
-        None => false,
+async fn remove_member(reset: &Reset, mut seat: Seat, runtime: Option<&Runtime>, never_served: bool) -> Result<Fate> {
+    let (forced, timeouts) = (reset.options.allow_quorum_loss, &reset.config.timeouts);
+    let (client, own_url) = (seat.client(), seat.endpoints[..seat.endpoints.len().min(1)].to_vec());
+    let answers = match &client {
+        Ok(etcd) => etcd.members(&own_url).await.is_ok(),
+        Err(_) => false,
     };
-    let forced = reset.options.allow_quorum_loss;
-    let etcd = match seat.client() {
+    seat.endpoints.extend(peers::remembered());
+    let mut doubt = None;
+    // A member that answers lists its peers itself.
+    if !answers {
+        let kubeconfig = reset.options.kubeconfig.as_deref().unwrap_or(paths::ADMIN_CONF);
+        let patience = if forced || !seat.has_data() { Duration::ZERO } else { timeouts.kubernetes_api_call.as_std() };
+        match peers::ask(kubeconfig, patience, &*reset.report).await {
+            Peers::Listed(urls) => seat.endpoints.extend(urls),
+            Peers::Unknown(cause) => doubt = Some(format!("the API does not say whether it has peers: {cause}")),
+        }
+    }
+    let own_host = seat.peer_url.rsplit_once(':').map_or("", |(host, _)| host);
+    let has_peers = doubt.is_some() || seat.endpoints.iter().any(|url| !url.starts_with(&format!("{own_host}:")));
+    let etcd = match client {
         Ok(etcd) => etcd,
-        Err(failure) => return judge_silence(reset, failure, others_known && seat.has_data()),
+        Err(failure) => return judge_silence(reset, failure.lines(doubt), has_peers && seat.has_data()),
     };
 
     // The others may need this member's vote to let it go.
-    let may_vote = seat.has_data() && !forced && (others_known || !never_served);
-    if may_vote && !is_running().await && ops::kubelet::is_managed()? {
-        reset.report.say("[reset] Starting this node's etcd member, so that it can leave in good order");
-        ops::kubelet::restart()?;
+    let may_vote = seat.has_data() && !forced && (has_peers || !never_served);
+    if let (Some(runtime), true, false) = (runtime, may_vote, answers) {
+        await_own_member(reset, &etcd, &seat, runtime).await?;
     }
     let departure = Departure {
         etcd: &etcd,
         endpoints: seat.endpoints.clone(),
         is_target: &|member| member.has_peer_url(&seat.peer_url),
-        grace: match (may_vote, others_known) {
-            (true, _) if etcd.members(&seat.endpoints[..1.min(seat.endpoints.len())]).await.is_err() => {
-                GRACE_WHILE_STARTING
-            }
-            (false, false) => Duration::ZERO,
-            _ => GRACE,
-        },
-        timeout: reset.config.timeouts.etcd_api_call.as_std(),
+        grace: if answers || may_vote || has_peers { GRACE } else { Duration::ZERO },
+        timeout: timeouts.etcd_api_call.as_std(),
         report: &*reset.report,
     };
     match departure.carry_out().await {
-        Departed::Gone | Departed::Last => Ok(()),
+        Departed::Removed => Ok(Fate::LivesOn),
+        Departed::Last => Ok(Fate::Ended),
+        Departed::NotListed => Ok(Fate::Unknown),
         Departed::Refused(failure) => refuse(reset, failure),
-        // A member that runs and does not answer is waiting for peers, so it has some.
         Departed::Unreachable(failure) => {
-            judge_silence(reset, failure, seat.has_data() && (others_known || !never_served && is_running().await))
+            // A member that runs and does not answer is waiting for peers, so it has some.
+            let may_run = match runtime {
+                Some(runtime) => pods::is_running(runtime, Component::Etcd).await.unwrap_or(true),
+                None => false,
+            };
+            judge_silence(reset, failure.lines(doubt), seat.has_data() && (has_peers || !never_served && may_run))
         }
     }
 }
 
+/// Starts this host's member if it is stopped. Returns once it answers, cannot start, or is not needed.
+async fn await_own_member(reset: &Reset, etcd: &Etcd, seat: &Seat, runtime: &Runtime) -> Result {
+    let (since, limit) = (Timestamp::now(), reset.config.timeouts.etcd_api_call);
+    let (is_managed, deadline) = (ops::kubelet::is_managed()?, Deadline::after(limit.as_std()));
+    if !pods::is_running(runtime, Component::Etcd).await.unwrap_or(false) {
+        if !is_managed || !files::exists(Component::Etcd.manifest_path())? {
+            return Ok(());
+        }
+        reset.report.say("[reset] Starting this node's etcd member, so that it can leave in good order");
+        ops::kubelet::restart()?;
+    }
+    reset.report.say(&format!("[reset] Waiting for this node's etcd member to answer. This can take up to {limit}"));
+    while !deadline.passed() {
+        if let Ok(members) = etcd.health(&seat.endpoints).await {
+            let own = members.iter().find(|health| health.member.has_peer_url(&seat.peer_url));
+            if own.is_none_or(|own| own.status.is_ok() || review_removal(&members, own.member.id) == Removal::Safe) {
+                break;
+            }
+        }
+        let containers = runtime.containers().await.unwrap_or_default();
+        let newest = containers.iter().find(|found| found.pod.is_static() && found.name == Component::Etcd.name());
+        let is_running = newest.is_some_and(|container| container.state == ContainerState::Running);
+        let has_failed = newest.is_some_and(|it| it.created_at > since && it.state == ContainerState::Exited);
+        if has_failed || !is_running && (!is_managed || !host::systemd::state(ops::kubelet::UNIT)?.is_active()) {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(250)).await;
+    }
+    Ok(())
+}
+
 /// No member could be asked. That matters only if others may depend on this one's data.
-fn judge_silence(reset: &Reset, cause: Failure, matters: bool) -> Result {
+fn judge_silence(reset: &Reset, cause: Failure, matters: bool) -> Result<Fate> {
     if matters {
         return refuse(reset, Failure::new("no etcd member can be asked to remove this one").line(cause));
     }
     reset.report.warn(&format!("[reset] No etcd member answers, and none is known to depend on this one: {cause}"));
-    Ok(())
+    Ok(Fate::Unknown)
 }
 
-fn refuse(reset: &Reset, failure: Failure) -> Result {
+fn refuse(reset: &Reset, failure: Failure) -> Result<Fate> {
     if reset.options.allow_quorum_loss {
         reset.report.warn(&format!("[reset] Going on because of {QUORUM_FLAG}: {failure}"));
-        return Ok(());
+        return Ok(Fate::Unknown);
     }
     Err(failure.line(format!("nothing was deleted; to reset this host regardless, add {QUORUM_FLAG}")))
-}
-
-/// The first control plane's manifest names no other member, so the API and the balancer's memory are asked too.
-async fn other_control_planes(reset: &Reset) -> Vec<String> {
-    let ask = async {
-        let api = ops::admin::connect(reset.options.kubeconfig.as_deref().unwrap_or(paths::ADMIN_CONF), Duration::ZERO)
-            .await?;
-        Ok::<_, Failure>(cluster::etcd_endpoints(&api).await?)
-    };
-    match tokio::time::timeout(Duration::from_secs(3), ask).await {
-        Ok(Ok(endpoints)) => endpoints,
-        _ => ops::balancer::Members::load()
-            .unwrap_or_default()
-            .addresses()
-            .map(|server| etcd_client_url(server.ip()))
-            .collect(),
-    }
 }

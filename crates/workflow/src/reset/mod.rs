@@ -1,13 +1,17 @@
 //! `reset`: taking a host out of its cluster.
 
+mod backups;
 mod etcd;
 mod node;
+mod peers;
 
 use std::{path::Path, rc::Rc};
 
+use backups::Backup;
 use config::{Kind, ResetConfiguration};
+use etcd::{Fate, Local};
 use host::preflight::{self, Check, Ignored};
-use ops::{Failure, Report, Result};
+use ops::{Failure, Report, Result, etcd::Directories};
 use render::paths;
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +25,8 @@ pub struct Options {
     pub kubeconfig: Option<String>,
     /// `--allow-quorum-loss`.
     pub allow_quorum_loss: bool,
+    /// `--delete-backups`.
+    pub delete_backups: bool,
 }
 
 /// The state of one `reset`.
@@ -30,6 +36,9 @@ pub struct Reset {
     program: Program,
     /// Whether one phase runs by itself.
     alone: bool,
+    fate: Fate,
+    /// The host's lock, which is not held while a question is open.
+    lock: Option<host::lock::Lock>,
     report: Rc<dyn Report>,
 }
 
@@ -38,6 +47,15 @@ pub struct Reset {
 #[serde(rename_all = "camelCase")]
 struct Marker {
     etcd_data_dir: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    etcd_directories: Option<Directories>,
+}
+
+impl Marker {
+    /// A damaged one must not make a host impossible to reset.
+    fn load() -> Self {
+        ops::state::load(MARKER).ok().flatten().unwrap_or_default()
+    }
 }
 
 /// The phases of `reset`, in kubeadm's order.
@@ -58,9 +76,8 @@ pub async fn run(run: Run, options: Options) -> Result {
     let config = run.documents.reset(&ops::facts::for_config(&run.documents, Kind::Reset)?)?;
     let tree = phases();
     let schedule = Schedule::new(&tree, &run.selection(&config.skip_phases))?;
-    let _lock = if config.dry_run { None } else { run.lock()? };
-    let mut reset =
-        Reset { config, options, program: run.program, alone: run.phase.is_some(), report: run.report.clone() };
+    let (program, alone, report) = (run.program, run.phase.is_some(), run.report.clone());
+    let mut reset = Reset { config, options, program, alone, fate: Fate::Unknown, lock: None, report };
     schedule.run(&mut reset).await?;
     if run.phase.is_none() {
         run.report.say(LEFT_ALONE);
@@ -94,6 +111,7 @@ async fn confirm(reset: &mut Reset) -> Result {
         reset.report.warn(&format!(
             "[reset] WARNING: Changes made to this host by '{program} init' or '{program} join' will be reverted."
         ));
+        reset.describe_backups()?;
         if !reset.report.confirm("[reset] Are you sure you want to proceed?") {
             return Err(Failure::new("aborted reset operation; nothing was changed"));
         }
@@ -104,7 +122,53 @@ async fn confirm(reset: &mut Reset) -> Result {
     crate::steps::preflight::judge(findings, &*reset.report)
 }
 
+/// Whatever holds a cluster's keys or data on a host that is no node any more, as after `kubeadm reset`.
+pub fn leftovers() -> Result<Vec<std::path::PathBuf>> {
+    let backups = backups::find(&[paths::ETCD_DATA_DIR.into()], paths::PKI_DIR)?.into_iter().map(|backup| backup.path);
+    let state = [ops::agent::KUBECONFIG.into(), Path::new(ops::state::DIR).join(crate::journal::FILE)];
+    Ok(backups.chain(state.into_iter().filter(|path| path.exists())).collect())
+}
+
 impl Reset {
+    /// Every phase that changes the host begins with this.
+    fn take_lock(&mut self) -> Result {
+        if self.lock.is_none() && !self.config.dry_run {
+            self.lock = crate::lock_host(&*self.report)?;
+        }
+        Ok(())
+    }
+
+    fn backups(&self, local: &Local) -> Result<Vec<Backup>> {
+        let certificates_dir = local.seat.as_ref().map_or(&self.config.certificates_dir, |seat| &seat.certificates_dir);
+        backups::find(&local.paths(), certificates_dir)
+    }
+
+    /// Says what will become of the backups.
+    fn describe_backups(&self) -> Result {
+        let local = Local::find()?;
+        let found = self.backups(&local)?;
+        let tell = |what: &str, which: &dyn Fn(&&Backup) -> bool| match backups::list(found.iter().filter(which)) {
+            listed if listed.is_empty() => {}
+            listed => self.report.warn(&format!("[reset] {what}:{listed}")),
+        };
+        let in_tmp = |it: &Backup| self.config.cleanup_tmp_dir && it.path.starts_with(paths::TMP_DIR);
+        let goes = |it: &Backup| self.options.delete_backups || in_tmp(it);
+        let may_go = |it: &Backup| it.is_this_clusters && local.seat.is_some();
+        tell("These backups will be deleted, even if they are a cluster's last copy", &|it| goes(it));
+        tell("These backups will be deleted if the cluster lives on, and else kept", &|it| !goes(it) && may_go(it));
+        tell(&format!("These backups will be kept, unless you add {}", backups::FLAG), &|it| !goes(it) && !may_go(it));
+        Ok(())
+    }
+
+    fn delete_backups<'a>(&self, backups: impl IntoIterator<Item = &'a Backup>) -> Result {
+        for backup in backups {
+            if self.announce("Deleting", "delete", &format!("the backup {}", backup.path.display())) {
+                backups::remove_tree(&backup.path)?;
+            }
+        }
+        Ok(())
+    }
+
     /// Says `doing` and returns true, or in a dry run says what it `would` do and returns false.
     fn announce(&self, doing: &str, would: &str, object: &str) -> bool {
         let dry_run = self.config.dry_run;
@@ -117,9 +181,7 @@ impl Reset {
     }
 
     /// From here on, `init` and `join` have nothing to resume.
-    fn begin_deleting(&self, etcd_data_dir: Option<&str>) -> Result {
-        let earlier = ops::state::load::<Marker>(MARKER).ok().flatten().and_then(|marker| marker.etcd_data_dir);
-        let marker = Marker { etcd_data_dir: etcd_data_dir.map(str::to_owned).or(earlier) };
+    fn begin_deleting(&self, marker: Marker) -> Result {
         // A full disk is a common reason to reset, and must not stand in the way.
         if let Err(failure) = ops::state::store(MARKER, &marker) {
             self.report.warn(&format!("[reset] Going on with no record of this reset: {failure}"));

@@ -1,6 +1,6 @@
 //! Stopping what runs on a node, and removing its files.
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use cluster::Access;
 use host::{
@@ -8,10 +8,10 @@ use host::{
     files,
     mounts::{self, UnmountFlags},
 };
-use ops::{Failure, Result, snapshot::schedule::DIR as SNAPSHOTS};
+use ops::{Failure, Result};
 use render::{kubeconfig::Kubeconfig, paths};
 
-use super::{MARKER, Reset};
+use super::{Fate, Local, MARKER, Marker, Reset, backups};
 use crate::join_command::read_source;
 
 const KUBECONFIGS: [&str; 6] = [
@@ -24,24 +24,22 @@ const KUBECONFIGS: [&str; 6] = [
 ];
 
 pub async fn clean(reset: &mut Reset) -> Result {
+    reset.take_lock()?;
+    // The records that say where to look are about to go. A damaged manifest does not stop this phase.
+    let mut kept = match Local::find() {
+        Ok(local) => reset.backups(&local)?,
+        Err(_) => backups::find(&[paths::ETCD_DATA_DIR.into()], &reset.config.certificates_dir)?,
+    };
     if reset.announce("Stopping", "stop", "the kubelet service") {
-        reset.begin_deleting(None)?;
+        reset.begin_deleting(Marker::load())?;
         // First, since it may restart the kubelet.
         ops::agent::remove()?;
         if ops::kubelet::is_managed()? {
             host::systemd::stop(ops::kubelet::UNIT)?;
         }
-        if let Ok(Err(failure)) = tokio::time::timeout(Duration::from_secs(3), report_not_ready()).await {
-            tracing::info!("could not report the Node as not ready: {failure}");
-        }
-        if ops::selfhosting::is_self_hosted() {
-            let left = tokio::time::timeout(Duration::from_secs(10), crate::selfhosting::leave()).await;
-            if !matches!(left, Ok(Ok(()))) {
-                reset.report.warn(
-                    "[reset] No API server has taken this node out of the control plane's DaemonSets: \
-                     if the cluster lives on, run 'kubewright node remove' on another control plane",
-                );
-            }
+        // Without its only etcd member, no API server is left to tell.
+        if reset.fate != Fate::Ended {
+            tell_cluster(reset).await;
         }
     }
     if reset.announce("Removing", "remove", "all pods") {
@@ -73,17 +71,43 @@ pub async fn clean(reset: &mut Reset) -> Result {
     if reset.announce("Deleting", "delete", &format!("contents of directories: [{}]", folders.join(" "))) {
         folders.iter().try_for_each(|folder| files::empty_dir(folder).map(drop))?;
     }
+    if reset.options.delete_backups {
+        reset.delete_backups(&std::mem::take(&mut kept))?;
+    }
     if reset.announce("Deleting", "delete", &format!("files: [{}]", KUBECONFIGS.join(" "))) {
         KUBECONFIGS.iter().try_for_each(|file| files::remove(file).map(drop))?;
         ops::state::remove(crate::restore::RECORD)?;
         ops::state::remove(MARKER)?;
     }
-    if !files::list(SNAPSHOTS)?.is_empty() {
-        reset
-            .report
-            .warn(&format!("[reset] Keeping the snapshots in {SNAPSHOTS}, which hold the cluster's keys and data"));
+    kept.retain(|backup| backup.path.exists());
+    if !reset.config.dry_run {
+        kept.iter().try_for_each(backups::Backup::close)?;
+    }
+    if !kept.is_empty() {
+        reset.report.warn(&format!(
+            "[reset] Keeping these backups, as they may be a cluster's last copy. They hold its keys or Secrets: before \
+             this host changes hands, delete them, as {} does.{}",
+            backups::FLAG,
+            backups::list(&kept)
+        ));
     }
     Ok(())
+}
+
+/// The reset goes on if no API server takes the news.
+async fn tell_cluster(reset: &Reset) {
+    let (_busy, limit) = (reset.report.busy("Telling the cluster"), reset.config.timeouts.kubernetes_api_call.as_std());
+    if let Ok(Err(failure)) = tokio::time::timeout(limit, report_not_ready()).await {
+        tracing::info!("could not report the Node as not ready: {failure}");
+    }
+    if ops::selfhosting::is_self_hosted()
+        && !matches!(tokio::time::timeout(limit, crate::selfhosting::leave()).await, Ok(Ok(())))
+    {
+        reset.report.warn(
+            "[reset] No API server has taken this node out of the control plane's DaemonSets: \
+             if the cluster lives on, run 'kubewright node remove' on another control plane",
+        );
+    }
 }
 
 /// A pod that the runtime cannot remove does no harm as long as nothing in it runs.

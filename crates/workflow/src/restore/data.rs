@@ -2,33 +2,31 @@
 
 use std::path::{Path, PathBuf};
 
-use config::PullPolicy;
-use host::{
-    cri::{Job, Runtime},
-    files,
-};
+use host::{cri::Runtime, files};
 use jiff::Timestamp;
-use ops::{Failure, Report, Result, etcd::Seat, images::Pull, logs, pods::Manifest, snapshot::Snapshot};
+use ops::{
+    Failure, Report, Result,
+    etcd::Directories,
+    pods::Manifest,
+    snapshot::{Snapshot, room},
+};
 
-/// Inside the data folder, which may be a disk of its own, so that the exchange is a rename.
-const STAGING: &str = ".restoring";
+use super::Tool;
+
+/// Inside the directory whose content it replaces, which may be a disk of its own, so that the exchange is a rename.
+pub(crate) const STAGING: &str = ".restoring";
+/// The start of the name under which old data is kept: inside its directory, or after that directory's name and a dot.
+pub(crate) const ASIDE: &str = "before-restore-";
 const MEMBER: &str = "member";
 /// Clients must never meet a revision that they have seen. It grows by one more for each millisecond of the snapshot's
 /// age, which also keeps a second restore of one snapshot ahead of the first.
 const REVISION_BUMP: u128 = 1_000_000_000;
 
-/// Where `etcdutl` comes from.
-pub enum Tool {
-    /// This image, or else that of etcd's manifest.
-    Image(Option<String>),
-    /// A program on the host.
-    Binary(String),
-}
-
-/// A complete data folder that is not in use yet. Dropped, it is deleted.
+/// A member's complete data that is not in use yet. Dropped, it is deleted.
 pub struct Staged {
     data_dir: PathBuf,
-    folder: PathBuf,
+    /// Where the write-ahead log belongs, if that is outside `member`.
+    wal_dir: Option<PathBuf>,
 }
 
 /// Makes the data of the member that `etcd` describes.
@@ -39,12 +37,12 @@ pub async fn stage(
     runtime: &Runtime,
     report: &dyn Report,
 ) -> Result<Staged> {
-    let data_dir = PathBuf::from(Seat::of(etcd).data_dir);
-    files::make_dir(&data_dir, 0o700)?;
-    let staged = Staged { folder: data_dir.join(STAGING), data_dir };
-    files::make_private_dir(&staged.folder)?;
-    files::empty_dir(&staged.folder)?;
-    let (database, folder) = (staged.folder.join("snapshot.db"), staged.folder.display());
+    let directories = Directories::of(etcd)?;
+    let mut staged = Staged::begin(directories.data.as_ref())?;
+    let folder = staged.data_dir.join(STAGING);
+    // The old member is still running on this disk.
+    room::require(&staged.data_dir, snapshot.database_size().saturating_mul(2))?;
+    let database = folder.join("snapshot.db");
     snapshot.extract_database(&database)?;
 
     let own = |flag| format!("--{flag}={}", etcd.flag(flag).unwrap_or_default());
@@ -53,7 +51,7 @@ pub async fn stage(
         "snapshot".to_owned(),
         "restore".to_owned(),
         database.display().to_string(),
-        format!("--data-dir={folder}/data"),
+        format!("--data-dir={}/data", folder.display()),
         own("name"),
         own("initial-cluster"),
         own("initial-advertise-peer-urls"),
@@ -63,69 +61,130 @@ pub async fn stage(
         "--mark-compacted".to_owned(),
     ];
     let _busy = report.busy("Restoring etcd's data");
-    match tool {
-        Tool::Binary(program) => drop(host::command::output(program, &arguments.each_ref().map(String::as_str))?),
-        Tool::Image(image) => {
-            let image = image.as_deref().unwrap_or(etcd.image());
-            in_image(image, &arguments, &staged.folder, runtime, report).await?;
-        }
-    }
+    tool.run(etcd.image(), &arguments, &folder, runtime, report).await?;
     if !files::exists(staged.member().join("snap/db"))? {
         return Err(Failure::new("the restoring program succeeded, but made no data folder"));
+    }
+    if let Some(wal_dir) = directories.wal {
+        staged.move_log(wal_dir.into())?;
     }
     Ok(staged)
 }
 
-async fn in_image(image: &str, arguments: &[String], folder: &Path, runtime: &Runtime, report: &dyn Report) -> Result {
-    let pull = Pull { runtime, policy: PullPolicy::IfNotPresent, serial: true, tag: "[restore]", report };
-    pull.all(&[image.to_owned()]).await.pop().map_or(Ok(()), Err)?;
-    let systemd_cgroups = match runtime.status().await?.cgroup_driver {
-        Some(driver) => driver == "systemd",
-        None => ops::kubelet::config().map_or(true, |config| config["cgroupDriver"] == "systemd"),
-    };
-    let mut failure = Failure::new(format!("neither etcdutl nor etcdctl starts in {image}"));
-    // 3.5's images have only etcdctl, and 3.6's etcdctl no longer restores.
-    for program in ["etcdutl", "etcdctl"] {
-        let command = &[&[program.to_owned()], arguments].concat();
-        match runtime.run_job(&Job { name: "restore", image, command, folder, systemd_cgroups }).await {
-            Ok(ended) if ended.exit_code == Some(0) => return Ok(()),
-            Ok(ended) => {
-                let said = logs::cause(&ended.log_tail(200)?).unwrap_or(ended.reason);
-                return Err(Failure::new(format!("{program} could not restore the snapshot"))
-                    .line(format!("its log ends: {said}")));
-            }
-            Err(error) => failure = failure.line(logs::shorten(&error.to_string())),
-        }
-    }
-    Err(failure.line("--etcd-image names another image, and --etcd-binary a program on this host"))
-}
-
 impl Staged {
+    fn begin(data_dir: &Path) -> Result<Self> {
+        make_staging(data_dir)?;
+        Ok(Self { data_dir: data_dir.into(), wal_dir: None })
+    }
+
+    /// Takes the new log to the disk of `--wal-dir`.
+    fn move_log(&mut self, wal_dir: PathBuf) -> Result {
+        let log = self.member().join("wal");
+        if let Ok(inside) = wal_dir.strip_prefix(self.data_dir.join(MEMBER)) {
+            return Ok(files::rename(log, self.member().join(inside))?);
+        }
+        let staging = make_staging(self.wal_dir.insert(wal_dir))?;
+        for file in files::list(&log)? {
+            files::write(staging.join(file.file_name().unwrap_or_default()), files::read(&file)?, files::PRIVATE)?;
+            files::remove(&file)?;
+        }
+        Ok(files::remove(log).map(drop)?)
+    }
+
     /// Moves the old data aside, and this into its place. etcd must not be running, or able to start.
     pub fn put_in_place(self, report: &dyn Report) -> Result {
-        let current = self.data_dir.join(MEMBER);
-        if files::exists(&current)? {
-            let label = format!("before-restore-{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
-            // Beside the data folder it outlasts a reset, but a rename cannot leave a disk.
-            let mut aside = self.data_dir.with_added_extension(&label);
-            if files::make_dir(&aside, 0o700).and_then(|_| files::rename(&current, aside.join(MEMBER))).is_err() {
-                files::remove(&aside).ok();
-                aside = self.data_dir.join(&label);
-                files::rename(&current, aside.join(MEMBER))?;
-            }
+        let label = format!("{ASIDE}{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
+        let member = self.data_dir.join(MEMBER);
+        if files::exists(&member)? {
+            let aside = move_aside(&self.data_dir, std::slice::from_ref(&member), &label)?;
             report.say(&format!("[restore] The old data is now in {}", aside.display()));
         }
-        Ok(files::rename(self.member(), current)?)
+        if let Some(wal_dir) = &self.wal_dir {
+            let mut old = files::list(wal_dir)?;
+            old.retain(|path| path.is_file());
+            if !old.is_empty() {
+                let aside = move_aside(wal_dir, &old, &label)?;
+                report.say(&format!("[restore] The old write-ahead log is now in {}", aside.display()));
+            }
+            move_into(wal_dir, &files::list(wal_dir.join(STAGING))?)?;
+        }
+        Ok(files::rename(self.member(), member)?)
     }
 
     fn member(&self) -> PathBuf {
-        self.folder.join("data").join(MEMBER)
+        self.data_dir.join(STAGING).join("data").join(MEMBER)
     }
 }
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        // It holds nothing but copies, and the next restore clears what is left.
-        files::empty_dir(&self.folder).and_then(|_| files::remove(&self.folder)).ok();
+        // They hold nothing but copies, and the next restore clears what is left.
+        for staging in self.wal_dir.iter().chain([&self.data_dir]).map(|dir| dir.join(STAGING)) {
+            files::empty_dir(&staging).and_then(|_| files::remove(&staging)).ok();
+        }
+    }
+}
+
+fn make_staging(directory: &Path) -> Result<PathBuf> {
+    let staging = directory.join(STAGING);
+    files::make_dir(directory, 0o700)?;
+    files::make_private_dir(&staging)?;
+    files::empty_dir(&staging)?;
+    Ok(staging)
+}
+
+/// Moves `entries` out of `directory`: beside it or, as a rename cannot leave a disk, into a directory within it.
+fn move_aside(directory: &Path, entries: &[PathBuf], label: &str) -> Result<PathBuf> {
+    let (first, rest) = entries.split_at(entries.len().min(1));
+    let mut aside = directory.with_added_extension(label);
+    if move_into(&aside, first).is_err() {
+        files::remove(&aside).ok();
+        aside = directory.join(label);
+        move_into(&aside, first)?;
+    }
+    move_into(&aside, rest).map(|()| aside)
+}
+
+fn move_into(directory: &Path, entries: &[PathBuf]) -> Result {
+    files::make_dir(directory, 0o700)?;
+    Ok(entries
+        .iter()
+        .try_for_each(|entry| files::rename(entry, directory.join(entry.file_name().unwrap_or_default())))?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Silent;
+
+    impl Report for Silent {
+        fn say(&self, _: &str) {}
+        fn warn(&self, _: &str) {}
+    }
+
+    #[test]
+    fn the_log_is_exchanged_with_the_database_wherever_it_lies() {
+        for wal in ["fast/wal", "etcd/wal", "etcd/member/log"] {
+            let root = tempfile::tempdir().unwrap();
+            let [data_dir, wal_dir] = ["etcd", wal].map(|name| root.path().join(name));
+            let write = |path: PathBuf, text| files::write(path, text, files::PRIVATE).unwrap();
+            write(data_dir.join("member/snap/db"), "old");
+            write(wal_dir.join("0-0.wal"), "old");
+            write(wal_dir.join("1-9.wal"), "old");
+
+            let mut staged = Staged::begin(&data_dir).unwrap();
+            write(staged.member().join("snap/db"), "new");
+            write(staged.member().join("wal/0-0.wal"), "new");
+            staged.move_log(wal_dir.clone()).unwrap();
+            staged.put_in_place(&Silent).unwrap();
+
+            assert_eq!(files::list(&wal_dir).unwrap(), [wal_dir.join("0-0.wal")], "{wal}");
+            for file in [data_dir.join("member/snap/db"), wal_dir.join("0-0.wal")] {
+                assert_eq!(files::read(file).unwrap(), b"new", "{wal}");
+            }
+            let holding_old = host::command::output("grep", &["-rl", "old", root.path().to_str().unwrap()]).unwrap();
+            assert_eq!(holding_old.lines().filter(|path| path.contains(ASIDE)).count(), 3, "{holding_old}");
+        }
     }
 }

@@ -2,18 +2,25 @@
 
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
-use config::{Endpoint, Kind};
-use ops::{Failure, Result, etcd::Seat, snapshot::Snapshot, watch::split_url};
+use config::{Documents, Endpoint, Kind, yaml};
+use ops::{
+    Failure, Result,
+    etcd::Seat,
+    pods::{self, Manifest},
+    snapshot::Snapshot,
+    watch::split_url,
+};
 use pki::Certificate;
 use render::{
+    Node,
     certificates::{CA, ETCD_CA},
     paths,
-    pods::etcd_peer_url,
+    pods::{Component, etcd_peer_url},
 };
 
-use crate::Run;
-
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+const AS_NEW_HOST: &str = "to restore it under another name or address, run 'kubewright reset' first, which deletes \
+    this node's keys and data; the snapshot has to be one that 'kubewright etcd snapshot save' wrote with its keys";
 
 /// The snapshot's data would not fit this host's keys, or is not this host's to restore.
 pub fn refuse_other_cluster(snapshot: &Snapshot) -> Result {
@@ -48,13 +55,52 @@ pub fn refuse_self_hosted() -> Result {
         .line("run 'kubewright selfhosting recover' first; with etcd down it fails, once the static pods are in place"))
 }
 
-/// A control plane keeps its name, address and runtime, and is not checked again.
-pub fn refuse_node_flags(run: &Run) -> Result {
-    if !run.documents.has(Kind::Init) {
+/// A control plane keeps its name, address and runtime, so a flag may only repeat them.
+pub fn refuse_node_flags(flags: &Documents, node: &Node) -> Result {
+    let given = |field| flags.get(Kind::Init, field).and_then(|value| value.as_str());
+    let address = node.api_endpoint()?.advertise_address;
+    let socket = |text: &str| text.trim_start_matches("unix://").replacen("/var/run/", "/run/", 1);
+    let differing = [
+        given("nodeRegistration.name")
+            .filter(|name| name.to_lowercase() != node.registered_name())
+            .map(|_| format!("--node-name is not its name, {}", node.registered_name())),
+        given("localAPIEndpoint.advertiseAddress")
+            .filter(|text| text.parse() != Ok(address))
+            .map(|_| format!("--apiserver-advertise-address is not its address, {address}")),
+        given("nodeRegistration.criSocket")
+            .filter(|text| socket(text) != socket(&node.cri_socket))
+            .map(|_| format!("--cri-socket is not its runtime's, {}", node.cri_socket)),
+    ];
+    if differing.iter().all(Option::is_none) {
         return Ok(());
     }
     Err(Failure::new("this host is a control plane already, and keeps its name, address and runtime")
-        .line("leave out --node-name, --apiserver-advertise-address, --cri-socket and --ignore-preflight-errors"))
+        .lines(differing.into_iter().flatten())
+        .line(AS_NEW_HOST))
+}
+
+/// etcd would not start on an address that the host no longer has.
+pub fn refuse_lost_address(etcd: &Manifest, own: &[IpAddr]) -> Result {
+    let urls = ["listen-peer-urls", "listen-client-urls"].into_iter().filter_map(|flag| etcd.flag(flag));
+    let mut addresses = urls.flat_map(|urls| urls.split(',')).filter_map(|url| endpoint(url)?.ip());
+    match addresses.find(|ip| !ip.is_loopback() && !ip.is_unspecified() && !own.contains(ip)) {
+        Some(lost) => Err(Failure::new(format!("etcd listens on {lost}, and this host no longer has that address"))
+            .line("give it that address again")
+            .line(AS_NEW_HOST)),
+        None => Ok(()),
+    }
+}
+
+/// etcd cannot open the data of a later minor version.
+pub fn refuse_older_etcd(snapshot: &Snapshot, etcd: &Manifest) -> Result {
+    let Some(saved) = snapshot.files.get(&Component::Etcd.manifest_path()) else { return Ok(()) };
+    let saved = yaml::from_slice(&saved.content)?;
+    let minor = |image| pods::tagged_version(image).map(|version| (version.major(), version.minor()));
+    if minor(pods::image(&saved)).zip(minor(etcd.image())).is_none_or(|(saved, own)| saved <= own) {
+        return Ok(());
+    }
+    Err(Failure::new(format!("the snapshot is from {}, whose data {} cannot open", pods::image(&saved), etcd.image()))
+        .line("restore on a control plane that has been upgraded, or run 'kubewright reset' here first"))
 }
 
 /// Old members that still run would be a second cluster with the same keys.
@@ -99,4 +145,41 @@ async fn is_member(at: &Endpoint, roots: &[Certificate]) -> bool {
 
 fn endpoint(url: &str) -> Option<Endpoint> {
     split_url(url).0.split_once("://")?.1.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_flag_may_only_repeat_what_a_control_plane_has() {
+        let local_api_endpoint = Some(config::ApiEndpoint { advertise_address: [10, 0, 0, 1].into(), bind_port: 6443 });
+        let node = Node { local_api_endpoint, ..ops::this_node::named("a", "unix:///var/run/c.sock") };
+        for (field, same, other) in [
+            ("nodeRegistration.name", "A", "b"),
+            ("localAPIEndpoint.advertiseAddress", "10.0.0.1", "10.0.0.2"),
+            ("nodeRegistration.criSocket", "/run/c.sock", "unix:///run/d.sock"),
+        ] {
+            let is_refused = |value| {
+                let mut flags = Documents::default();
+                flags.set(Kind::Init, field, value, "--flag");
+                refuse_node_flags(&flags, &node).is_err()
+            };
+            assert_eq!([same, other].map(is_refused), [false, true], "{field}");
+        }
+    }
+
+    #[test]
+    fn etcd_needs_the_address_that_it_listens_on() {
+        let command = [
+            "--listen-client-urls=https://127.0.0.1:2379,https://10.0.0.1:2379",
+            "--listen-peer-urls=https://[::]:2380",
+        ];
+        let pod = json!({"spec": {"containers": [{"command": command}]}});
+        let etcd = Manifest { component: Component::Etcd, pod, written: Default::default() };
+        assert_eq!(refuse_lost_address(&etcd, &[[10, 0, 0, 1].into()]), Ok(()));
+        assert!(refuse_lost_address(&etcd, &[[10, 0, 0, 2].into()]).unwrap_err().to_string().contains("10.0.0.1"));
+    }
 }

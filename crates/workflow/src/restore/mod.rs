@@ -2,26 +2,35 @@
 //!
 //! Everything that can be refused is, and the new data is complete, before anything that runs is stopped.
 
-mod data;
+pub(crate) mod data;
 mod files;
 mod guards;
+mod keys;
 mod new_host;
 mod relocate;
+mod tool;
 
-use std::path::Path;
+use std::{path::Path, time::Duration};
 
+use cluster::Deadline;
 use config::{Timeouts, yaml};
-pub use data::Tool;
 use host::{cri::Runtime, systemd};
 use new_host::NewHost;
-use ops::{Failure, Result, etcd::Seat, kubelet, pods::Manifest, snapshot::Snapshot};
+use ops::{
+    Failure, Result,
+    etcd::{Directories, Seat},
+    kubelet,
+    pods::Manifest,
+    snapshot::{Snapshot, superseded},
+};
 use render::{objects::KUBE_SYSTEM, pods::Component};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+pub use tool::Tool;
 
 use crate::{Run, site::Site, steps::control_plane};
 
-pub(crate) const RECORD: &str = "restore.json";
+pub(crate) const RECORD: &str = superseded::RESTORE_RECORD;
 
 /// The flags of `etcd snapshot restore` that do not describe the node.
 pub struct Options {
@@ -31,6 +40,8 @@ pub struct Options {
     pub yes: bool,
     /// `--dry-run`.
     pub dry_run: bool,
+    /// `--allow-other-keys`.
+    pub allow_other_keys: bool,
 }
 
 /// Present while a restore is unfinished.
@@ -41,7 +52,7 @@ struct Record {
     new_host: bool,
     /// etcd's manifest, which is away while the data is exchanged: with no data, etcd would start an empty cluster.
     etcd: Value,
-    /// The snapshot whose data is in place. It may have been written to since, and so is not restored twice.
+    /// The snapshot whose data has been put in place. It may have been written to since.
     restored: Option<String>,
 }
 
@@ -49,20 +60,20 @@ struct Record {
 pub async fn run(run: Run, file: &Path, options: Options) -> Result {
     let snapshot = Snapshot::open(file).map_err(untouched)?;
     run.report.say(&format!("[restore] Verified {}, from {:.0}", file.display(), snapshot.created()));
-    let _lock = if options.dry_run { None } else { run.lock()? };
-    let mut restore = Restore::plan(&run, &snapshot).await.map_err(untouched)?;
+    let mut restore = Restore::plan(&run, &snapshot, &options).await.map_err(untouched)?;
     restore.describe()?;
     if options.dry_run {
         return Ok(());
     } else if !options.yes && !run.report.confirm("[restore] Are you sure you want to proceed?") {
         return Err(untouched(Failure::new("the restore was not confirmed")));
     }
+    // Taken only now, as the agent can do nothing while it is held.
+    let _lock = run.lock()?;
+    restore.recheck(!options.yes).await.map_err(untouched)?;
     if let Some(host) = &mut restore.new_host {
         host.check().await.map_err(untouched)?;
     }
-    if restore.record.restored.as_ref() != Some(&snapshot.id) {
-        restore.replace_data(&options.tool).await?;
-    }
+    restore.replace_data(&options.tool).await?;
     restore.start().await?;
     ops::state::remove(RECORD)?;
     run.report.say(DONE);
@@ -71,7 +82,7 @@ pub async fn run(run: Run, file: &Path, options: Options) -> Result {
 
 const DONE: &str = "
 The cluster is restored, with this host as its only control plane. Every other one still has the old data:
-* Keep its etcd stopped, run 'kubewright reset --allow-quorum-loss' on it, and join it again.
+* Run 'kubewright reset --allow-quorum-loss' on it, and join it again.
 * If it is gone for good, run 'kubewright node remove NAME' here.
 ";
 
@@ -81,10 +92,23 @@ struct Restore<'a> {
     record: Record,
     etcd: Manifest,
     new_host: Option<NewHost<'a>>,
+    /// The host's manifests as the plan found them.
+    planned_from: Vec<Option<Vec<u8>>>,
+}
+
+/// etcd's manifest, while an unfinished restore has taken it away.
+pub(crate) fn removed_manifest() -> Option<Manifest> {
+    let record = ops::state::load::<Record>(RECORD).ok()??;
+    Some(Manifest { component: Component::Etcd, pod: record.etcd, written: Default::default() })
+}
+
+fn manifests() -> Result<Vec<Option<Vec<u8>>>> {
+    Component::ALL.into_iter().map(|component| Ok(host::files::read_optional(component.manifest_path())?)).collect()
 }
 
 impl<'a> Restore<'a> {
-    async fn plan(run: &Run, snapshot: &'a Snapshot) -> Result<Self> {
+    async fn plan(run: &Run, snapshot: &'a Snapshot, options: &Options) -> Result<Self> {
+        let planned_from = manifests()?;
         crate::reset::refuse_if_unfinished(run.program)?;
         guards::refuse_other_cluster(snapshot)?;
         guards::refuse_self_hosted()?;
@@ -93,8 +117,9 @@ impl<'a> Restore<'a> {
         let own = own.or_else(|| earlier.as_ref().map(|record| record.etcd.clone()));
         let (node, pod, new_host) = match own.filter(|_| !earlier.as_ref().is_some_and(|record| record.new_host)) {
             Some(pod) => {
-                guards::refuse_node_flags(run)?;
-                (ops::this_node::control_plane()?, pod, None)
+                let node = ops::this_node::control_plane()?;
+                guards::refuse_node_flags(&run.documents, &node)?;
+                (node, pod, None)
             }
             None => {
                 let host = NewHost::plan(run, snapshot)?;
@@ -102,20 +127,43 @@ impl<'a> Restore<'a> {
             }
         };
         let before = Manifest { component: Component::Etcd, pod, written: Default::default() };
-        let restored = earlier.and_then(|record| record.restored);
-        if restored.as_ref() != Some(&snapshot.id) {
-            guards::refuse_living_members(snapshot, &Seat::of(&before)).await?;
+        Directories::of(&before).map_err(|failure| failure.line("a restore cannot tell where its data belongs"))?;
+        guards::refuse_lost_address(&before, &host::net::local_addresses()?)?;
+        guards::refuse_older_etcd(snapshot, &before)?;
+        let api_server = match &new_host {
+            Some(host) => Some(host.manifest(Component::ApiServer)?),
+            None => Manifest::read(Component::ApiServer)?.map(|manifest| manifest.pod),
+        };
+        match keys::check(snapshot, api_server.as_ref(), &*run.report)? {
+            Err(failure) if options.allow_other_keys => {
+                run.report.warn(&format!("[restore] Going on because of {}: {failure}", keys::FLAG));
+            }
+            verdict => verdict.map_err(|failure| failure.line(format!("to restore regardless, add {}", keys::FLAG)))?,
         }
+        guards::refuse_living_members(snapshot, &Seat::of(&before)).await?;
+        let restored = earlier.and_then(|record| record.restored);
         let record = Record { new_host: new_host.is_some(), etcd: before.pod.clone(), restored };
-        let site = Site::new(run, node, Timeouts::default(), None)?;
-        Ok(Self { snapshot, site, record, etcd: relocate::as_only_member(before)?, new_host })
+        let timeouts = Timeouts { control_plane_component_health_check: node.start_timeout, ..Timeouts::default() };
+        let site = Site::new(run, node, timeouts, None)?;
+        Ok(Self { snapshot, site, record, etcd: relocate::as_only_member(before)?, new_host, planned_from })
+    }
+
+    /// Another command may have had the lock, and a question may have been open for long.
+    async fn recheck(&self, asked: bool) -> Result {
+        if manifests()? != self.planned_from {
+            return Err(Failure::new("this host's control plane has changed since the plan was made")
+                .line("run the command again"));
+        } else if !asked {
+            return Ok(());
+        }
+        let before = Manifest { pod: self.record.etcd.clone(), ..self.etcd.clone() };
+        guards::refuse_living_members(self.snapshot, &Seat::of(&before)).await
     }
 
     fn describe(&self) -> Result {
         let (site, seat) = (&self.site, Seat::of(&self.etcd));
-        if self.record.restored.as_ref() == Some(&self.snapshot.id) {
-            site.say("[restore] An earlier run has put this snapshot's data in place; this one finishes the rest");
-            return Ok(());
+        if self.record.restored.is_some() {
+            site.say("[restore] An unfinished restore has replaced the data already; this one starts over");
         }
         site.say(format!("[restore] {} at {} becomes etcd's only member", site.node.name, seat.peer_url));
         site.say("[restore] Whatever was written to the cluster after the snapshot will not be in it");
@@ -126,6 +174,9 @@ impl<'a> Restore<'a> {
         missing.iter().for_each(|(path, _)| site.say(format!("[restore] {path} is taken from the snapshot")));
         for path in differing {
             site.report.warn(&format!("[restore] WARNING: {path} differs from the snapshot's, and stays as it is"));
+        }
+        for what in self.snapshot.contents.iter().flat_map(|saved| &saved.left_out) {
+            site.report.warn(&format!("[restore] WARNING: The snapshot lacks {what}"));
         }
         self.new_host.as_ref().map_or(Ok(()), NewHost::describe)
     }
@@ -165,6 +216,24 @@ impl<'a> Restore<'a> {
     async fn start(&mut self) -> Result {
         host::files::make_dir(render::paths::MANIFESTS_DIR, 0o700)?;
         host::files::write(Component::Etcd.manifest_path(), yaml::to_string(&self.etcd.pod), host::files::PRIVATE)?;
+        let (seat, patience) = (Seat::of(&self.etcd), self.site.patience());
+        let mark = async || superseded::mark_restored(&seat).await;
+        // Under an alarm from the snapshot, the API server would never be ready.
+        let marking = async {
+            while mark().await.is_err() {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+            }
+            std::future::pending().await
+        };
+        tokio::select! {
+            started = self.start_control_plane() => started?,
+            () = marking => {}
+        }
+        let marked = Deadline::after(patience).retry(mark, |_| true).await;
+        marked.map_err(|cause| Failure::new("the data is restored, but etcd takes no writes").line(cause))
+    }
+
+    async fn start_control_plane(&mut self) -> Result {
         if let Some(host) = &mut self.new_host {
             return host.start().await;
         }

@@ -1,7 +1,7 @@
 //! Restores of larger clusters, and of kubeadm's, and restores that are interrupted.
 
 use super::*;
-use crate::steps::control_plane_join;
+use crate::steps::{assert_clean, control_plane_join};
 
 #[test]
 fn a_cluster_that_lost_its_quorum_is_recovered_and_joined_again() {
@@ -26,19 +26,44 @@ fn a_cluster_that_lost_its_quorum_is_recovered_and_joined_again() {
     assert_etcd(&two, &["cp-2"]);
     assert_eq!(config_maps(&two), "configmap/before configmap/later");
 
-    // A member that boots with its old data is not taken for a peer.
+    // Members that boot with their old data are not taken for peers, and do not serve it though they have a quorum.
     one.on();
-    eventually("the old member", secs(60), || one.try_run("pgrep -x etcd").ok());
-    assert_etcd(&two, &["cp-2"]);
-    one.run("kubewright reset -f --allow-quorum-loss");
     three.on();
-    three.run("kubewright reset -f --allow-quorum-loss");
+    eventually("the old cluster to stop itself", secs(120), || {
+        one.try_run("kubewright etcd members").stdout.contains("CORRUPT")
+    });
+    for old in [&one, &three] {
+        old.try_run(&format!("{ETCDCTL} get /registry/health")).failure("corrupt cluster");
+    }
+    assert_etcd(&two, &["cp-2"]);
+    one.run("kubewright etcd snapshot save /shared/fenced");
+    for old in [&one, &three] {
+        old.run("kubewright reset -f --allow-quorum-loss");
+    }
+    one.run(&format!("ls {SCHEDULED}/scheduled-*"));
     point_endpoint(&[&one, &two, &three], &two);
     one.run(&join);
     three.run(&join);
     assert_etcd(&one, &["cp-1", "cp-2", "cp-3"]);
     await_ready(&three, &["cp-1", "cp-2", "cp-3"]);
     assert_eq!(config_maps(&three), "configmap/before configmap/later");
+
+    // A member that leaves a healthy cluster takes no copy of it along.
+    two.run(&format!("ls -d /var/lib/etcd.before-restore-*; cp /root/last {SCHEDULED}/by-hand.tar"));
+    one.try_run("kubewright node remove cp-2 </dev/null").failure("its etcd member answers");
+    let asked = two.try_run("kubewright reset </dev/null");
+    asked.failure("will be deleted if the cluster lives on");
+    asked.failure("by-hand.tar");
+    two.run("kubewright reset -f");
+    assert_eq!(two.run(&format!("ls {SCHEDULED}; ls -d /var/lib/etcd*")), "by-hand.tar\n/var/lib/etcd");
+    one.run("kubewright node remove --yes cp-3");
+    assert_etcd(&one, &["cp-1"]);
+
+    // The alarm does not come back with a snapshot that was taken under it.
+    three.off();
+    point_endpoint(&[&one], &one);
+    one.run(&format!("{RESTORE} --yes /shared/fenced"));
+    assert_etcd(&one, &["cp-1"]);
 }
 
 #[test]
@@ -48,6 +73,7 @@ fn a_cluster_of_kubeadms_is_restored_through_kills_and_power_losses() {
     configure(&cp, |config| config);
     cp.run(&init_with_upload("kubeadm"));
     cp.run("kubectl create configmap before; kubewright etcd snapshot save /shared/backup");
+    cp.run("kubewright etcd snapshot save --etcd-only /shared/plain");
     let restore = format!("{RESTORE} --yes /shared/backup");
     let moments = ["and kept", "control plane", "before-restore-*Z", "Starting the kubelet", "4m0s"];
     for (round, moment) in moments.into_iter().enumerate() {
@@ -62,9 +88,53 @@ fn a_cluster_of_kubeadms_is_restored_through_kills_and_power_losses() {
         cp.run(&format!("grep -r configmaps/default/round-{round} /var/lib/etcd.before-restore-*"));
     }
 
+    // The cluster comes up by itself after a kill in the last wait. A later restore still restores.
+    kill_at_line(&cp, &restore, "4m0s");
+    eventually("a write", secs(120), || cp.try_run("kubectl create configmap since").ok());
+    cp.run(&restore);
+    assert_eq!(config_maps(&cp), "configmap/before");
+
     cp.run(&format!("kubeadm reset -f; {restore} {IGNORE} --etcd-binary /usr/bin/etcdutl"));
     assert_eq!(config_maps(&cp), "configmap/before");
     await_ready(&cp, &["cp-1"]);
     cp.run(&format!("kubeadm reset -f; {}", init_with_upload("kubeadm")));
     assert_refused(&cp, "--yes /shared/backup", "belongs to another cluster");
+    assert_refused(&cp, "--yes /shared/plain", "is of another cluster");
+    cp.run(&format!("{RESTORE} --dry-run --allow-other-keys /shared/plain"));
+}
+
+#[test]
+fn data_and_log_are_restored_where_etcds_flags_put_them() {
+    let lab = Lab::bare("snapshots-places", 2, 0);
+    let [cp, other] = ["cp-1", "cp-2"].map(|name| lab.host(name));
+    let flags = "[{name: data-dir, value: /var/lib/etcd/data}, {name: wal-dir, value: /var/lib/etcd/wal}]";
+    configure(&cp, |config| config.replace("  local:\n", &format!("  local:\n    extraArgs: {flags}\n")) + OFTEN);
+    cp.run(&format!("mkdir -p /var/lib/etcd; mount -t tmpfs tmpfs /var/lib/etcd; {}", init_with_upload("kubewright")));
+    cp.run(
+        "kubectl create configmap before; kubewright etcd snapshot save /shared/backup; kubectl create configmap after",
+    );
+    cp.run(&format!("{RESTORE} --yes /shared/backup"));
+    assert_eq!(config_maps(&cp), "configmap/before");
+
+    // Another cluster's kubeconfig removes nothing there.
+    configure(&other, |config| config.replace("cp-1:6443", "cp-2:6443"));
+    other.run(&format!("{}; cp /etc/kubernetes/admin.conf /shared/other.conf", init_with_upload("kubewright")));
+    cp.try_run("KUBECONFIG=/shared/other.conf kubewright node remove --yes cp-2").failure("there is no Node");
+    cp.try_run("kubewright node remove --yes --kubeconfig /shared/other.conf cp-2").failure("not this host's cluster");
+    other.kubectl("get node cp-2");
+
+    // A member that cannot start, with no API server but its own, is alone.
+    other.run("sed -i 's/- --name=/- --no-such-flag=/' /etc/kubernetes/manifests/etcd.yaml; systemctl restart kubelet");
+    eventually("etcd to stop", secs(90), || !other.try_run("pgrep -x etcd").ok());
+    other.run("kubewright reset -f");
+    assert_clean(&other);
+
+    // Scheduled snapshots stop before they fill a disk.
+    cp.run(&format!("mount -t tmpfs -o size=1m tmpfs {SCHEDULED}"));
+    eventually("the agent to say so", secs(90), || cp.run("journalctl -u kubewright-agent").contains("is too full"));
+
+    // The last member keeps the old data, also on etcd's own disk.
+    cp.run("kubewright reset -f");
+    assert_eq!(cp.run("ls /var/lib/etcd | cut -d- -f1-2 | xargs"), "data.before-restore wal.before-restore");
+    cp.run("grep -rl configmaps/default/after /var/lib/etcd");
 }

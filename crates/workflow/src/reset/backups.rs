@@ -1,0 +1,163 @@
+//! The copies of a cluster's keys and data that lie on a host, and which of them a reset may delete.
+
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+};
+
+use host::files;
+use jiff::Timestamp;
+use ops::{
+    Result,
+    snapshot::schedule::{self, Series},
+};
+use render::paths;
+
+use crate::restore::data::ASIDE;
+
+/// The flag that deletes them all.
+pub const FLAG: &str = "--delete-backups";
+
+/// A snapshot, or a directory of old data.
+#[derive(Debug, PartialEq)]
+pub struct Backup {
+    pub path: PathBuf,
+    /// Whether kubewright made it, of the cluster that this host is in now. Any other may be a cluster's last copy.
+    pub is_this_clusters: bool,
+}
+
+/// Where to look.
+struct Places<'a> {
+    snapshots: &'a Path,
+    upgrades: &'a Path,
+    etcd: &'a [PathBuf],
+}
+
+/// Those on this host. `etcd` are the directories that its member writes.
+pub fn find(etcd: &[PathBuf], certificates_dir: &str) -> Result<Vec<Backup>> {
+    let ca = paths::join(certificates_dir, "ca.crt");
+    let pin = ops::facts::ca_pins(&ca).unwrap_or_default().first().map(ToString::to_string);
+    let places = Places { snapshots: schedule::DIR.as_ref(), upgrades: paths::TMP_DIR.as_ref(), etcd };
+    places.find(pin.as_deref(), files::modified(&ca))
+}
+
+impl Places<'_> {
+    /// The host got its cluster's CA at `joined`, so what is older is from an earlier cluster.
+    fn find(&self, ca_pin: Option<&str>, joined: Option<Timestamp>) -> Result<Vec<Backup>> {
+        let mut scheduled = Vec::new();
+        if let Some(series) = ca_pin.map(|pin| Series::new(self.snapshots, pin)) {
+            scheduled.extend(series.times(Timestamp::MAX)?.into_iter().map(|at| series.path(at)));
+        }
+        let is_recent = |path: &Path| joined.is_some() && files::modified(path) >= joined;
+        let mut found = Vec::new();
+        let mut add = |path, is_this_clusters| found.push(Backup { path, is_this_clusters });
+        for path in files::list(self.snapshots)? {
+            add(path.clone(), scheduled.contains(&path) && is_recent(&path));
+        }
+        for path in starting(self.upgrades, "kubeadm-backup-etcd-")? {
+            // kubeadm's own hold a copy of the data directory instead.
+            add(path.clone(), is_recent(&path.join("snapshot.db")));
+        }
+        for directory in self.etcd {
+            let beside = format!("{}.{ASIDE}", directory.file_name().unwrap_or_default().display());
+            let parent = directory.parent().unwrap_or(directory);
+            for path in [starting(parent, &beside)?, starting(directory, ASIDE)?].concat() {
+                add(path.clone(), files::list(&path).is_ok_and(|entries| entries.iter().all(|it| is_recent(it))));
+            }
+        }
+        found.sort_by(|one, other| one.path.cmp(&other.path));
+        found.dedup();
+        Ok(found)
+    }
+}
+
+fn starting(directory: &Path, prefix: &str) -> Result<Vec<PathBuf>> {
+    let mut paths = files::list(directory)?;
+    paths.retain(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes())));
+    Ok(paths)
+}
+
+/// One line for each.
+pub fn list<'a>(backups: impl IntoIterator<Item = &'a Backup>) -> String {
+    backups.into_iter().map(|backup| format!("\n  {}", backup.path.display())).collect()
+}
+
+impl Backup {
+    /// Makes it readable by root alone.
+    pub fn close(&self) -> Result {
+        let directory = if self.path.is_dir() { &self.path } else { self.path.parent().unwrap_or(&self.path) };
+        // What a link leads to is the user's.
+        if !directory.is_symlink() {
+            files::make_private_dir(directory)?;
+        }
+        Ok(())
+    }
+}
+
+/// Removes a file, a link, or a directory with all in it. It enters no mount.
+pub fn remove_tree(path: &Path) -> Result {
+    match files::remove(path) {
+        Err(host::Error::Io { cause, .. }) if cause.kind() == ErrorKind::DirectoryNotEmpty => {
+            files::empty_dir(path)?;
+            Ok(files::remove(path).map(drop)?)
+        }
+        other => Ok(other.map(drop)?),
+    }
+}
+
+/// Empties a directory but for the backups in it.
+pub fn empty_around(directory: &Path, backups: &[Backup]) -> Result {
+    let holds_one = |path: &Path| backups.iter().any(|backup| backup.path.starts_with(path));
+    if !holds_one(directory) {
+        return Ok(files::empty_dir(directory).map(drop)?);
+    }
+    for entry in files::list(directory)? {
+        if !holds_one(&entry) {
+            remove_tree(&entry)?;
+        } else if !backups.iter().any(|backup| backup.path == entry) {
+            empty_around(&entry, backups)?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_copy_is_found_and_only_this_clusters_are_claimed() {
+        let root = tempfile::tempdir().unwrap();
+        let at = |second| Timestamp::from_second(second).unwrap();
+        let cases = [
+            ("etcd/before-restore-1", "/db", 200, true),
+            ("etcd/sub.before-restore-2", "/db", 200, true),
+            ("etcd.before-restore-0", "/db", 50, false),
+            ("etcd.before-restore-3", "/db", 200, true),
+            ("snapshots/by-hand.tar", "", 200, false),
+            ("snapshots/scheduled-aa-20260101T000000Z.tar", "", 50, false),
+            ("snapshots/scheduled-aa-20260102T000000Z.tar", "", 200, true),
+            ("snapshots/scheduled-bb-20260102T000000Z.tar", "", 200, false),
+            ("tmp/kubeadm-backup-etcd-1", "/snapshot.db", 200, true),
+            ("tmp/kubeadm-backup-etcd-2", "/etcd/db", 200, false),
+        ];
+        let others = ["etcd/member/db", "etcd/sub/member/db", "tmp/other"].map(|name| (name, "", 200, false));
+        for (name, inside, written, _) in cases.iter().chain(&others) {
+            let file = root.path().join(format!("{name}{inside}"));
+            files::write(&file, "x", files::PRIVATE).unwrap();
+            files::set_modified(&file, at(*written)).unwrap();
+        }
+        let [snapshots, upgrades, volume, data] =
+            ["snapshots", "tmp", "etcd", "etcd/sub"].map(|name| root.path().join(name));
+        let places = Places { snapshots: &snapshots, upgrades: &upgrades, etcd: &[volume.clone(), data] };
+        let expected =
+            cases.map(|(name, _, _, is_this_clusters)| Backup { path: root.path().join(name), is_this_clusters });
+        assert_eq!(places.find(Some("sha256:aa"), Some(at(100))).unwrap(), expected);
+        assert!(places.find(None, None).unwrap().iter().all(|backup| !backup.is_this_clusters));
+
+        empty_around(&volume, &expected).unwrap();
+        assert_eq!(files::list(&volume).unwrap(), [expected[0].path.clone(), expected[1].path.clone()]);
+        expected.iter().for_each(|backup| remove_tree(&backup.path).unwrap());
+        assert_eq!(places.find(None, None).unwrap(), []);
+    }
+}

@@ -1,0 +1,193 @@
+//! Whether this host's keys can make use of a snapshot's data: its Secrets, its tokens, and its nodes' certificates.
+
+use config::yaml;
+use host::files;
+use ops::{Failure, Report, Result, etcd::on_host, pods::Manifest, snapshot::Snapshot};
+use pki::Certificate;
+use render::pods::Component;
+use serde_json::{Value, json};
+
+/// The flag that lets a restore go on regardless.
+pub const FLAG: &str = "--allow-other-keys";
+/// The start of an annotation that each namespace's `kube-root-ca.crt` has. That ConfigMap holds the cluster's CA.
+const BESIDE_THE_CA: &str = "Contains a CA bundle that can be used to verify the kube-apiserver";
+
+/// What an API server reads and signs with.
+#[derive(Default)]
+struct Keys {
+    encryption: Option<File>,
+    signing: Option<File>,
+    /// All that it verifies tokens with.
+    verifying: String,
+}
+
+struct File {
+    path: String,
+    content: Vec<u8>,
+}
+
+/// Compares the snapshot with `api_server`, the pod that will serve its data. The inner error may be overruled.
+pub fn check(snapshot: &Snapshot, api_server: Option<&Value>, report: &dyn Report) -> Result<Result> {
+    let in_snapshot = |path: &str| snapshot.files.get(path).map(|file| file.content.clone());
+    let Some(saved) = in_snapshot(&Component::ApiServer.manifest_path()) else {
+        return if snapshot.contents.is_none() { check_database(snapshot, report) } else { Ok(Ok(())) };
+    };
+    let saved = yaml::from_slice(&saved)?;
+    let own =
+        Keys::of(api_server.unwrap_or(&saved), |path| Ok(files::read_optional(path)?.or_else(|| in_snapshot(path))))?;
+    let problems = own.problems_with(&Keys::of(&saved, |path| Ok(in_snapshot(path)))?);
+    if problems.is_empty() {
+        return Ok(Ok(()));
+    }
+    Ok(Err(Failure::new("this host's keys do not fit the snapshot's data")
+        .lines(problems)
+        .line("move a file that differs to another directory, and the restore takes the snapshot's")))
+}
+
+/// etcd's database alone does not describe itself, but it holds its cluster's CA.
+fn check_database(snapshot: &Snapshot, report: &dyn Report) -> Result<Result> {
+    let ca_file = ops::inputs::ca_file();
+    let own = files::read_optional(&ca_file)?.and_then(|pem| Certificate::chain_from_pem(pem).ok()).unwrap_or_default();
+    let pems: Vec<_> = own.iter().map(Certificate::to_pem).collect();
+    // The last full line of a certificate is part of its signature.
+    let signatures = pems.iter().filter_map(|pem| pem.lines().rfind(|line| line.len() == 64));
+    match snapshot.search(&[BESIDE_THE_CA].into_iter().chain(signatures).collect::<Vec<_>>())?.split_first() {
+        Some((_, ours)) if ours.contains(&true) => {}
+        Some((true, [_, ..])) => {
+            return Ok(Err(Failure::new(format!("this snapshot is of another cluster: its CA is not {ca_file}"))
+                .line("its tokens and its encrypted Secrets would be of no use with this host's keys")));
+        }
+        _ => report
+            .warn("[restore] WARNING: The file does not show which cluster it is of: make sure that it is this one"),
+    }
+    Ok(Ok(()))
+}
+
+impl Keys {
+    fn of(pod: &Value, read: impl Fn(&str) -> Result<Option<Vec<u8>>>) -> Result<Self> {
+        let file = |inside: &str| {
+            let Some(path) = on_host(pod, inside) else { return Ok(None) };
+            Ok::<_, Failure>(read(&path)?.map(|content| File { path, content }))
+        };
+        let manifest = Manifest { component: Component::ApiServer, pod: pod.clone(), written: Default::default() };
+        let named = |flag| manifest.flag(flag).map_or(Ok(None), file);
+        let mut verifying = String::new();
+        for word in render::pods::words(&pod["spec"]["containers"][0]) {
+            if let Some(key) = word.strip_prefix("--service-account-key-file=").map_or(Ok(None), file)? {
+                verifying += &String::from_utf8_lossy(&key.content);
+            }
+        }
+        let (encryption, signing) = (named("encryption-provider-config")?, named("service-account-signing-key-file")?);
+        Ok(Self { encryption, signing, verifying })
+    }
+
+    /// A rotation that has added a key and kept the old one is no problem.
+    fn problems_with(&self, saved: &Self) -> Vec<String> {
+        let mut problems = Vec::new();
+        if !can_decrypt(self.encryption.as_ref(), saved.encryption.as_ref()) {
+            problems.push(match (&self.encryption, &saved.encryption) {
+                (Some(own), Some(_)) => {
+                    format!("{} lacks a key or provider that the snapshot's Secrets need", own.path)
+                }
+                (Some(own), None) => {
+                    format!("the snapshot is not encrypted, and {} has no identity provider", own.path)
+                }
+                _ => "the snapshot is encrypted, and this API server has no --encryption-provider-config".to_owned(),
+            });
+        }
+        if let Some((own, theirs)) = self.signing.as_ref().zip(saved.signing.as_ref()) {
+            let (accepted, needed) = (self.verifying.trim(), saved.verifying.trim());
+            if !accepted.contains(needed) {
+                problems.push("this host's sa.pub would reject the snapshot's service account tokens".to_owned());
+            }
+            if own.content != theirs.content && (accepted == needed || !accepted.contains(needed)) {
+                problems.push(format!("{} is not the key that signed the snapshot's service account tokens", own.path));
+            }
+        }
+        problems
+    }
+}
+
+/// Whether the `own` EncryptionConfiguration reads all that the `saved` one could.
+fn can_decrypt(own: Option<&File>, saved: Option<&File>) -> bool {
+    let parse = |file: Option<&File>| file.map_or(Some(Value::Null), |file| yaml::from_slice(&file.content).ok());
+    let (Some(own), Some(saved)) = (parse(own), parse(saved)) else {
+        return own.map(|file| &file.content) == saved.map(|file| &file.content);
+    };
+    let entries = [&own, &saved].into_iter().flat_map(|config| list(&config["resources"]));
+    let mut resources = entries.flat_map(|entry| list(&entry["resources"])).filter_map(Value::as_str);
+    resources.all(|resource| {
+        let available = providers(&own, resource);
+        providers(&saved, resource).iter().all(|needed| available.contains(needed))
+    })
+}
+
+/// Each way in which `config` reads a resource: one for each key. The first entry that matches counts.
+fn providers(config: &Value, resource: &str) -> Vec<Value> {
+    let group = format!("*.{}", resource.split_once('.').map_or("", |(_, group)| group));
+    let matches =
+        |entry: &&Value| list(&entry["resources"]).iter().any(|it| it == resource || *it == *group || it == "*.*");
+    let Some(entry) = list(&config["resources"]).iter().find(matches) else { return vec![json!("identity")] };
+    let kinds = list(&entry["providers"]).iter().filter_map(Value::as_object).flatten();
+    let ways = |(kind, settings): (&String, &Value)| match kind.as_str() {
+        "identity" => vec![json!("identity")],
+        "kms" => vec![json!([kind, settings["name"]])],
+        _ => list(&settings["keys"]).iter().map(|key| json!([kind, key["name"], key["secret"]])).collect(),
+    };
+    kinds.flat_map(ways).collect()
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn file(text: &str) -> Option<File> {
+        (!text.is_empty()).then(|| File { path: "/a".into(), content: text.into() })
+    }
+
+    #[test]
+    fn an_encryption_configuration_must_read_what_the_saved_one_did() {
+        let config = |resource: &str, providers: &[&str]| {
+            let provider = |name: &&str| match name.split_once('=') {
+                Some((name, secret)) => json!({"aescbc": {"keys": [{"name": name, "secret": secret}]}}),
+                None => json!({"identity": {}}),
+            };
+            let providers: Vec<_> = providers.iter().map(provider).collect();
+            json!({"resources": [{"resources": [resource], "providers": providers}]}).to_string()
+        };
+        let (first, none) = (config("secrets", &["a=1"]), String::new());
+        for (what, own, saved, fits) in [
+            ("a comment", format!("# new\n{first}"), &first, true),
+            ("a key added", config("secrets", &["b=2", "a=1"]), &first, true),
+            ("a wildcard", config("*.", &["a=1", "identity"]), &first, true),
+            ("encryption turned on", config("secrets", &["a=1", "identity"]), &none, true),
+            ("another secret", config("secrets", &["a=2"]), &first, false),
+            ("a key retired", config("secrets", &["b=2"]), &first, false),
+            ("another resource", config("configmaps", &["a=1", "identity"]), &first, false),
+            ("plain text no longer read", first.clone(), &none, false),
+            ("encryption turned off", none.clone(), &first, false),
+            ("a damaged file", "{".to_owned(), &first, false),
+        ] {
+            assert_eq!(can_decrypt(file(&own).as_ref(), file(saved).as_ref()), fits, "{what}");
+        }
+    }
+
+    #[test]
+    fn the_saved_tokens_must_stay_valid() {
+        let keys =
+            |signing, verifying: &str| Keys { signing: file(signing), verifying: verifying.into(), ..Keys::default() };
+        for (signing, verifying, problems) in
+            [("a", "A", 0), ("b", "B\nA", 0), ("b", "B", 2), ("b", "A", 1), ("a", "B", 1)]
+        {
+            assert_eq!(
+                keys(signing, verifying).problems_with(&keys("a", "A\n")).len(),
+                problems,
+                "{signing} {verifying}"
+            );
+        }
+    }
+}

@@ -225,4 +225,12 @@ mod tests {
             assert!(failure.to_string().contains(said), "{failure}");
         }
     }
+
+    #[test]
+    fn frozen_patches() {
+        let text = include_str!("../../../fixtures/format-1/patches.json");
+        let mut read = serde_json::json!(serde_json::from_str::<Recorded>(text).unwrap());
+        read["formatVersion"] = 1.into();
+        assert_eq!(read, serde_json::from_str::<Value>(text).unwrap());
+    }
 }

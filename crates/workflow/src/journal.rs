@@ -141,6 +141,7 @@ impl Journal {
             self.done.extend(phases);
             self.done.sort();
             self.done.dedup();
+            self.config = without_secrets(&self.config);
             self.ca_pin = ops::facts::ca_pins(&self.ca_file)?.first().map(ToString::to_string);
         } else if self.state != State::Finished {
             self.state = State::Failed;
@@ -189,9 +190,27 @@ pub fn digest(patches: &render::patches::Patches) -> Value {
     format!("sha256:{}", pki::sha256_hex(serde_json::json!(patches).to_string())).into()
 }
 
+/// Puts digests in place of the tokens and the key in a configuration. They still show whether another run has the same.
+fn without_secrets(config: &Value) -> Value {
+    let mut config = config.clone();
+    let count = config["init"]["bootstrapTokens"].as_array().map_or(0, Vec::len);
+    let tokens = (0..count).map(|index| format!("/init/bootstrapTokens/{index}/token"));
+    for pointer in tokens.chain(["/init/certificateKey".to_owned()]) {
+        if let Some(Value::String(secret)) = config.pointer_mut(&pointer)
+            && !secret.starts_with("sha256:")
+        {
+            *secret = format!("sha256:{}", pki::sha256_hex(&*secret));
+        }
+    }
+    config
+}
+
 fn blocking(state: State, recorded: &Value, wanted: &Value) -> Vec<Difference> {
     let amendable = |field: &str| state == State::Failed && field.split('.').any(|part| AMENDABLE.contains(&part));
-    difference::between(recorded, wanted).into_iter().filter(|found| !amendable(&found.field)).collect()
+    difference::between(&without_secrets(recorded), &without_secrets(wanted))
+        .into_iter()
+        .filter(|found| !amendable(&found.field))
+        .collect()
 }
 
 #[cfg(test)]
@@ -215,5 +234,27 @@ mod tests {
     fn steering_fields_do_not_count() {
         let config = json!({"timeouts": {}, "nodeRegistration": {"name": "a", "ignorePreflightErrors": ["Swap"]}});
         assert_eq!(without_steering(config), json!({"nodeRegistration": {"name": "a"}}));
+    }
+
+    const FROZEN_INIT: &str = include_str!("../../../fixtures/format-1/journal-init.json");
+
+    #[test]
+    fn frozen_journals() {
+        for text in [FROZEN_INIT, include_str!("../../../fixtures/format-1/journal-join.json")] {
+            let mut read = json!(serde_json::from_str::<Journal>(text).unwrap());
+            read["formatVersion"] = 1.into();
+            assert_eq!(read, serde_json::from_str::<Value>(text).unwrap());
+        }
+    }
+
+    #[test]
+    fn secrets_are_compared_by_their_digests() {
+        let plain = serde_json::from_str::<Journal>(FROZEN_INIT).unwrap().config;
+        let erased = without_secrets(&plain);
+        assert!(!erased.to_string().contains("0123456789abcdef") && !erased.to_string().contains("000102030405"));
+        assert_eq!(blocking(State::Finished, &erased, &plain), []);
+        let mut other = plain;
+        other["init"]["bootstrapTokens"][0]["token"] = json!("abcdef.0000000000000000");
+        assert_eq!(blocking(State::Finished, &erased, &other).len(), 1);
     }
 }

@@ -194,3 +194,16 @@ impl Reset {
         crate::journal::Journal::remove()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frozen_marker() {
+        let text = include_str!("../../../../fixtures/format-1/reset.json");
+        let mut read = serde_json::json!(serde_json::from_str::<Marker>(text).unwrap());
+        read["formatVersion"] = 1.into();
+        assert_eq!(read, serde_json::from_str::<serde_json::Value>(text).unwrap());
+    }
+}

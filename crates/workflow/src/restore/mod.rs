@@ -246,3 +246,16 @@ impl<'a> Restore<'a> {
 fn untouched(failure: Failure) -> Failure {
     failure.line("nothing was changed")
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frozen_record() {
+        let text = include_str!("../../../../fixtures/format-1/restore.json");
+        let mut read = serde_json::json!(serde_json::from_str::<Record>(text).unwrap());
+        read["formatVersion"] = 1.into();
+        assert_eq!(read, serde_json::from_str::<Value>(text).unwrap());
+    }
+}

@@ -2,7 +2,12 @@
 
 use std::{convert::Infallible, time::Duration};
 
-use ops::snapshot::superseded::fence;
+use host::files;
+use ops::{
+    Failure, Result,
+    snapshot::superseded::{STOPPED_MANIFEST, find_successor, stop_member},
+};
+use render::pods::Component;
 use tokio::time::{Instant, sleep};
 
 use crate::context::Agent;
@@ -15,12 +20,25 @@ pub async fn run(agent: &Agent) -> Infallible {
     let (start, (early, often)) = (Instant::now(), AFTER_START);
     loop {
         sleep(if start.elapsed() < early { often } else { LOOK_EVERY }).await;
-        if let Some(Some(url)) = agent.outcome("superseded", fence(&agent.settings().cluster).await) {
-            tracing::error!(
-                "this cluster has been restored from a snapshot, and its etcd now answers at {url}. The etcd on this \
-                 host has the data from before, so it was taken out of service with the alarm CORRUPT. \
-                 Run 'kubewright reset --allow-quorum-loss' here, and join this host again"
-            );
-        }
+        agent.outcome("superseded", round(agent).await);
     }
+}
+
+/// Fails for as long as this host's member is stopped, so that the reason is seen.
+async fn round(agent: &Agent) -> Result {
+    let settings = agent.settings();
+    if find_successor(&settings.cluster).await?.is_some()
+        && let Some(_lock) = agent.try_lock()?
+        // A restore on this host may have ended just now.
+        && let Some(url) = find_successor(&settings.cluster).await?
+    {
+        tracing::warn!("this cluster has been restored from a snapshot, and its etcd now answers at {url}");
+        stop_member(&settings.cri_socket).await?;
+    }
+    if files::exists(STOPPED_MANIFEST)? && !files::exists(Component::Etcd.manifest_path())? {
+        return Err(Failure::new("this host's etcd member is stopped, as it has the data from before a restore")
+            .line("run 'kubewright reset --allow-quorum-loss' here, and join this host again")
+            .line(format!("its data is untouched, and its manifest is {STOPPED_MANIFEST}")));
+    }
+    Ok(())
 }

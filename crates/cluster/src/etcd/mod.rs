@@ -1,6 +1,6 @@
 //! etcd's membership, through its own API. Each call is one try: the caller decides what is worth repeating.
 
-mod history;
+mod keys;
 mod quorum;
 mod snapshot;
 
@@ -10,7 +10,7 @@ use etcd_client::{
     AlarmAction, AlarmType, Certificate, Client, ConnectOptions, Identity, MemberAddOptions, TlsOptions,
 };
 use futures::future::{join_all, select_ok};
-pub use history::Reading;
+pub use keys::Reading;
 pub use quorum::{Removal, review_removal};
 pub use snapshot::Download;
 

@@ -8,14 +8,25 @@ use std::path::Path;
 use cluster::{Access, etcd::Etcd};
 use config::ClusterConfiguration;
 use futures::future::join_all;
+use host::{cri::Runtime, files};
 use jiff::{SignedDuration, Timestamp};
-use render::{paths::KUBELET_CONF, pods::etcd_client_url};
+use render::{
+    paths::KUBELET_CONF,
+    pods::{Component, etcd_client_url},
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{Result, etcd::Seat, state};
+use crate::{
+    Result,
+    etcd::Seat,
+    pods::{self, Manifest},
+    state,
+};
 
 /// The state file that is present while a restore is unfinished.
 pub const RESTORE_RECORD: &str = "restore.json";
+/// The kubelet ignores a name that starts with a dot, and any reset empties this directory.
+pub const STOPPED_MANIFEST: &str = "/etc/kubernetes/manifests/.superseded-etcd.yaml";
 const MARK: &str = "/kubewright/restored";
 /// It holds a UID, so only copies of one cluster agree on it, even among clusters that share their CAs.
 const IDENTITY: &str = "/registry/namespaces/kube-system";
@@ -29,7 +40,6 @@ struct Mark {
 /// Where a member's data comes from.
 struct Origin {
     cluster_id: u64,
-    member_id: u64,
     identity: Option<Vec<u8>>,
     restored_at: Option<Timestamp>,
 }
@@ -45,16 +55,14 @@ pub async fn mark_restored(seat: &Seat) -> Result {
     Ok(etcd.write(url, MARK, &state::encode(&mark)?).await?)
 }
 
-/// Takes this host's etcd cluster out of service if a restored one has replaced it, and says where that answers.
+/// Where a restored cluster answers that has replaced this host's etcd, if one has.
 ///
 /// It is looked for at the addresses of this cluster's members, and behind the `controlPlaneEndpoint`.
-pub async fn fence(cluster: &ClusterConfiguration) -> Result<Option<String>> {
-    // Until its mark is written, the newest copy looks like an old one.
-    let is_restoring = || host::files::exists(Path::new(state::DIR).join(RESTORE_RECORD));
+pub async fn find_successor(cluster: &ClusterConfiguration) -> Result<Option<String>> {
     let Some(seat) = Seat::on_this_host()? else { return Ok(None) };
-    let (etcd, Some(own_url), false) = (seat.client()?, seat.endpoints.first(), is_restoring()?) else {
-        return Ok(None);
-    };
+    // Until its mark is written, the newest copy looks like an old one.
+    let is_restoring = files::exists(Path::new(state::DIR).join(RESTORE_RECORD))?;
+    let (etcd, Some(own_url), false) = (seat.client()?, seat.endpoints.first(), is_restoring) else { return Ok(None) };
     // A member that serves no keys does no harm.
     let Ok(own) = Origin::of(&etcd, own_url).await else { return Ok(None) };
     let members = etcd.members(std::slice::from_ref(own_url)).await.unwrap_or_default();
@@ -65,9 +73,20 @@ pub async fn fence(cluster: &ClusterConfiguration) -> Result<Option<String>> {
     urls.dedup();
     let answers = join_all(urls.iter().map(|url| Origin::of(&etcd, url))).await;
     let newer = urls.into_iter().zip(answers).find(|(_, other)| other.as_ref().is_ok_and(|it| it.replaces(&own)));
-    let (Some((url, _)), false) = (newer, is_restoring()?) else { return Ok(None) };
-    etcd.raise_corrupt(own_url, own.member_id).await?;
-    Ok(Some(url))
+    Ok(newer.map(|(url, _)| url))
+}
+
+/// Stops this host's member for good. Its data stays, and its manifest goes to [`STOPPED_MANIFEST`].
+pub async fn stop_member(cri_socket: &str) -> Result {
+    let runtime = Runtime::connect(cri_socket).await?;
+    files::write(STOPPED_MANIFEST, files::read(Component::Etcd.manifest_path())?, files::PRIVATE)?;
+    pods::retire(&runtime, Component::Etcd).await
+}
+
+/// The manifest of a member that [`stop_member`] has stopped.
+pub fn stopped_manifest() -> Result<Option<Manifest>> {
+    let pod = files::read_optional(STOPPED_MANIFEST)?.map(|bytes| config::yaml::from_slice(&bytes)).transpose()?;
+    Ok(pod.map(|pod| Manifest { component: Component::Etcd, pod, written: Default::default() }))
 }
 
 async fn behind_endpoint(cluster: &ClusterConfiguration) -> Result<Vec<String>> {
@@ -80,8 +99,8 @@ impl Origin {
     async fn of(etcd: &Etcd, url: &str) -> Result<Self> {
         let (identity, mark) = (etcd.read(url, IDENTITY).await?, etcd.read(url, MARK).await?);
         let mark = mark.value.map(|bytes| state::decode::<Mark>(Path::new(MARK), &bytes)).transpose()?;
-        let (cluster_id, member_id) = (identity.cluster_id, identity.member_id);
-        Ok(Self { cluster_id, member_id, identity: identity.value, restored_at: mark.map(|mark| mark.restored_at) })
+        let cluster_id = identity.cluster_id;
+        Ok(Self { cluster_id, identity: identity.value, restored_at: mark.map(|mark| mark.restored_at) })
     }
 
     /// Whether this is a copy of the same Kubernetes cluster as `own`, and was restored since `own` began.
@@ -101,7 +120,6 @@ mod tests {
     fn only_a_later_restore_of_the_same_cluster_replaces_it() {
         let origin = |cluster_id, uid: Option<&str>, second: Option<i64>| Origin {
             cluster_id,
-            member_id: 1,
             identity: uid.map(Into::into),
             restored_at: second.map(|second| Timestamp::from_second(second).unwrap()),
         };

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 /// The flag that lets a restore go on regardless.
 pub const FLAG: &str = "--allow-other-keys";
-/// The start of an annotation that each namespace's `kube-root-ca.crt` has. That ConfigMap holds the cluster's CA.
-const BESIDE_THE_CA: &str = "Contains a CA bundle that can be used to verify the kube-apiserver";
+/// Part of the managed fields of `extension-apiserver-authentication`, the ConfigMap in which every API server
+/// publishes the cluster's CA.
+const BESIDE_THE_CA: &str = r#""f:client-ca-file""#;
 
 /// What an API server reads and signs with.
 #[derive(Default)]

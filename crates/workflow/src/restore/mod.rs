@@ -96,10 +96,12 @@ struct Restore<'a> {
     planned_from: Vec<Option<Vec<u8>>>,
 }
 
-/// etcd's manifest, while an unfinished restore has taken it away.
+/// etcd's manifest, where an unfinished restore has taken it away, or the agent has after a restore elsewhere.
 pub(crate) fn removed_manifest() -> Option<Manifest> {
-    let record = ops::state::load::<Record>(RECORD).ok()??;
-    Some(Manifest { component: Component::Etcd, pod: record.etcd, written: Default::default() })
+    match ops::state::load::<Record>(RECORD).ok().flatten() {
+        Some(record) => Some(Manifest { component: Component::Etcd, pod: record.etcd, written: Default::default() }),
+        None => superseded::stopped_manifest().ok()?,
+    }
 }
 
 fn manifests() -> Result<Vec<Option<Vec<u8>>>> {
@@ -113,8 +115,7 @@ impl<'a> Restore<'a> {
         guards::refuse_other_cluster(snapshot)?;
         guards::refuse_self_hosted()?;
         let earlier = ops::state::load::<Record>(RECORD)?;
-        let own = Manifest::read(Component::Etcd)?.map(|manifest| manifest.pod);
-        let own = own.or_else(|| earlier.as_ref().map(|record| record.etcd.clone()));
+        let own = Manifest::read(Component::Etcd)?.or_else(removed_manifest).map(|manifest| manifest.pod);
         let (node, pod, new_host) = match own.filter(|_| !earlier.as_ref().is_some_and(|record| record.new_host)) {
             Some(pod) => {
                 let node = ops::this_node::control_plane()?;
@@ -216,9 +217,10 @@ impl<'a> Restore<'a> {
     async fn start(&mut self) -> Result {
         host::files::make_dir(render::paths::MANIFESTS_DIR, 0o700)?;
         host::files::write(Component::Etcd.manifest_path(), yaml::to_string(&self.etcd.pod), host::files::PRIVATE)?;
+        host::files::remove(superseded::STOPPED_MANIFEST)?;
         let (seat, patience) = (Seat::of(&self.etcd), self.site.patience());
         let mark = async || superseded::mark_restored(&seat).await;
-        // Under an alarm from the snapshot, the API server would never be ready.
+        // Under an alarm from the snapshot, the API server could not write what it needs to start.
         let marking = async {
             while mark().await.is_err() {
                 tokio::time::sleep(Duration::from_millis(250)).await;

@@ -30,15 +30,16 @@ fn a_cluster_that_lost_its_quorum_is_recovered_and_joined_again() {
     one.on();
     three.on();
     eventually("the old cluster to stop itself", secs(120), || {
-        one.try_run("kubewright etcd members").stdout.contains("CORRUPT")
+        [&one, &three].iter().any(|old| old.try_run("test -s /etc/kubernetes/manifests/.superseded-etcd.yaml").ok())
     });
     for old in [&one, &three] {
-        old.try_run(&format!("{ETCDCTL} get /registry/health")).failure("corrupt cluster");
+        eventually("its API to fail", secs(60), || !old.try_run(&format!("{} get nodes", local_kubectl(old))).ok());
+        old.run("test -s /var/lib/etcd/member/snap/db");
     }
     assert_etcd(&two, &["cp-2"]);
-    one.run("kubewright etcd snapshot save /shared/fenced");
     for old in [&one, &three] {
         old.run("kubewright reset -f --allow-quorum-loss");
+        assert_clean(old);
     }
     one.run(&format!("ls {SCHEDULED}/scheduled-*"));
     point_endpoint(&[&one, &two, &three], &two);
@@ -57,12 +58,6 @@ fn a_cluster_that_lost_its_quorum_is_recovered_and_joined_again() {
     two.run("kubewright reset -f");
     assert_eq!(two.run(&format!("ls {SCHEDULED}; ls -d /var/lib/etcd*")), "by-hand.tar\n/var/lib/etcd");
     one.run("kubewright node remove --yes cp-3");
-    assert_etcd(&one, &["cp-1"]);
-
-    // The alarm does not come back with a snapshot that was taken under it.
-    three.off();
-    point_endpoint(&[&one], &one);
-    one.run(&format!("{RESTORE} --yes /shared/fenced"));
     assert_etcd(&one, &["cp-1"]);
 }
 
@@ -116,6 +111,15 @@ fn data_and_log_are_restored_where_etcds_flags_put_them() {
     cp.run(&format!("{RESTORE} --yes /shared/backup"));
     assert_eq!(config_maps(&cp), "configmap/before");
 
+    // An alarm is shown, and does not come back with a snapshot that was taken under it.
+    cp.run(
+        r#"cd /etc/kubernetes/pki/etcd; curl -sSf --cacert ca.crt --cert peer.crt --key peer.key \
+           -d '{"action": "ACTIVATE", "memberID": "7", "alarm": "NOSPACE"}' https://127.0.0.1:2379/v3/maintenance/alarm"#,
+    );
+    assert!(cp.run("kubewright etcd members").contains("unhealthy: it takes no writes"));
+    cp.run(&format!("kubewright etcd snapshot save /shared/full; {RESTORE} --yes /shared/full"));
+    assert_etcd(&cp, &["cp-1"]);
+
     // Another cluster's kubeconfig removes nothing there.
     configure(&other, |config| config.replace("cp-1:6443", "cp-2:6443"));
     other.run(&format!("{}; cp /etc/kubernetes/admin.conf /shared/other.conf", init_with_upload("kubewright")));
@@ -135,6 +139,6 @@ fn data_and_log_are_restored_where_etcds_flags_put_them() {
 
     // The last member keeps the old data, also on etcd's own disk.
     cp.run("kubewright reset -f");
-    assert_eq!(cp.run("ls /var/lib/etcd | cut -d- -f1-2 | xargs"), "data.before-restore wal.before-restore");
+    assert_eq!(cp.run("ls /var/lib/etcd | cut -d- -f1-2 | uniq | xargs"), "data.before-restore wal.before-restore");
     cp.run("grep -rl configmaps/default/after /var/lib/etcd");
 }

@@ -1,4 +1,4 @@
-//! What it takes to tell an etcd cluster from one that was restored from its snapshot, and to retire the old one.
+//! The few keys and alarms that a restore and its aftermath deal with.
 
 use etcd_client::{AlarmAction, AlarmOptions, AlarmType, Client, GetOptions};
 
@@ -10,8 +10,6 @@ use crate::Result;
 pub struct Reading {
     /// The id of its etcd cluster. A restore makes a new one.
     pub cluster_id: u64,
-    /// Its own id.
-    pub member_id: u64,
     /// The value, if the key exists.
     pub value: Option<Vec<u8>>,
 }
@@ -21,8 +19,8 @@ impl Etcd {
     pub async fn read(&self, endpoint: &str, key: &str) -> Result<Reading> {
         let get = async |client: &mut Client| client.get(key, Some(GetOptions::new().with_serializable())).await;
         let answer = self.call(endpoint, READ_TIMEOUT, get).await?;
-        let (cluster_id, member_id) = answer.header().map(|it| (it.cluster_id(), it.member_id())).unwrap_or_default();
-        Ok(Reading { cluster_id, member_id, value: answer.kvs().first().map(|pair| pair.value().to_vec()) })
+        let cluster_id = answer.header().map(|header| header.cluster_id()).unwrap_or_default();
+        Ok(Reading { cluster_id, value: answer.kvs().first().map(|pair| pair.value().to_vec()) })
     }
 
     /// Writes a key.
@@ -30,28 +28,16 @@ impl Etcd {
         self.call(endpoint, CHANGE_TIMEOUT, async |client| client.put(key, value, None).await).await.map(drop)
     }
 
-    /// Raises the alarm `CORRUPT`, under which all members refuse to read and write keys. Snapshots still work.
-    pub async fn raise_corrupt(&self, endpoint: &str, member_id: u64) -> Result<()> {
-        let raise = async |client: &mut Client| {
-            client.alarm(AlarmAction::Activate, AlarmType::Corrupt, Some(of_member(member_id))).await
-        };
-        self.call(endpoint, CHANGE_TIMEOUT, raise).await.map(drop)
-    }
-
     /// Ends every alarm. etcd raises `NOSPACE` again if its cause remains.
     pub async fn disarm(&self, endpoint: &str) -> Result<()> {
         let disarm = async |client: &mut Client| {
             for raised in client.alarm(AlarmAction::Get, AlarmType::None, None).await?.alarms() {
-                client.alarm(AlarmAction::Deactivate, raised.alarm(), Some(of_member(raised.member_id()))).await?;
+                let mut options = AlarmOptions::new();
+                options.with_member(raised.member_id());
+                client.alarm(AlarmAction::Deactivate, raised.alarm(), Some(options)).await?;
             }
             Ok(())
         };
         self.call(endpoint, CHANGE_TIMEOUT, disarm).await
     }
-}
-
-fn of_member(id: u64) -> AlarmOptions {
-    let mut options = AlarmOptions::new();
-    options.with_member(id);
-    options
 }

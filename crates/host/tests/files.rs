@@ -2,6 +2,8 @@
 #![cfg(test)]
 
 use std::fs::{self, File};
+use std::io::Read;
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::Path;
 use std::process::Command;
@@ -9,6 +11,7 @@ use std::process::Command;
 use kubewright_host::Error;
 use kubewright_host::files::{self, Changed, PRIVATE, PUBLIC, Pending};
 use kubewright_host::mounts::{self, UnmountFlags};
+use rustix::fs::{Mode, XattrFlags, getxattr, setxattr};
 use rustix::mount::{MountFlags, mount, mount_bind};
 use tempfile::tempdir;
 
@@ -21,11 +24,70 @@ fn a_write_changes_only_what_is_wrong() {
     let first = facts();
     assert_eq!(files::write(&path, "one", PRIVATE).unwrap(), Changed::No);
     assert_eq!((facts(), first.0), (first, PRIVATE));
-    assert_eq!(files::write(&path, "one", PUBLIC).unwrap(), Changed::Yes);
-    assert_eq!(facts().0, PUBLIC);
+    assert_eq!(files::write(&path, "one", PUBLIC).unwrap(), Changed::No);
     assert_eq!(files::write(&path, "two", PUBLIC).unwrap(), Changed::Yes);
     assert_eq!(files::read(&path).unwrap(), b"two");
     assert_eq!(names(&dir.path().join("a/b")), ["file"]);
+}
+
+#[test]
+fn a_file_keeps_its_mode_and_an_export_does_not() {
+    let dir = tempdir().unwrap();
+    let path = dir.path().join("file");
+    files::write(&path, "", PRIVATE).unwrap();
+    for (had, asked) in [(0o600, PUBLIC), (0o400, PRIVATE), (0o640, PRIVATE), (0o666, PUBLIC)] {
+        files::set_mode(&path, had).unwrap();
+        assert_eq!(files::write(&path, had.to_string(), asked).unwrap(), Changed::Yes);
+        assert_eq!(mode(&path), had);
+    }
+    files::export(&path, "secret").unwrap();
+    assert_eq!(mode(&path), PRIVATE);
+}
+
+#[test]
+fn a_file_keeps_its_acl() {
+    with_own_mounts(|dir| {
+        tmpfs(dir);
+        let (path, name) = (dir.join("key"), "system.posix_acl_access");
+        // The kernel's form of "user::rw-, user:0:r--, group::---, mask::r--, other::---".
+        let entries: [(u16, u16, u32); 5] = [(1, 6, !0), (2, 4, 0), (4, 0, !0), (16, 4, !0), (32, 0, !0)];
+        let entry = |(tag, bits, id): (u16, u16, u32)| {
+            [&tag.to_le_bytes()[..], &bits.to_le_bytes(), &id.to_le_bytes()].concat()
+        };
+        let acl = [2u32.to_le_bytes().to_vec(), entries.map(entry).concat()].concat();
+        files::write(&path, "old", PRIVATE).unwrap();
+        setxattr(&path, name, &acl, XattrFlags::empty()).unwrap();
+        files::write(&path, "new", PRIVATE).unwrap();
+        let mut kept = [0; 44];
+        getxattr(&path, name, &mut kept[..]).unwrap();
+        assert_eq!((&kept[..], mode(&path)), (&acl[..], 0o640));
+    });
+}
+
+#[test]
+fn new_files_and_folders_obey_the_umask() {
+    // The umask is the whole process's.
+    with_own_mounts(|dir| {
+        rustix::process::umask(Mode::from_raw_mode(0o027));
+        files::write(dir.join("a/file"), "", PUBLIC).unwrap();
+        assert_eq!([mode(&dir.join("a")), mode(&dir.join("a/file"))], [0o750, 0o640]);
+    });
+}
+
+#[test]
+fn an_export_goes_into_a_pipe_a_device_or_an_open_file() {
+    let (mut reader, writer) = std::io::pipe().unwrap();
+    files::export(format!("/dev/fd/{}", writer.as_raw_fd()), "piped").unwrap();
+    drop(writer);
+    assert_eq!(std::io::read_to_string(&mut reader).unwrap(), "piped");
+    files::export("/dev/null", "dropped").unwrap();
+
+    let dir = tempdir().unwrap();
+    files::write(dir.path().join("log"), "one ", PRIVATE).unwrap();
+    let (mut open, mut found) = (File::open(dir.path().join("log")).unwrap(), String::new());
+    files::export(format!("/dev/fd/{}", open.as_raw_fd()), "two").unwrap();
+    open.read_to_string(&mut found).unwrap();
+    assert_eq!(found, "one two");
 }
 
 #[test]
@@ -161,6 +223,10 @@ fn with_own_mounts(test: fn(&Path)) {
         .unwrap();
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);
     assert!(output.status.success() && said.contains("1 passed"), "{said}");
+}
+
+fn mode(path: &Path) -> u32 {
+    fs::metadata(path).unwrap().mode() & 0o7777
 }
 
 fn tmpfs(path: &Path) {

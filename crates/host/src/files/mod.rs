@@ -1,6 +1,7 @@
 //! Reading, writing and removing files so that a crash, a power cut or a full disk leaves the old state or the new.
 
 mod empty;
+mod export;
 mod pending;
 
 use std::fs::{self, DirBuilder, File, Permissions};
@@ -9,6 +10,7 @@ use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub use empty::empty_dir;
+pub use export::export;
 pub use pending::Pending;
 
 use crate::error::{At, optional};
@@ -35,23 +37,20 @@ impl Changed {
     }
 }
 
-/// Makes `path` hold `content` with `mode`, all at once and durably. A file that is already right is not touched.
+/// Makes `path` hold `content`, all at once and durably. A file that has this content is not touched.
 ///
-/// Missing folders are made with mode 0755. An existing file keeps its owner, and a symlink is written through.
+/// A new file gets `mode`, and missing folders 0755, less the umask. An existing file keeps its mode, owner and ACL,
+/// and a symlink is written through.
 pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Result<Changed> {
     let (path, content) = (path.as_ref(), content.as_ref());
     let existing = optional(fs::metadata(path).at("write", path))?;
-    if let Some(existing) = existing.filter(|file| file.is_file() && file.len() == content.len() as u64)
+    if existing.is_some_and(|file| file.is_file() && file.len() == content.len() as u64)
         && read_optional(path)?.is_some_and(|found| found == content)
     {
         pending::clear_leftovers(folder_of(&pending::follow_links(path)?));
-        if existing.permissions().mode() & 0o7777 == mode {
-            return Ok(Changed::No);
-        }
-        fs::set_permissions(path, Permissions::from_mode(mode)).at("set the mode of", path)?;
-        return sync(path).map(|()| Changed::Yes);
+        return Ok(Changed::No);
     }
-    let mut file = Pending::create(path, mode)?;
+    let mut file = Pending::update(path, mode)?;
     file.append(content)?;
     file.commit().map(|()| Changed::Yes)
 }
@@ -97,7 +96,7 @@ pub fn list(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Makes a folder with `mode`, and missing parents with 0755. An existing folder keeps the mode that it has.
+/// Makes a folder with `mode`, and missing parents with 0755, less the umask. An existing folder keeps its mode.
 pub fn make_dir(path: impl AsRef<Path>, mode: u32) -> Result<Changed> {
     let path = path.as_ref();
     if path.is_dir() {
@@ -111,8 +110,6 @@ pub fn make_dir(path: impl AsRef<Path>, mode: u32) -> Result<Changed> {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_dir() => return Ok(Changed::No),
         other => other.at("make the folder", path)?,
     }
-    // The umask has had its say in the mode so far.
-    fs::set_permissions(path, Permissions::from_mode(mode)).at("set the mode of", path)?;
     sync(parent).map(|()| Changed::Yes)
 }
 
@@ -127,7 +124,12 @@ pub fn announce(path: impl AsRef<Path>) -> Result<()> {
 pub fn make_private_dir(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     make_dir(path, 0o700)?;
-    fs::set_permissions(path, Permissions::from_mode(0o700)).at("set the mode of", path)
+    set_mode(path, 0o700)
+}
+
+/// Gives a file or folder exactly `mode`, whatever it had and whatever the umask is.
+pub fn set_mode(path: impl AsRef<Path>, mode: u32) -> Result<()> {
+    fs::set_permissions(&path, Permissions::from_mode(mode)).at("set the mode of", path.as_ref())
 }
 
 /// Removes a file, a symlink (not what it points to) or an empty folder, if it is there.

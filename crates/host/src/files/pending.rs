@@ -4,7 +4,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use rustix::fs::OFlags;
+use rustix::fs::{OFlags, XattrFlags, fremovexattr, fsetxattr, getxattr};
 use rustix::io::Errno;
 
 use super::{entries, folder_of, make_dir, sync};
@@ -13,6 +13,8 @@ use crate::{Error, Result};
 
 /// The kubelet ignores a file in its manifests folder if the name begins with a dot.
 const PREFIX: &str = ".kubewright-tmp-";
+const ACL: &str = "system.posix_acl_access";
+const SELINUX_LABEL: &str = "security.selinux";
 
 /// A file on its way to its path, for content too large to give to [`write()`](super::write) in one piece.
 ///
@@ -23,11 +25,14 @@ pub struct Pending {
     file: File,
     temporary: PathBuf,
     target: PathBuf,
-    mode: u32,
+    /// The mode of the file that it replaces, if it is to keep that.
+    kept_mode: Option<u32>,
 }
 
 impl Pending {
-    /// Starts a file that will replace `path`, or whatever a symlink there points to.
+    /// Starts a file with `mode`, less the umask, that will replace `path` or whatever a symlink there points to.
+    ///
+    /// This is for an export such as a snapshot, which must not be as readable as some earlier file of its name was.
     pub fn create(path: impl AsRef<Path>, mode: u32) -> Result<Self> {
         let path = path.as_ref();
         let existing = optional(fs::metadata(path).at("write", path))?;
@@ -38,14 +43,29 @@ impl Pending {
         let folder = folder_of(&target);
         make_dir(folder, 0o755)?;
         clear_leftovers(folder);
-        let (file, temporary) = create_locked(folder).at("write", path)?;
+        let (file, temporary) = create_locked(folder, mode).at("write", path)?;
         if let Some(existing) = existing
             && let Err(error) = fchown(&file, Some(existing.uid()), Some(existing.gid()))
         {
             // Only root may give a file away, and anyone else is better served by the file than by an error.
             tracing::debug!(path = %path.display(), %error, "cannot keep the file's owner");
         }
-        Ok(Self { file, temporary, target, mode })
+        Ok(Self { file, temporary, target, kept_mode: None })
+    }
+
+    /// Starts the next version of `path`, which keeps the mode, ACL and SELinux label of the present one. If there is
+    /// none, this is [`Self::create`].
+    pub fn update(path: impl AsRef<Path>, mode: u32) -> Result<Self> {
+        let path = path.as_ref();
+        let Some(existing) = optional(fs::metadata(path).at("write", path))? else { return Self::create(path, mode) };
+        let mut next = Self::create(path, super::PRIVATE)?;
+        next.kept_mode = Some(existing.mode() & 0o7777);
+        // The group bits of a file with an ACL are its mask, so the mode alone would give the group what the ACL denied.
+        copy_attribute(path, &next.file, ACL).at("keep the ACL of", path)?;
+        if let Err(error) = copy_attribute(path, &next.file, SELINUX_LABEL) {
+            tracing::debug!(path = %path.display(), %error, "cannot keep the file's SELinux label");
+        }
+        Ok(next)
     }
 
     /// Adds to the content.
@@ -60,8 +80,10 @@ impl Pending {
 
     /// Commits files that belong together: all are on disk before any is put in place, and then one follows the other.
     pub fn commit_together(files: Vec<Self>) -> Result<()> {
-        for Self { file, target, mode, .. } in &files {
-            file.set_permissions(Permissions::from_mode(*mode)).at("set the mode of", target)?;
+        for Self { file, target, kept_mode, .. } in &files {
+            if let Some(mode) = *kept_mode {
+                file.set_permissions(Permissions::from_mode(mode)).at("set the mode of", target)?;
+            }
             file.sync_all().at("write", target)?;
         }
         for Self { temporary, target, .. } in &files {
@@ -96,22 +118,39 @@ pub(super) fn clear_leftovers(folder: &Path) {
 
 /// Where a symlink at `path` leads. Unlike `canonicalize`, this also works before the file exists.
 pub(super) fn follow_links(path: &Path) -> Result<PathBuf> {
-    const KERNEL_LIMIT: usize = 40;
-    let mut current = path.to_owned();
-    for _ in 0..KERNEL_LIMIT {
-        if !current.is_symlink() {
-            return Ok(current);
-        }
-        current = folder_of(&current).join(fs::read_link(&current).at("follow", &current)?);
-    }
-    Err(Error::io("follow", path, Errno::LOOP))
+    Ok(links(path)?.pop().unwrap_or_else(|| path.to_owned()))
 }
 
-fn create_locked(folder: &Path) -> io::Result<(File, PathBuf)> {
+/// `path`, and each path that symlinks lead to from it.
+pub(super) fn links(path: &Path) -> Result<Vec<PathBuf>> {
+    const KERNEL_LIMIT: usize = 40;
+    let mut chain = vec![path.to_owned()];
+    while let Some(link) = chain.last().filter(|last| last.is_symlink()) {
+        if chain.len() > KERNEL_LIMIT {
+            return Err(Error::io("follow", path, Errno::LOOP));
+        }
+        chain.push(folder_of(link).join(fs::read_link(link).at("follow", link)?));
+    }
+    Ok(chain)
+}
+
+/// Gives `to` the extended attribute that `from` has, or none if it has none.
+fn copy_attribute(from: &Path, to: &File, name: &str) -> Result<(), Errno> {
+    const KERNEL_LIMIT: usize = 1 << 16;
+    let mut value = vec![0; KERNEL_LIMIT];
+    let copied = match getxattr(from, name, &mut value[..]) {
+        Ok(length) => fsetxattr(to, name, value.get(..length).unwrap_or_default(), XattrFlags::empty()),
+        Err(Errno::NODATA) => fremovexattr(to, name),
+        Err(error) => Err(error),
+    };
+    copied.or_else(|error| if matches!(error, Errno::NODATA | Errno::NOTSUP) { Ok(()) } else { Err(error) })
+}
+
+fn create_locked(folder: &Path, mode: u32) -> io::Result<(File, PathBuf)> {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     loop {
         let path = folder.join(format!("{PREFIX}{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
-        let file = match OpenOptions::new().write(true).create_new(true).mode(super::PRIVATE).open(&path) {
+        let file = match OpenOptions::new().write(true).create_new(true).mode(mode).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
             other => other?,
         };

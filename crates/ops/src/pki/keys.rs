@@ -3,15 +3,23 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::thread;
+use std::thread::{self, JoinHandle};
 
 use pki::{KeyAlgorithm, PrivateKey};
 
-/// Hands out each key once. Its threads end when their batch is done, or soon after the pool is dropped.
+/// Hands out each key once. Dropping it waits for the keys that are under way, and starts no more.
 #[derive(Debug)]
 pub struct KeyPool {
     algorithm: KeyAlgorithm,
-    batches: Mutex<Vec<Receiver<pki::Result<PrivateKey>>>>,
+    batches: Mutex<Vec<Batch>>,
+}
+
+#[derive(Debug)]
+struct Batch {
+    keys: Receiver<pki::Result<PrivateKey>>,
+    /// How many keys no thread has begun.
+    left: Arc<AtomicUsize>,
+    threads: Vec<JoinHandle<()>>,
 }
 
 impl KeyPool {
@@ -22,33 +30,39 @@ impl KeyPool {
 
     /// Starts generating `count` keys on all cores, and returns at once.
     pub fn prepare(&self, count: usize) {
-        let (sender, receiver) = mpsc::channel();
-        let finished = Arc::new(AtomicUsize::new(0));
-        for _ in 0..thread::available_parallelism().map_or(1, usize::from).min(count) {
-            let (algorithm, sender, finished) = (self.algorithm, sender.clone(), Arc::clone(&finished));
-            // The time for an RSA key varies tenfold, so all threads race for the last ones.
-            let work = move || {
-                while finished.load(Ordering::Relaxed) < count && sender.send(PrivateKey::generate(algorithm)).is_ok() {
-                    finished.fetch_add(1, Ordering::Relaxed);
-                }
-            };
+        let (sender, keys) = mpsc::channel();
+        let left = Arc::new(AtomicUsize::new(count));
+        let start = |_| {
+            let (algorithm, sender, left) = (self.algorithm, sender.clone(), Arc::clone(&left));
+            let claim = move || left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |left| left.checked_sub(1));
+            let work = move || while claim().is_ok() && sender.send(PrivateKey::generate(algorithm)).is_ok() {};
             // A thread that cannot start costs only time, as `take` generates what no thread did.
-            let _ = thread::Builder::new().name("keys".into()).spawn(work);
-        }
-        self.batches.lock().unwrap_or_else(PoisonError::into_inner).push(receiver);
+            thread::Builder::new().name("keys".into()).spawn(work).ok()
+        };
+        let threads =
+            (0..thread::available_parallelism().map_or(1, usize::from).min(count)).filter_map(start).collect();
+        self.batches.lock().unwrap_or_else(PoisonError::into_inner).push(Batch { keys, left, threads });
     }
 
     /// Waits for a prepared key, or generates one if none is left.
     pub fn take(&self) -> pki::Result<PrivateKey> {
         let mut batches = self.batches.lock().unwrap_or_else(PoisonError::into_inner);
         while let Some(batch) = batches.last() {
-            match batch.recv() {
+            match batch.keys.recv() {
                 Ok(key) => return key,
                 Err(_) => drop(batches.pop()),
             }
         }
         drop(batches);
         PrivateKey::generate(self.algorithm)
+    }
+}
+
+impl Drop for Batch {
+    /// AWS-LC frees its source of seeds when the process exits, and aborts if a thread then asks for its first seed.
+    fn drop(&mut self) {
+        self.left.store(0, Ordering::Relaxed);
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }
 
@@ -67,5 +81,14 @@ mod tests {
         let keys: Vec<_> = (0..8).map(|_| pool.take().unwrap()).collect();
         assert!(keys.iter().all(|key| key.algorithm() == Some(KeyAlgorithm::EcdsaP384)));
         assert_eq!(keys.iter().map(PrivateKey::public_key_pem).collect::<BTreeSet<_>>().len(), 8);
+    }
+
+    #[test]
+    fn no_thread_outlives_the_pool() {
+        let pool = KeyPool::new(KeyAlgorithm::Rsa2048);
+        pool.prepare(usize::MAX);
+        let held_by_each_thread = Arc::downgrade(&pool.batches.lock().unwrap()[0].left);
+        drop(pool);
+        assert_eq!(held_by_each_thread.strong_count(), 0);
     }
 }

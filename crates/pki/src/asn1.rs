@@ -1,12 +1,10 @@
-//! PEM and the little DER that `x509-cert` does not do for us.
+//! The little DER that `x509-cert` does not do for us.
 //!
 //! Signed structures are put together from encoded parts, because decoding a name and encoding it again can change
 //! its bytes, and Go matches an issuer to its CA byte for byte.
 
 use x509_cert::der::asn1::{AnyRef, ObjectIdentifier};
 use x509_cert::der::{self, Decode, Encode, Reader, SliceReader, Tag, TagNumber};
-
-use crate::{Error, Result};
 
 pub const COMMON_NAME: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.3");
 pub const ORGANIZATION: ObjectIdentifier = ObjectIdentifier::new_unwrap("2.5.4.10");
@@ -17,6 +15,8 @@ pub const RSA_PSS: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.1135
 pub const RSA_SHA256: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.11");
 pub const RSA_SHA384: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.12");
 pub const RSA_SHA512: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.13");
+pub const EC_KEY: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.2.1");
+pub const ED25519: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.101.112");
 pub const ECDSA_SHA256: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.4.3.2");
 pub const ECDSA_SHA384: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.4.3.3");
 pub const ECDSA_SHA512: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.10045.4.3.4");
@@ -42,14 +42,7 @@ pub fn members(sequence: &[u8]) -> der::Result<Vec<&[u8]>> {
     Ok(members)
 }
 
-/// Reads every PEM block. Text between blocks is ignored; a block with no end is an error.
-pub fn pem_blocks(text: &[u8]) -> Result<Vec<pem::Pem>> {
-    const BEGIN: &[u8] = b"-----BEGIN ";
-    let blocks = pem::parse_many(text).map_err(|_| Error::DamagedPem)?;
-    let begun = text.windows(BEGIN.len()).filter(|window| *window == BEGIN).count();
-    if begun == blocks.len() { Ok(blocks) } else { Err(Error::DamagedPem) }
-}
-
-pub fn to_pem(label: &str, der: &[u8]) -> String {
-    pem::encode_config(&pem::Pem::new(label, der), pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF))
+/// The content of an encoded value.
+pub fn content(value: &[u8]) -> der::Result<&[u8]> {
+    Ok(AnyRef::from_der(value)?.value())
 }

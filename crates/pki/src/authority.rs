@@ -18,7 +18,7 @@ use x509_cert::ext::pkix::{
 use x509_cert::time::Time;
 
 use crate::asn1::{self, context, wrap};
-use crate::{CertSpec, Certificate, Error, PrivateKey, Result, SigningRequest, Usage, Validity};
+use crate::{CertSpec, Certificate, Error, PrivateKey, Result, SigningRequest, Usage, Validity, pem_text};
 
 /// A CA certificate with its own private key.
 #[derive(Debug, Clone)]
@@ -59,18 +59,19 @@ impl Authority {
 
     /// Issues a leaf certificate for `key`.
     pub fn issue(&self, spec: &CertSpec, key: &PrivateKey, validity: Validity) -> Result<Certificate> {
-        self.issue_to(&subject(spec)?, spec, key.public_key_der(), validity)
+        self.issue_to(&subject(spec)?, purpose(spec)?, key.public_key_der(), validity)
     }
 
     /// Issues a server's certificate with the subject, names and key of `request`. Judging those is up to the caller.
     pub fn sign_for_server(&self, request: &SigningRequest, validity: Validity) -> Result<Certificate> {
         let spec = CertSpec { usages: vec![Usage::ServerAuth], ..request.spec.clone() };
-        self.issue_to(&subject(&spec)?, &spec, &request.public_key, validity)
+        self.issue_to(&subject(&spec)?, purpose(&spec)?, &request.public_key, validity)
     }
 
-    /// Issues `old` again for `key`, with the same subject (every attribute of it), alternative names and usages.
+    /// Issues `old` again for `key`, with the same subject, alternative names and usages, of whatever kinds they are.
     pub fn renew(&self, old: &Certificate, key: &PrivateKey, validity: Validity) -> Result<Certificate> {
-        self.issue_to(old.subject_der(), old.spec(), key.public_key_der(), validity)
+        let purpose = [ExtendedKeyUsage::OID, SubjectAltName::OID].map(|oid| old.extension(oid).cloned());
+        self.issue_to(old.subject_der(), purpose, key.public_key_der(), validity)
     }
 
     /// The CA's certificate.
@@ -83,21 +84,21 @@ impl Authority {
         &self.key
     }
 
-    fn issue_to(&self, subject: &[u8], spec: &CertSpec, key: &[u8], validity: Validity) -> Result<Certificate> {
+    fn issue_to(
+        &self,
+        subject: &[u8],
+        [usages, names]: Purpose,
+        key: &[u8],
+        validity: Validity,
+    ) -> Result<Certificate> {
         let mut extensions = vec![critical(&KeyUsage(KeyUsages::DigitalSignature | KeyUsages::KeyEncipherment))?];
-        if !spec.usages.is_empty() {
-            let oid = |usage: &Usage| match usage {
-                Usage::ServerAuth => asn1::SERVER_AUTH,
-                Usage::ClientAuth => asn1::CLIENT_AUTH,
-            };
-            extensions.push(extension(&ExtendedKeyUsage(spec.usages.iter().map(oid).collect()))?);
-        }
+        extensions.extend(usages);
         extensions.push(critical(&BasicConstraints { ca: false, path_len_constraint: None })?);
         if let Some(id) = self.certificate.key_id() {
             let key_identifier = Some(OctetString::new(id)?);
             extensions.push(extension(&AuthorityKeyIdentifier { key_identifier, ..Default::default() })?);
         }
-        extensions.extend(alternative_names(spec)?);
+        extensions.extend(names);
         Draft { subject, key, validity, extensions }.sign(self.certificate.subject_der(), &self.key)
     }
 }
@@ -112,8 +113,11 @@ pub fn signing_request(spec: &CertSpec, key: &PrivateKey) -> Result<String> {
         attributes.push(wrap(Tag::Sequence, &[asn1::EXTENSION_REQUEST.to_der()?, values])?);
     }
     let fields = [0u8.to_der()?, subject(spec)?, key.public_key_der().to_vec(), wrap(context(0), &attributes)?];
-    Ok(asn1::to_pem("CERTIFICATE REQUEST", &signed(wrap(Tag::Sequence, &fields)?, key)?))
+    Ok(pem_text::encode("CERTIFICATE REQUEST", &signed(wrap(Tag::Sequence, &fields)?, key)?))
 }
+
+/// A leaf's extended key usages and its alternative names, where it has them.
+type Purpose = [Option<Extension>; 2];
 
 struct Draft<'a> {
     subject: &'a [u8],
@@ -172,6 +176,15 @@ fn attribute_set(oid: ObjectIdentifier, values: &[String]) -> Result<Vec<u8>> {
         members.insert(wrap(Tag::Sequence, &[oid.to_der()?, wrap(tag, &[value])?])?);
     }
     Ok(wrap(Tag::Set, &Vec::from_iter(members))?)
+}
+
+fn purpose(spec: &CertSpec) -> Result<Purpose> {
+    let oid = |usage: &Usage| match usage {
+        Usage::ServerAuth => asn1::SERVER_AUTH,
+        Usage::ClientAuth => asn1::CLIENT_AUTH,
+    };
+    let usages = (!spec.usages.is_empty()).then(|| extension(&ExtendedKeyUsage(spec.usages.iter().map(oid).collect())));
+    Ok([usages.transpose()?, alternative_names(spec)?])
 }
 
 fn alternative_names(spec: &CertSpec) -> Result<Option<Extension>> {

@@ -9,14 +9,20 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("it holds no PEM {0}")]
     Missing(&'static str),
-    #[error("its PEM text is cut short or damaged")]
+    #[error("its PEM text is cut short or damaged, or its BEGIN and END markers are not lines of their own")]
     DamagedPem,
+    #[error("it starts with a byte order mark, which hides its PEM text from Kubernetes; save it without one")]
+    ByteOrderMark,
     #[error("the private key is protected by a passphrase, which Kubernetes cannot ask for")]
     EncryptedKey,
-    #[error("the private key is damaged, or is neither RSA (2048 to 8192 bits) nor ECDSA (P-256, P-384, P-521)")]
+    #[error(
+        "the private key is damaged, or is neither RSA (two primes, 2048 to 8192 bits) nor ECDSA (P-256, P-384, P-521)"
+    )]
     UnusableKey,
     #[error("the certificate is damaged: {0}")]
     DamagedCertificate(String),
+    #[error("Kubernetes cannot read the certificate of {0:?}: {1}")]
+    RefusedByGo(String, &'static str),
     #[error("the private key does not belong to the certificate")]
     KeyMismatch,
     #[error("the certificate of {0:?} is not a certificate authority")]

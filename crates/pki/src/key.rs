@@ -10,6 +10,7 @@ use x509_cert::AlgorithmIdentifier;
 use x509_cert::der::Decode;
 use x509_cert::der::asn1::{Any, AnyRef, ObjectIdentifier};
 
+use crate::pem_text::{self, Block};
 use crate::{Error, Result, asn1};
 
 /// The kinds of key that can be generated: the values of kubeadm's `encryptionAlgorithm`.
@@ -90,15 +91,19 @@ impl PrivateKey {
         pair.ok().and_then(Self::new).ok_or(Error::Crypto("generate a key"))
     }
 
-    /// Reads the first private key in PEM text, in PKCS#1, SEC1 or PKCS#8 form. Other blocks are ignored.
+    /// Reads the first usable private key in PEM text, in PKCS#1, SEC1 or PKCS#8 form. Other blocks are ignored.
     pub fn from_pem(text: impl AsRef<[u8]>) -> Result<Self> {
-        let blocks = asn1::pem_blocks(text.as_ref())?;
-        let block =
-            blocks.iter().find(|block| block.tag().ends_with("PRIVATE KEY")).ok_or(Error::Missing("private key"))?;
-        if block.tag() == "ENCRYPTED PRIVATE KEY" || block.headers().get("DEK-Info").is_some() {
-            return Err(Error::EncryptedKey);
-        }
-        let der = block.contents();
+        let blocks = pem_text::blocks(text.as_ref());
+        let keys = blocks.iter().filter(|block| block.label.ends_with("PRIVATE KEY")).map(Self::from_block);
+        keys.min_by_key(Result::is_err).unwrap_or_else(|| Err(pem_text::absence(text.as_ref(), "private key")))
+    }
+
+    pub(crate) fn from_block(block: &Block<'_>) -> Result<Self> {
+        let is_encrypted = block.label == "ENCRYPTED PRIVATE KEY" || block.has_headers;
+        Self::from_der(&block.der).map_err(|error| if is_encrypted { Error::EncryptedKey } else { error })
+    }
+
+    fn from_der(der: &[u8]) -> Result<Self> {
         let rsa = RsaKeyPair::from_der(der).or_else(|_| RsaKeyPair::from_pkcs8(der)).ok().map(Pair::Rsa);
         let ecdsa = |(curve, oid): Curve| Some(Pair::Ecdsa(EcdsaKeyPair::from_private_key_der(curve, der).ok()?, oid));
         rsa.or_else(|| [P256, P384, P521].into_iter().find_map(ecdsa)).and_then(Self::new).ok_or(Error::UnusableKey)
@@ -111,24 +116,22 @@ impl PrivateKey {
 
     /// The public half, as in `sa.pub`.
     pub fn public_key_pem(&self) -> String {
-        asn1::to_pem("PUBLIC KEY", self.public_key_der())
+        pem_text::encode("PUBLIC KEY", self.public_key_der())
     }
 
     /// Whether the public half is among the public keys and certificates in PEM text.
     ///
     /// There may be several: `sa.pub` holds the old key too while a service account key is being rotated.
     pub fn is_published_in(&self, text: impl AsRef<[u8]>) -> Result<bool> {
-        let blocks = asn1::pem_blocks(text.as_ref())?;
+        let blocks = pem_text::blocks(text.as_ref());
         if blocks.is_empty() {
-            return Err(Error::Missing("public key"));
+            return Err(pem_text::absence(text.as_ref(), "public key"));
         }
-        Ok(blocks.iter().any(|block| match (block.tag(), &self.0.pair) {
-            ("CERTIFICATE", _) => crate::Certificate::from_der(block.contents()).is_ok_and(|c| c.matches_key(self)),
-            ("RSA PUBLIC KEY", Pair::Rsa(pair)) => block.contents() == pair.public_key().as_ref(),
-            (label, _) if label.ends_with("PRIVATE KEY") => {
-                Self::from_pem(pem::encode(block)).is_ok_and(|other| other == *self)
-            }
-            _ => block.contents() == self.public_key_der(),
+        Ok(blocks.iter().any(|block| match (block.label, &self.0.pair) {
+            ("CERTIFICATE", _) => crate::Certificate::from_der(&block.der).is_ok_and(|c| c.matches_key(self)),
+            ("RSA PUBLIC KEY", Pair::Rsa(pair)) if block.der == pair.public_key().as_ref() => true,
+            (label, _) if label.ends_with("PRIVATE KEY") => Self::from_block(block).is_ok_and(|other| other == *self),
+            _ => block.der == self.public_key_der(),
         }))
     }
 
@@ -186,11 +189,11 @@ impl PrivateKey {
                 // aws-lc writes only PKCS#8, whose third member wraps the PKCS#1 form.
                 let pkcs8: Pkcs8V1Der = pair.as_der().ok()?;
                 let pkcs1 = AnyRef::from_der(asn1::members(pkcs8.as_ref()).ok()?.get(2)?).ok()?.value();
-                (asn1::to_pem("RSA PRIVATE KEY", pkcs1), pair.public_key().as_der().ok()?)
+                (pem_text::encode("RSA PRIVATE KEY", pkcs1), pair.public_key().as_der().ok()?)
             }
             Pair::Ecdsa(pair, _) => {
                 let sec1: EcPrivateKeyRfc5915Der = pair.private_key().as_der().ok()?;
-                (asn1::to_pem("EC PRIVATE KEY", sec1.as_ref()), pair.public_key().as_der().ok()?)
+                (pem_text::encode("EC PRIVATE KEY", sec1.as_ref()), pair.public_key().as_der().ok()?)
             }
         };
         Some(Self(Arc::new(Inner { pair, pem, public: public.as_ref().to_vec() })))

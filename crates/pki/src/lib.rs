@@ -11,15 +11,18 @@ mod digest;
 mod error;
 pub mod jws;
 mod key;
+mod pem_text;
 mod pin;
 mod request;
 mod spec;
+mod x509;
 
 pub use authority::{Authority, signing_request};
 pub use certificate::Certificate;
 pub use digest::{Sha256, sha256_hex};
 pub use error::{Error, Result};
 pub use key::{KeyAlgorithm, PrivateKey};
+pub use pem_text::renewed_file;
 pub use pin::CaPin;
 pub use request::{RequestError, SigningRequest};
 pub use spec::{CertSpec, Usage, Validity};

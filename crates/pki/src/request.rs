@@ -1,6 +1,6 @@
 //! Reading a signing request that someone else made, who may be hostile.
 
-use aws_lc_rs::signature::{ED25519, UnparsedPublicKey, VerificationAlgorithm};
+use aws_lc_rs::signature::UnparsedPublicKey;
 use x509_cert::der::asn1::{ObjectIdentifier, UintRef};
 use x509_cert::der::oid::AssociatedOid;
 use x509_cert::der::{self, Decode, Encode};
@@ -9,11 +9,11 @@ use x509_cert::ext::pkix::name::GeneralName;
 use x509_cert::ext::pkix::{BasicConstraints, KeyUsage, SubjectAltName};
 use x509_cert::request::CertReq;
 
-use crate::certificate::{attributes, ip_address, verifiers};
-use crate::{CertSpec, asn1};
+use crate::certificate::verifiers;
+use crate::x509::{attributes, ip_address};
+use crate::{CertSpec, asn1, pem_text};
 
 const RSA_KEY: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.2.840.113549.1.1.1");
-const ED25519_KEY: ObjectIdentifier = ObjectIdentifier::new_unwrap("1.3.101.112");
 const FEWEST_RSA_BITS: usize = 2048;
 
 /// A PKCS#10 request with a strong key and a valid signature.
@@ -52,18 +52,18 @@ impl From<der::Error> for RequestError {
 impl SigningRequest {
     /// Reads and verifies one. Whatever the signer's parser could read in another way is refused.
     pub fn from_pem(text: impl AsRef<[u8]>) -> Result<Self, RequestError> {
-        let blocks = asn1::pem_blocks(text.as_ref()).map_err(|_| RequestError::Malformed)?;
-        let bytes = match blocks.as_slice() {
-            [block] if block.tag() == "CERTIFICATE REQUEST" => block.contents(),
+        let blocks = pem_text::blocks(text.as_ref());
+        let bytes = match (blocks.as_slice(), pem_text::count_beginnings(text.as_ref())) {
+            ([block], 1) if block.label == "CERTIFICATE REQUEST" => &block.der,
             _ => return Err(RequestError::Malformed),
         };
         let request = CertReq::from_der(bytes)?;
         verify(&request, asn1::members(bytes)?.first().ok_or(RequestError::Malformed)?)?;
 
-        let subject = &request.info.subject;
+        let subject = &request.info.subject.to_der()?;
         let mut spec = CertSpec {
-            common_name: at_most_one("common name", attributes(subject, asn1::COMMON_NAME))?.unwrap_or_default(),
-            organizations: attributes(subject, asn1::ORGANIZATION),
+            common_name: at_most_one("common name", attributes(subject, asn1::COMMON_NAME)?)?.unwrap_or_default(),
+            organizations: attributes(subject, asn1::ORGANIZATION)?,
             ..CertSpec::default()
         };
         let lists = request.info.attributes.iter().filter(|attribute| attribute.oid == asn1::EXTENSION_REQUEST);
@@ -103,10 +103,7 @@ fn verify(request: &CertReq, signed: &[u8]) -> Result<(), RequestError> {
             return Err(RequestError::WeakKey(bits));
         }
     }
-    let ways: Vec<&'static dyn VerificationAlgorithm> = match request.algorithm.oid {
-        ED25519_KEY => vec![&ED25519],
-        other => verifiers(other).unwrap_or_default(),
-    };
+    let ways = verifiers(request.algorithm.oid).unwrap_or_default();
     let holds = |way| UnparsedPublicKey::new(way, key).verify(signed, request.signature.raw_bytes()).is_ok();
     if ways.into_iter().any(holds) { Ok(()) } else { Err(RequestError::Signature) }
 }

@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use kubewright_pki::{
     Authority, CertSpec, Certificate, Error, KeyAlgorithm, PrivateKey, Usage, Validity, jws, signing_request,
 };
+use x509_cert::der::{Any, AnyRef, Decode, Encode, Tag};
 
 #[test]
 fn every_algorithm_gives_keys_and_chains_that_openssl_accepts() {
@@ -125,12 +126,80 @@ fn chains_made_by_openssl_verify_only_against_their_own_root() {
 fn renewal_keeps_the_whole_subject_and_the_names() {
     let dir = Dir::new();
     let old = dir.sh("openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -keyout k \
-                      -subj /C=NL/O=x/OU=y/CN=api -addext subjectAltName=DNS:a,IP:10.0.0.9 \
-                      -addext extendedKeyUsage=serverAuth");
+                      -subj /C=NL/O=x/OU=y/CN=api -addext subjectAltName=DNS:a,IP:10.0.0.9,URI:spiffe://x/api \
+                      -addext extendedKeyUsage=serverAuth,ipsecIKE | tee old.crt");
     let old = Certificate::from_pem(old).unwrap();
     let new = Authority::self_signed("ca", ec_key(), a_day()).unwrap().renew(&old, &ec_key(), a_day()).unwrap();
     assert_eq!((new.subject(), new.spec()), ("CN=api,OU=y,O=x,C=NL", old.spec()));
     assert!(new.covers("a") && new.covers("10.0.0.9") && !new.is_ca());
+    dir.put("new.crt", &new.to_pem());
+    let shown = |file| {
+        dir.sh(&format!("for e in subjectAltName extendedKeyUsage; do openssl x509 -in {file} -noout -ext $e; done"))
+    };
+    assert_eq!(shown("new.crt"), shown("old.crt"));
+}
+
+#[test]
+fn pem_is_read_as_go_reads_it() {
+    let ca = Authority::self_signed("ca", ec_key(), a_day()).unwrap();
+    type Edit = fn(&str) -> String;
+    let cases: [(&str, Edit, Option<Error>); 10] = [
+        ("a comment that quotes a marker", |pem| format!("# from -----BEGIN CERTIFICATE----- on\n{pem}"), None),
+        ("a block cut short after it", |pem| format!("{pem}{}", &pem[..90]), None),
+        ("a block cut short before it", |pem| format!("{}\n{pem}", &pem[..90]), None),
+        ("a block that is not base64", |pem| format!("-----BEGIN X-----\n?\n-----END X-----\n{pem}"), None),
+        ("spaces and CRLF", |pem| pem.replace('\n', " \t\r\n"), None),
+        ("empty lines", |pem| pem.replace('\n', "\n\n"), None),
+        ("no last newline", |pem| pem.trim_end().into(), None),
+        ("indented", |pem| format!("  {}", pem.replace('\n', "\n  ")), Some(Error::DamagedPem)),
+        ("glued to the next", |pem| format!("{}{pem}", pem.trim_end()), Some(Error::DamagedPem)),
+        ("a byte order mark", |pem| format!("\u{feff}{pem}"), Some(Error::ByteOrderMark)),
+    ];
+    for (name, edit, error) in cases {
+        let chain = Certificate::chain_from_pem(edit(&ca.certificate().to_pem()));
+        assert_eq!(chain, error.clone().map_or(Ok(vec![ca.certificate().clone()]), Err), "{name}");
+        assert_eq!(PrivateKey::from_pem(edit(&ca.key().to_pem())), error.map_or(Ok(ca.key().clone()), Err), "{name}");
+    }
+    let encrypted = Dir::new().sh("openssl ecparam -genkey -name prime256v1 | openssl ec -aes128 -passout pass:secret");
+    assert_eq!(PrivateKey::from_pem(encrypted + &ca.key().to_pem()).as_ref(), Ok(ca.key()));
+}
+
+#[test]
+fn certificates_that_only_a_lenient_parser_takes_are_read() {
+    let dir = Dir::new();
+    dir.put("k", &ec_key().to_pem());
+    dir.sh("openssl genpkey -algorithm ed25519 -out ed");
+    for options in [
+        &format!("-key k -set_serial 0x{}", "7f".repeat(24)),
+        "-key k -addext basicConstraints=critical,CA:TRUE,pathlen:300",
+        "-key k -addext subjectAltName=DER:3005a300820161",
+        "-key ed",
+    ] {
+        let ca = Certificate::from_pem(dir.sh(&format!("openssl req -x509 -subj /CN=ca {options}"))).unwrap();
+        assert_eq!((ca.verify_signed_by(&ca), ca.check_readable_by_go()), (Ok(()), Ok(())), "{options}");
+    }
+    dir.sh("openssl ecparam -genkey -name prime256v1 -param_enc explicit -out explicit");
+    for (options, flaw) in
+        [("-key k -set_serial -5", "serial number is negative"), ("-key explicit", "naming the curve")]
+    {
+        let ca = Certificate::from_pem(dir.sh(&format!("openssl req -x509 -subj /CN=ca {options}"))).unwrap();
+        assert!(ca.check_readable_by_go().unwrap_err().to_string().ends_with(flaw), "{options}");
+    }
+
+    let start = "2030-01-01T00:00:00Z".parse().unwrap();
+    let ca = Authority::self_signed("ca", ec_key(), Validity { not_before: start, not_after: start }).unwrap();
+    let mut der = ca.certificate().der().to_vec();
+    let year = der.windows(13).position(|date| date == b"300101000000Z").unwrap();
+    der[year] = b'5';
+    assert_eq!(Certificate::from_der(&der).unwrap().validity().not_before.to_string(), "1950-01-01T00:00:00Z");
+
+    // Version 1 is what `openssl x509 -req -signkey` used to make. It differs by having no first and no last field.
+    let sequence = |content: &[u8]| AnyRef::new(Tag::Sequence, content).unwrap().to_der().unwrap();
+    let parts =
+        |der: &[u8]| Vec::<Any>::from_der(der).unwrap().iter().map(|it| it.to_der().unwrap()).collect::<Vec<_>>();
+    let mut whole = parts(ca.certificate().der());
+    whole[0] = sequence(&parts(&whole[0])[1..7].concat());
+    assert!(Certificate::from_der(&sequence(&whole.concat())).unwrap().is_ca());
 }
 
 #[test]

@@ -14,10 +14,9 @@ use super::{Ensured, Error, Outcome, Pki, Result, Warning};
 impl Pki {
     /// Makes a CA or a leaf with its key, or checks the one that is there. A leaf's CA must have been ensured first.
     pub fn ensure_certificate(&self, entry: &Entry, node: &Node, now: Timestamp) -> Result<Outcome<Ensured>> {
-        let spec = entry.spec(&self.cluster, node)?;
         match entry.issuer {
-            None => self.ensure_ca(entry, &spec, now),
-            Some(issuer) => self.ensure_leaf(entry, issuer, &spec, now),
+            None => self.ensure_ca(entry, &entry.spec(&self.cluster, node)?, now),
+            Some(issuer) => self.ensure_leaf(entry, issuer, node, now),
         }
     }
 
@@ -64,8 +63,8 @@ impl Pki {
         Ok(Outcome::new(Ensured::Generated, None))
     }
 
-    fn ensure_leaf(&self, entry: &Entry, issuer: &Entry, spec: &CertSpec, now: Timestamp) -> Result<Outcome<Ensured>> {
-        let ca = self.load_ca(issuer)?;
+    fn ensure_leaf(&self, entry: &Entry, issuer: &Entry, node: &Node, now: Timestamp) -> Result<Outcome<Ensured>> {
+        let (spec, ca) = (&entry.spec(&self.cluster, node)?, self.load_ca(issuer)?);
         let (path, key_path) = (self.cert_path(entry), self.key_path(entry));
         let Some((certificate, intermediates)) = read_chain(&path)? else {
             let signer = ca.signer(path.display())?;
@@ -81,11 +80,7 @@ impl Pki {
         if let Err(reason) = certificate.verify_chain(&intermediates, &ca.bundle) {
             return Err(Error::NotSigned { path, ca: ca.path, reason });
         }
-        let wanted = spec.dns_names.iter().cloned().chain(spec.ip_addresses.iter().map(ToString::to_string));
-        let names: Vec<_> = wanted.filter(|name| !certificate.covers(name)).collect();
-        if !names.is_empty() {
-            return Err(Error::MissingNames { path, names });
-        }
+        self.check_names(entry, node, &certificate)?;
         let warnings = Warning::about_dates(&path, &certificate, now).into_iter();
         Ok(Outcome::new(ca.found(), warnings.chain(missing_usage(&path, &certificate, spec))))
     }

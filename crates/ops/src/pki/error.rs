@@ -51,6 +51,8 @@ pub enum Error {
     NotShared { paths: Vec<PathBuf> },
     #[error("cannot renew {path}: its client certificate is in another file, which is left to whoever put it there")]
     NotEmbedded { path: PathBuf },
+    #[error("cannot renew {path}: none of its users has a client certificate")]
+    NoClientCertificate { path: PathBuf },
 }
 
 /// Something that stops nothing now, but may later.

@@ -1,16 +1,19 @@
 //! Giving a serving certificate the names that the configuration has for it now.
 
 use std::collections::BTreeSet;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use config::Arg;
 use host::files::{self, PUBLIC};
 use jiff::Timestamp;
-use pki::{CertSpec, Validity};
-use render::{Node, certificates::Entry};
+use pki::{CertSpec, Certificate, Validity};
+use render::Node;
+use render::certificates::{ETCD_PEER, ETCD_SERVER, Entry};
 
 use super::{
     Error, Leaf, Pki, Renewable, Result,
     renewal::Place,
-    store::{read_chain, read_key},
+    store::{parse_chain, read, read_chain, read_key},
 };
 
 /// How a certificate's names and addresses would change.
@@ -23,17 +26,48 @@ pub struct Renaming {
 }
 
 impl Pki {
-    /// How a leaf differs from its plan, if it does. One that someone else issued only has to cover the names.
+    /// How a leaf differs from its plan, if it does. One that someone else issued only has to have the names that are used.
     pub fn renaming(&self, entry: &'static Entry, node: &Node, now: Timestamp) -> Result<Option<Renaming>> {
-        let path = self.cert_path(entry);
-        let Some((certificate, _)) = read_chain(&path)? else { return Ok(None) };
+        let Some((certificate, _)) = read_chain(&self.cert_path(entry))? else { return Ok(None) };
         let (has, wanted) = (names(certificate.spec()), names(&entry.spec(&self.cluster, node)?));
         if self.standing(&Leaf::Listed(Renewable(Place::Files(entry))), now)?.is_none_or(|found| found.external) {
-            let names: Vec<_> = wanted.into_iter().filter(|name| !certificate.covers(name)).collect();
-            return if names.is_empty() { Ok(None) } else { Err(Error::MissingNames { path, names }) };
+            return self.check_names(entry, node, &certificate).map(|()| None);
         }
         let only = |one: &BTreeSet<String>, other| one.difference(other).cloned().collect();
         Ok((has != wanted).then(|| Renaming { added: only(&wanted, &has), removed: only(&has, &wanted) }))
+    }
+
+    /// Checks that a leaf has each name that it is dialled by, or that the configuration asks for.
+    pub(super) fn check_names(&self, entry: &Entry, node: &Node, certificate: &Certificate) -> Result<()> {
+        let optional = self.optional_names(entry, node);
+        let mut names = names(&entry.spec(&self.cluster, node)?);
+        names.retain(|name| !certificate.covers(name) && !optional.contains(name));
+        let mut names = Vec::from_iter(names);
+        names.sort_by_key(|name| name.parse::<IpAddr>().is_ok());
+        if names.is_empty() { Ok(()) } else { Err(Error::MissingNames { path: self.cert_path(entry), names }) }
+    }
+
+    /// The names that we put in a leaf only because kubeadm does.
+    fn optional_names(&self, entry: &Entry, node: &Node) -> Vec<String> {
+        let mut optional = vec![node.name.clone()];
+        let asked = match (self.cluster.etcd.local(), node.local_api_endpoint.map(|it| it.advertise_address)) {
+            (Some(etcd), Some(address)) if [ETCD_SERVER.name, ETCD_PEER.name].contains(&entry.name) => {
+                let is_peer = entry.name == ETCD_PEER.name;
+                let loopbacks: [IpAddr; 2] = [Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()];
+                // The API server dials the loopback address of the node's own family, and peers dial none.
+                let unused = loopbacks.into_iter().filter(|it| is_peer || it.is_ipv4() != address.is_ipv4());
+                let urls = if is_peer { "initial-advertise-peer-urls" } else { "advertise-client-urls" };
+                let replaced = Arg::last(&etcd.extra_args, urls).map(|_| address);
+                optional.extend(unused.chain(replaced).map(|it| it.to_string()).chain(["localhost".to_owned()]));
+                if is_peer { etcd.peer_cert_sans.clone() } else { etcd.server_cert_sans.clone() }
+            }
+            _ => {
+                let endpoint = self.cluster.control_plane_endpoint.iter().map(|it| it.host().to_owned());
+                endpoint.chain(self.cluster.api_server.cert_sans.clone()).collect()
+            }
+        };
+        optional.retain(|name| !asked.contains(name));
+        optional
     }
 
     /// Issues a leaf again as it is planned. It keeps its key, so a running server never finds half a pair.
@@ -43,7 +77,11 @@ impl Pki {
         let Some(key) = read_key(&key_path)? else { return Err(Error::NoKey { public: path, key: key_path }) };
         let validity = Validity::starting(now, entry.lifetime(&self.cluster))?;
         let certificate = ca.signer(path.display())?.issue(&entry.spec(&self.cluster, node)?, &key, validity)?;
-        files::write(&path, certificate.to_pem(), PUBLIC)?;
+        let text = match read(&path)? {
+            Some(text) => pki::renewed_file(&text, &parse_chain(&path, &text)?.0, &certificate, &key),
+            None => certificate.to_pem().into_bytes(),
+        };
+        files::write(&path, text, PUBLIC)?;
         Ok(())
     }
 

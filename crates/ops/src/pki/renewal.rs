@@ -7,9 +7,9 @@ use host::files::{self, PRIVATE, PUBLIC, Pending};
 use jiff::Timestamp;
 use pki::{Certificate, PrivateKey, Validity};
 use render::certificates::{self, CA, Entry};
-use render::kubeconfig::{Credentials, Identity, Kubeconfig, Source};
+use render::kubeconfig::{CertificateUser, Identity, Source};
 
-use super::store::{parse_chain, read_chain, read_kubeconfig, read_source};
+use super::store::{parse_chain, read, read_chain, read_kubeconfig, read_source};
 use super::{Ca, Error, Outcome, Pki, Result, Warning};
 
 /// A certificate that `certs renew` knows. No CA is one, nor is `kubelet.conf`, which the kubelet renews itself.
@@ -125,17 +125,24 @@ impl Pki {
 
     /// Issues a certificate again for a new key, with the subject, names and usages that it has on disk.
     ///
-    /// The old one need not be valid or signed by today's CA, and its key is not read. Components are not restarted.
+    /// The old one need not be valid, have its key, or be signed by today's CA. Components are not restarted.
     pub fn renew(&self, what: Renewable, now: Timestamp) -> Result<Outcome<Renewal>> {
-        let Some(old) = self.current(what)? else { return Ok(Outcome::new(Renewal::Missing, None)) };
+        let Some(old) = self.current(what)? else {
+            return match what.0 {
+                Place::Kubeconfig(identity) if self.kubeconfig_path(identity).is_file() => {
+                    Err(Error::NoClientCertificate { path: self.kubeconfig_path(identity) })
+                }
+                _ => Ok(Outcome::new(Renewal::Missing, None)),
+            };
+        };
         let ca = self.load_ca(what.issuer())?;
         let Some(signer) = &ca.authority else { return Ok(Outcome::new(Renewal::External, ca.date_warning(now))) };
         let key = self.keys.take()?;
         let new =
             signer.renew(&old, &key, Validity::starting(now, self.cluster.certificate_validity_period.as_std())?)?;
         match what.0 {
-            Place::Files(entry) => replace_pair(&self.cert_path(entry), &self.key_path(entry), &new, &key)?,
-            Place::Kubeconfig(identity) => replace_embedded(self.kubeconfig_path(identity), &ca, &new, &key)?,
+            Place::Files(entry) => replace_pair(&self.cert_path(entry), &self.key_path(entry), &old, &new, &key)?,
+            Place::Kubeconfig(identity) => self.replace_embedded(self.kubeconfig_path(identity), &ca, &new, &key)?,
         }
         let ca_end = ca.certificate.validity().not_after;
         let ends_first =
@@ -148,37 +155,64 @@ impl Pki {
             Place::Files(entry) => return Ok(read_chain(&self.cert_path(entry))?.map(|(first, _)| first)),
             Place::Kubeconfig(identity) => self.kubeconfig_path(identity),
         };
-        match read_kubeconfig(&path)?.and_then(|kubeconfig| kubeconfig.client_certificate()) {
-            Some(source) => Ok(Some(parse_chain(&path, &read_source(&path, source)?)?.0)),
-            None => Ok(None),
+        let Some(user) = self.own_user(&path)? else { return Ok(None) };
+        Ok(Some(parse_chain(&path, &read_source(&path, user.certificate)?)?.0))
+    }
+
+    /// The user whose certificate a kubeconfig was made for. Administrators add users and switch contexts, so of several
+    /// it is one that this cluster's CA signed, then one with a component's or an administrator's name, then the current.
+    pub(super) fn own_user(&self, path: &Path) -> Result<Option<CertificateUser>> {
+        let mut users = read_kubeconfig(path)?.map(|file| file.certificate_users()).unwrap_or_default();
+        if users.len() > 1 {
+            let roots = read_chain(&self.cert_path(&CA))?.map(|(first, rest)| [vec![first], rest].concat());
+            let node = crate::this_node::named("", "");
+            let identity = Identity::ALL.into_iter().find(|identity| self.kubeconfig_path(*identity) == path);
+            let usual_name = identity.map(|identity| identity.spec(&node).common_name);
+            users.sort_by_cached_key(|user| {
+                let chain = read_source(path, user.certificate.clone()).and_then(|pem| parse_chain(path, &pem));
+                let Ok((leaf, rest)) = chain else { return (true, true) };
+                let is_foreign = leaf.verify_chain(&rest, roots.as_deref().unwrap_or_default()).is_err();
+                (is_foreign, Some(&leaf.spec().common_name) != usual_name.as_ref())
+            });
         }
+        Ok(users.into_iter().next())
+    }
+
+    pub(super) fn replace_embedded(&self, path: PathBuf, ca: &Ca, new: &Certificate, key: &PrivateKey) -> Result<()> {
+        let (Some(mut kubeconfig), Some(CertificateUser { name, certificate: Source::Data(pem), .. })) =
+            (read_kubeconfig(&path)?, self.own_user(&path)?)
+        else {
+            return Err(Error::NotEmbedded { path });
+        };
+        let cert_pem = pki::renewed_file(&pem, &parse_chain(&path, &pem)?.0, new, key);
+        // Renewing is how a CA that was added, extended or retired reaches the kubeconfigs.
+        let trusted: String = ca.bundle.iter().map(Certificate::to_pem).collect();
+        kubeconfig.renew_user(&name, &cert_pem, key.to_pem().as_bytes(), trusted.as_bytes());
+        files::write(&path, kubeconfig.to_yaml(), PRIVATE)?;
+        Ok(())
     }
 }
 
 /// Both files are on disk before either is replaced, so a full disk keeps the old pair. A kill between the two renames
 /// leaves a pair that does not match, which renewing again mends.
-fn replace_pair(cert_path: &Path, key_path: &Path, certificate: &Certificate, key: &PrivateKey) -> Result<()> {
+fn replace_pair(
+    cert_path: &Path,
+    key_path: &Path,
+    old: &Certificate,
+    new: &Certificate,
+    key: &PrivateKey,
+) -> Result<()> {
+    let renewed = |path| Ok::<_, Error>(pki::renewed_file(&read(path)?.unwrap_or_default(), old, new, key));
+    let mut key_text = renewed(key_path)?;
+    // The file was missing, damaged, or held some other key.
+    if PrivateKey::from_pem(&key_text).as_ref() != Ok(key) {
+        key_text = key.to_pem().into_bytes();
+    }
     let mut staged = Vec::new();
-    for (path, content, mode) in [(key_path, key.to_pem(), PRIVATE), (cert_path, certificate.to_pem(), PUBLIC)] {
-        let mut file = Pending::create(path, mode)?;
-        file.append(content.as_bytes())?;
+    for (path, content, mode) in [(key_path, key_text, PRIVATE), (cert_path, renewed(cert_path)?, PUBLIC)] {
+        let mut file = Pending::update(path, mode)?;
+        file.append(&content)?;
         staged.push(file);
     }
     Ok(Pending::commit_together(staged)?)
-}
-
-pub(super) fn replace_embedded(path: PathBuf, ca: &Ca, certificate: &Certificate, key: &PrivateKey) -> Result<()> {
-    let embeds = |kubeconfig: &Kubeconfig| matches!(kubeconfig.client_certificate(), Some(Source::Data(_)));
-    let Some(mut kubeconfig) = read_kubeconfig(&path)?.filter(embeds) else { return Err(Error::NotEmbedded { path }) };
-    let (cert_pem, key_pem) = (certificate.to_pem(), key.to_pem());
-    let credentials = Credentials::Certificate { cert_pem: cert_pem.as_bytes(), key_pem: key_pem.as_bytes() };
-    kubeconfig.set_credentials(credentials).map_err(|error| Error::unusable(&path, error))?;
-    // Renewing is how a replaced or extended CA reaches the kubeconfigs. A bundle that has it already is kept.
-    if let Some(Source::Data(trusted)) = kubeconfig.ca()
-        && !Certificate::chain_from_pem(trusted).is_ok_and(|trusted| trusted.contains(&ca.certificate))
-    {
-        kubeconfig.set_ca(ca.bundle.iter().map(Certificate::to_pem).collect::<String>().as_bytes());
-    }
-    files::write(&path, kubeconfig.to_yaml(), PRIVATE)?;
-    Ok(())
 }

@@ -93,6 +93,10 @@ pub fn read_chain(path: &Path) -> Result<Option<(Certificate, Vec<Certificate>)>
 }
 
 pub fn read_kubeconfig(path: &Path) -> Result<Option<Kubeconfig>> {
+    // A container runtime makes a folder where a pod, such as kube-vip, mounts a file that does not exist.
+    if path.is_dir() {
+        return Ok(None);
+    }
     read(path)?.map(|bytes| Kubeconfig::parse(&bytes).map_err(|error| Error::unusable(path, error))).transpose()
 }
 
@@ -110,7 +114,9 @@ pub fn parse_key(path: &Path, bytes: &[u8]) -> Result<PrivateKey> {
 }
 
 pub fn parse_chain(path: &Path, bytes: &[u8]) -> Result<(Certificate, Vec<Certificate>)> {
-    let mut chain = Certificate::chain_from_pem(bytes).map_err(|error| Error::unusable(path, error))?.into_iter();
+    let chain = Certificate::chain_from_pem(bytes).map_err(|error| Error::unusable(path, error))?;
+    chain.iter().try_for_each(Certificate::check_readable_by_go).map_err(|error| Error::unusable(path, error))?;
+    let mut chain = chain.into_iter();
     let first = chain.next().ok_or_else(|| Error::unusable(path, pki::Error::Missing("certificate")))?;
     Ok((first, chain.collect()))
 }

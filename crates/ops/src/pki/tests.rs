@@ -8,8 +8,9 @@ use host::files::{self, PRIVATE};
 use jiff::Timestamp;
 use pki::{Authority, CertSpec, Certificate, KeyAlgorithm, PrivateKey, Validity};
 use render::Node;
-use render::certificates::{self, API_SERVER, CA};
+use render::certificates::{self, API_SERVER, CA, ETCD_PEER, ETCD_SERVER};
 use render::kubeconfig::{Credentials, Kubeconfig, Source};
+use serde_json::json;
 
 use super::*;
 
@@ -92,6 +93,108 @@ fn a_leaf_must_have_every_name_of_the_configuration() {
     host.copy(&old, &["pki/ca.crt", "pki/apiserver.crt", "pki/apiserver.key"]);
     let error = host.pki.ensure_certificate(&API_SERVER, &host.node, now()).unwrap_err().to_string();
     assert!(error.contains("apiserver.crt is not valid for api.example.com, 192.0.2.9"), "{error}");
+}
+
+#[test]
+fn a_supplied_leaf_needs_only_the_names_that_are_dialled() {
+    let by_name = "etcd: {local: {extraArgs: [{name: initial-advertise-peer-urls, value: 'https://e:2380'}]}}";
+    for (settings, entry, addresses, lacks) in [
+        ("", &ETCD_SERVER, &["192.0.2.1", "127.0.0.1"][..], None),
+        ("", &ETCD_SERVER, &["192.0.2.1", "::1"], Some("127.0.0.1")),
+        ("", &ETCD_PEER, &["192.0.2.1"], None),
+        ("", &ETCD_PEER, &["127.0.0.1"], Some("192.0.2.1")),
+        (by_name, &ETCD_PEER, &[], None),
+        ("etcd: {local: {peerCertSANs: [n1]}}", &ETCD_PEER, &["192.0.2.1"], Some("n1")),
+    ] {
+        let host = Host::new(settings);
+        assert_eq!(host.ensure_all().unwrap().warnings, []);
+        let ca = host.pki.load_ca(entry.issuer.unwrap()).unwrap().authority.unwrap();
+        let ip_addresses = addresses.iter().map(|address| address.parse().unwrap()).collect();
+        let spec = CertSpec { common_name: "etcd".into(), ip_addresses, ..Default::default() };
+        let key = host.pki.key_at(&host.pki.key_path(entry)).unwrap();
+        let supplied = ca.issue(&spec, &key, Validity::starting(now(), DAY).unwrap()).unwrap();
+        files::write(host.pki.cert_path(entry), supplied.to_pem(), PRIVATE).unwrap();
+        let found = match host.ensure_all() {
+            Err(Error::MissingNames { names, .. }) => Some(names.join(" ")),
+            other => other.map(|_| None).unwrap(),
+        };
+        assert_eq!(found.as_deref(), lacks, "{} with {addresses:?}", entry.name);
+    }
+}
+
+#[test]
+fn renewal_keeps_modes_and_all_else_in_a_file() {
+    let host = Host::ready();
+    let text = |name| String::from_utf8(host.get(name)).unwrap();
+    let (chain, both) =
+        (format!("# ours\n{}", text("pki/ca.crt")), text("pki/etcd/peer.crt") + &text("pki/etcd/peer.key"));
+    host.put("pki/apiserver.crt", text("pki/apiserver.crt") + &chain);
+    host.put("pki/etcd/peer.crt", both);
+    host.remove(&["pki/etcd/peer.key"]);
+    symlink("peer.crt", host.path("pki/etcd/peer.key")).unwrap();
+    host.edit_document("admin.conf", |file| file["users"][0]["user"]["token"] = json!("also"));
+    let modes = [("pki/apiserver.crt", 0o600), ("pki/apiserver.key", 0o400), ("admin.conf", 0o640)];
+    for (name, mode) in modes {
+        files::set_mode(host.path(name), mode).unwrap();
+    }
+
+    let before = host.snapshot();
+    host.renew_all(now());
+    assert_eq!(host.ensure_all().unwrap().warnings, []);
+    assert!(["pki/apiserver.crt", "pki/etcd/peer.crt"].iter().all(|name| host.get(name) != before[*name]));
+    assert_eq!(text("pki/apiserver.crt"), host.certificate("pki/apiserver.crt").to_pem() + &chain);
+    assert_eq!(host.kubeconfig("admin.conf").token(), Some("also"));
+    assert_eq!(modes.map(|(name, _)| (name, host.path(name).metadata().unwrap().mode() & 0o777)), modes);
+}
+
+#[test]
+fn renewal_trusts_exactly_the_cas_that_are_on_disk() {
+    let (host, other) = (Host::ready(), Host::ready());
+    let own = host.get("pki/ca.crt");
+    for bundle in [[own.clone(), other.get("pki/ca.crt")].concat(), own] {
+        host.put("pki/ca.crt", &bundle);
+        host.renew_all(now());
+        assert!(host.kubeconfig("scheduler.conf").ca() == Some(Source::Data(bundle)));
+    }
+}
+
+#[test]
+fn renewal_finds_the_administrator_whichever_context_is_current() {
+    let (host, other) = (Host::ready(), Host::ready());
+    let [foreign, colleague] = [other.kubeconfig("admin.conf"), host.kubeconfig("scheduler.conf")];
+    let [foreign, colleague] = [foreign.as_value(), colleague.as_value()];
+    let original = host.kubeconfig("admin.conf").as_value().clone();
+    for user in [&json!({"token": "sso"}), &foreign["users"][0]["user"], &colleague["users"][0]["user"]] {
+        let mut edited = original.clone();
+        for (list, added) in [
+            ("users", json!({"name": "added", "user": user})),
+            ("clusters", json!({"name": "added", "cluster": foreign["clusters"][0]["cluster"]})),
+            ("contexts", json!({"name": "added", "context": {"cluster": "added", "user": "added"}})),
+        ] {
+            edited[list].as_array_mut().unwrap().insert(0, added);
+        }
+        edited["current-context"] = json!("added");
+        host.put("admin.conf", edited.to_string());
+        host.renew_all(now());
+        let mut renewed = host.kubeconfig("admin.conf").as_value().clone();
+        assert_ne!(renewed["users"][1].take(), edited["users"][1].take());
+        assert_eq!(renewed, edited);
+    }
+
+    host.edit_document("admin.conf", |file| file["users"] = json!([{"name": "added", "user": {"token": "sso"}}]));
+    let error = host.pki.renew(Renewable::all()[0], now()).unwrap_err().to_string();
+    assert!(error.contains("admin.conf: none of its users has a client certificate"), "{error}");
+}
+
+#[test]
+fn a_folder_that_a_pods_mount_left_counts_as_a_missing_kubeconfig() {
+    let host = Host::ready();
+    host.remove(&["super-admin.conf"]);
+    files::make_dir(host.path("super-admin.conf"), 0o755).unwrap();
+    assert_eq!(host.pki.expiration().unwrap().certificates.last().unwrap().validity, None);
+    assert_eq!(host.renew_all(now()).last().unwrap().result, Renewal::Missing);
+    assert_eq!(host.ensure_all().unwrap().warnings, []);
+    assert!(host.kubeconfig("super-admin.conf").has_credentials());
 }
 
 #[test]
@@ -336,6 +439,12 @@ impl Host {
         let mut kubeconfig = self.kubeconfig(name);
         change(&mut kubeconfig);
         self.put(name, kubeconfig.to_yaml());
+    }
+
+    fn edit_document(&self, name: &str, change: impl FnOnce(&mut serde_json::Value)) {
+        let mut document = self.kubeconfig(name).as_value().clone();
+        change(&mut document);
+        self.put(name, document.to_string());
     }
 
     fn snapshot(&self) -> BTreeMap<String, Vec<u8>> {

@@ -15,8 +15,8 @@ use render::{
 
 use super::{
     Ca, Pki, Renewable, Result,
-    renewal::{Place, replace_embedded},
-    store::{parse_chain, read, read_kubeconfig, read_source},
+    renewal::Place,
+    store::{parse_chain, read, read_source},
 };
 
 /// A certificate that the agent looks after.
@@ -140,7 +140,7 @@ impl Pki {
         let validity = Validity::starting(now, self.lifetime())?;
         let new = ca.signer(leaf.name())?.renew(&found.certificate, &key, validity)?;
         if found.form == Form::Embedded {
-            return replace_embedded(found.path, &ca, &new, &key);
+            return self.replace_embedded(found.path, &ca, &new, &key);
         }
         files::write(found.path, new.to_pem() + &key.to_pem(), PRIVATE)?;
         Ok(())
@@ -160,7 +160,7 @@ impl Pki {
             Leaf::Agent(path) => path.clone(),
             Leaf::Kubelet => self.kubeconfig_path(Identity::Kubelet),
         };
-        let sources = read_kubeconfig(&path)?.and_then(|file| file.client_certificate().zip(file.client_key()));
+        let sources = self.own_user(&path)?.and_then(|user| Some((user.certificate, user.key?)));
         let Some((certificate, key)) = sources else { return Ok(None) };
         let (holder, form) = match &certificate {
             Source::Data(_) => (path.clone(), Form::Embedded),

@@ -44,7 +44,19 @@ pub enum Source {
     Path(String),
 }
 
+/// One of a kubeconfig's users that has a client certificate.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CertificateUser {
+    /// Its name in the file.
+    pub name: String,
+    /// Its certificate.
+    pub certificate: Source,
+    /// The key of that.
+    pub key: Option<Source>,
+}
+
 const CA: &str = "certificate-authority";
+const CA_DATA: &str = "certificate-authority-data";
 const CERT: &str = "client-certificate";
 const KEY: &str = "client-key";
 
@@ -68,7 +80,7 @@ impl Kubeconfig {
 
     /// A cluster with no user or context. With the empty name it is the content of `cluster-info`.
     pub(crate) fn with_cluster(release: &Release, name: &str, server: &str, ca_pem: &[u8]) -> Self {
-        let cluster = json!({"server": server, "certificate-authority-data": BASE64_STANDARD.encode(ca_pem)});
+        let cluster = json!({"server": server, CA_DATA: BASE64_STANDARD.encode(ca_pem)});
         let mut document = json!({
             "apiVersion": "v1",
             "kind": "Config",
@@ -172,7 +184,7 @@ impl Kubeconfig {
 
     /// Embeds the CA, in place of any path to it.
     pub fn set_ca(&mut self, ca_pem: &[u8]) {
-        self.edit_cluster(&[CA], json!({"certificate-authority-data": BASE64_STANDARD.encode(ca_pem)}));
+        self.edit_cluster(&[CA], json!({CA_DATA: BASE64_STANDARD.encode(ca_pem)}));
     }
 
     /// Replaces the user's client certificate and token. It fails if the file has no user.
@@ -181,6 +193,32 @@ impl Kubeconfig {
         let old = [CERT, "client-certificate-data", KEY, "client-key-data", "token"];
         edit(&mut self.0, "user", &name, &old, credentials.fields())
             .ok_or_else(|| unusable(format!("it has no user {name:?}")))
+    }
+
+    /// Every user that has a client certificate, with that certificate and its key. The current user comes first.
+    pub fn certificate_users(&self) -> Vec<CertificateUser> {
+        let user = |item: &Value| {
+            let [certificate, key] = [CERT, KEY].map(|field| source(&item["user"], field).ok().flatten());
+            Some(CertificateUser { name: item["name"].as_str()?.to_owned(), certificate: certificate?, key })
+        };
+        let mut users: Vec<_> = items(&self.0, "user").filter_map(user).collect();
+        users.sort_by_key(|user| Some(&*user.name) != self.user_name());
+        users
+    }
+
+    /// Embeds a new certificate and key for `user`, and makes `ca_pem` the embedded CA of that user's clusters.
+    /// All else stays: the user's other credentials, other users' clusters, and a CA that is named by its path.
+    pub fn renew_user(&mut self, user: &str, cert_pem: &[u8], key_pem: &[u8], ca_pem: &[u8]) {
+        edit(&mut self.0, "user", user, &[CERT, KEY], Credentials::Certificate { cert_pem, key_pem }.fields());
+        let is_only = items(&self.0, "cluster").count() == 1;
+        let is_used = |cluster: &Value| {
+            let mut contexts = items(&self.0, "context").map(|item| &item["context"]);
+            is_only || contexts.any(|context| context["user"] == user && context["cluster"] == cluster["name"])
+        };
+        let clusters = items(&self.0, "cluster").filter(|it| is_used(it) && text(&it["cluster"], CA_DATA).is_some());
+        for name in clusters.map(|it| it["name"].as_str().unwrap_or_default().to_owned()).collect::<Vec<_>>() {
+            edit(&mut self.0, "cluster", &name, &[], json!({CA_DATA: BASE64_STANDARD.encode(ca_pem)}));
+        }
     }
 
     fn edit_cluster(&mut self, remove: &[&str], add: Value) {
@@ -232,8 +270,11 @@ impl fmt::Debug for Source {
 
 /// The `kind` mapping of the item called `name` in the list of such kinds, or null.
 fn named<'a>(document: &'a Value, kind: &str, name: &str) -> &'a Value {
-    let mut items = document[format!("{kind}s")].as_array().into_iter().flatten();
-    items.find(|item| is_called(item, name)).map_or(&Value::Null, |item| &item[kind])
+    items(document, kind).find(|item| is_called(item, name)).map_or(&Value::Null, |item| &item[kind])
+}
+
+fn items<'a>(document: &'a Value, kind: &str) -> impl Iterator<Item = &'a Value> + use<'a> {
+    document[format!("{kind}s")].as_array().into_iter().flatten()
 }
 
 fn edit(document: &mut Value, kind: &str, name: &str, remove: &[&str], add: Value) -> Option<()> {

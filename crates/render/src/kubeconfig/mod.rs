@@ -3,7 +3,7 @@
 mod file;
 
 use config::{ClusterConfiguration, gates};
-pub use file::{Credentials, Kubeconfig, Source};
+pub use file::{CertificateUser, Credentials, Kubeconfig, Source};
 use pki::CertSpec;
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{fmt::Display, net::IpAddr, str::FromStr};
 
-use crate::{Duration, Endpoint, names, text::quote};
+use crate::{Duration, Endpoint, address, names, text::quote};
 
 pub(crate) type Verdict = Result<String, String>;
 
@@ -55,13 +55,13 @@ pub(crate) fn node_name(text: &str) -> Verdict {
 }
 
 pub(crate) fn san(text: &str) -> Verdict {
-    let name = text.to_ascii_lowercase();
+    let name = address::ip(text).map_or_else(|| text.to_ascii_lowercase(), |address| address.to_string());
     let ok = name.parse::<IpAddr>().is_ok() || names::is_subdomain(name.strip_prefix("*.").unwrap_or(&name));
     require(ok && name.len() <= 253, &name, "an IP address, a DNS name or a wildcard such as *.example.com")
 }
 
 pub(crate) fn advertise_address(text: &str) -> Verdict {
-    let address = text.parse::<IpAddr>().map_err(|_| format!("{} is not an IP address", quote(text)))?.to_canonical();
+    let address = address::ip(text).ok_or_else(|| format!("{} is not an IP address", quote(text)))?.to_canonical();
     let is_local = match address {
         IpAddr::V4(address) => address.is_link_local() || address.is_broadcast(),
         IpAddr::V6(address) => address.is_unicast_link_local(),
@@ -88,7 +88,7 @@ pub(crate) fn image_tag(text: &str) -> Verdict {
 }
 
 pub(crate) fn cri_socket(text: &str) -> Verdict {
-    let path = text.strip_prefix("unix://").unwrap_or(text);
+    let path = text.strip_prefix("unix://").or_else(|| text.strip_prefix("unix:")).unwrap_or(text);
     let ok = !path.is_empty() && !path.contains("://") && !path.contains(char::is_control);
     require(ok, text, "a socket such as unix:///var/run/containerd/containerd.sock").map(|_| format!("unix://{path}"))
 }
@@ -113,9 +113,12 @@ pub(crate) fn ca_pin(text: &str) -> Verdict {
 }
 
 pub(crate) fn etcd_url(text: &str) -> Verdict {
-    let ok = match text.split_once("://") {
-        Some(("http" | "https", rest)) => !rest.is_empty() && !rest.starts_with(['/', ':']),
-        Some(("unix" | "unixs", rest)) => !rest.is_empty(),
+    let (scheme, rest) = text.split_once(':').unwrap_or_default();
+    let ok = match &*scheme.to_ascii_lowercase() {
+        "http" | "https" => {
+            rest.strip_prefix("//").is_some_and(|rest| !rest.is_empty() && !rest.starts_with(['/', ':']))
+        }
+        "unix" | "unixs" => !rest.trim_start_matches('/').is_empty(),
         _ => false,
     };
     if ok && !text.contains(|c: char| c.is_whitespace() || c.is_control()) {

@@ -2,11 +2,12 @@
 
 use std::{
     fmt,
-    net::{IpAddr, Ipv6Addr, SocketAddr},
+    net::{IpAddr, SocketAddr},
     str::FromStr,
 };
 
 use crate::{
+    address,
     names::is_subdomain,
     text::{ParseError, is_digits, quote, serde_as_text},
 };
@@ -60,14 +61,14 @@ impl FromStr for Endpoint {
             return Err(refuse("it is not a URL, so leave out https:// and any path"));
         }
         let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if !host.contains(':') || host.ends_with(']') => (host, Some(port)),
+            Some((host, port)) if !host.contains(':') || host.ends_with(']') => {
+                (host, Some(port).filter(|port| !port.is_empty()))
+            }
             _ => (text, None),
         };
-        let host = match host.strip_prefix('[').and_then(|host| host.strip_suffix(']')) {
-            Some(inner) if inner.parse::<Ipv6Addr>().is_ok() => inner,
-            _ => host,
-        }
-        .to_ascii_lowercase();
+        // Templates put brackets around a host of any kind.
+        let host = host.strip_prefix('[').and_then(|host| host.strip_suffix(']')).unwrap_or(host);
+        let host = address::ip(host).map_or_else(|| host.to_ascii_lowercase(), |address| address.to_string());
         if host.parse::<IpAddr>().is_err() && !is_subdomain(&host) {
             return Err(refuse("the host must be a DNS name or an IP address (IPv6 in brackets before a port)"));
         }

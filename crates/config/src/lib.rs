@@ -1,11 +1,13 @@
 //! kubeadm's configuration and ours: the types, and how files and flags become them.
 //!
 //! This crate does no I/O. Callers read the files, look at the host, and pass in the time and randomness.
-//! It knows nothing of what is made from a configuration, and does not look inside kubelet or kube-proxy documents.
+//! It knows nothing of what is made from a configuration. Of kubelet and kube-proxy documents it knows only the types.
 //!
 //! [`Documents`] is the way in: parse a file, lay flags over it, and resolve it for one command.
 
+mod address;
 mod checks;
+pub mod components;
 mod documents;
 mod duration;
 mod endpoint;

@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 
 use crate::{Documents, HostFacts, Kind, Problems, PullPolicy, Release, Timeouts, Token, path, yaml};
 
+/// One that is reserved for documentation.
+const ANY_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 const PLACEHOLDER_TOKEN: &str = "abcdef.0123456789abcdef";
 
 /// The subject of `config print *-defaults`.
@@ -83,6 +85,13 @@ pub struct Migrated {
     pub left_out: Vec<Kind>,
 }
 
+impl HostFacts {
+    /// These facts, with a made-up address if the host has none: for work whose result does not show the address.
+    pub fn with_any_address(&self) -> Self {
+        Self { ipv4: self.ipv4.or(self.ipv6.is_none().then_some(ANY_ADDRESS)), ..self.clone() }
+    }
+}
+
 impl Documents {
     /// `config migrate`: the file's kubeadm documents in v1beta4, with every default filled in for this host, and its
     /// `Extras` as written. `new_token` is asked once for each bootstrap token that has no value.
@@ -92,17 +101,28 @@ impl Documents {
         mut new_token: impl FnMut() -> Result<Token, E>,
     ) -> Result<Migrated, E> {
         self.validate(host)?;
-        let mut migrated = Vec::new();
+        let (routed, mut migrated) = (&host.with_any_address(), Vec::new());
+        // With no default route, the address stays open for the host that runs the file.
+        let reopen = |kind, at: &str, mut document: Value| {
+            let written = self.get(kind, at).cloned().unwrap_or_else(|| Ipv4Addr::UNSPECIFIED.to_string().into());
+            if routed != host && path::get(&document, at).is_some_and(|found| *found == ANY_ADDRESS.to_string()) {
+                path::set(&mut document, at, written);
+            }
+            document
+        };
         if self.has(Kind::Init) || self.has(Kind::Cluster) {
-            let mut init = self.init(host)?;
+            let mut init = self.init(routed)?;
             for token in init.init.bootstrap_tokens.iter_mut().filter(|token| token.token.is_none()) {
                 token.token = Some(new_token()?);
             }
-            migrated.extend([json!(init.init), json!(init.cluster)]);
+            migrated.extend([
+                reopen(Kind::Init, "localAPIEndpoint.advertiseAddress", json!(init.init)),
+                json!(init.cluster),
+            ]);
         }
         if self.has(Kind::Join) {
-            let join = self.join(host)?;
-            let mut document = json!(join);
+            let join = self.join(routed)?;
+            let mut document = reopen(Kind::Join, "controlPlane.localAPIEndpoint.advertiseAddress", json!(join));
             if join.control_plane.is_none() && self.get(Kind::Join, "nodeRegistration.taints").is_none() {
                 path::set(&mut document, "nodeRegistration.taints", Value::Null);
             }

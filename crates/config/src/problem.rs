@@ -62,7 +62,7 @@ pub struct Warning {
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.problem.fmt(f)
+        write!(f, "{}{}", self.problem, if self.strict { " (ignored)" } else { "" })
     }
 }
 

@@ -8,7 +8,10 @@ use std::{
 
 use ipnet::IpNet;
 
-use crate::text::{ParseError, quote, serde_as_text};
+use crate::{
+    address,
+    text::{ParseError, quote, serde_as_text},
+};
 
 /// One subnet, or one of each family, written with a comma between. The first is the cluster's primary family.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +50,8 @@ impl FromStr for Subnets {
 
     fn from_str(text: &str) -> Result<Self, ParseError> {
         let subnet = |part: &str| {
-            let wrong = |_| ParseError(format!("{} is not a subnet such as 10.244.0.0/16 or fd00::/56", quote(part)));
-            part.trim().parse::<IpNet>().map_err(wrong)
+            let wrong = || ParseError(format!("{} is not a subnet such as 10.244.0.0/16 or fd00::/56", quote(part)));
+            address::subnet(part.trim()).ok_or_else(wrong)
         };
         match *text.splitn(4, ',').take(3).map(subnet).collect::<Result<Vec<_>, _>>()?.as_slice() {
             [primary] => Ok(Self { primary, secondary: None }),

@@ -14,7 +14,9 @@ pub(super) fn about(documents: &Documents) -> Vec<Problem> {
 
     let socket = "nodeRegistration.criSocket";
     for (kind, path) in [(Kind::Init, socket), (Kind::Join, socket), (Kind::Reset, "criSocket")] {
-        if parsed::<String>(documents, kind, path).is_some_and(|socket| !socket.contains("://")) {
+        if parsed::<String>(documents, kind, path)
+            .is_some_and(|socket| !socket.contains("://") && !socket.starts_with("unix:"))
+        {
             advise(kind, path, "a socket without a scheme is deprecated; unix:// is put before it".to_owned());
         }
     }

@@ -7,6 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{Alias, Document, Documents, Kind, kind::V1BETA3};
 use crate::{
     Origin, Problem, Problems, Warning,
+    components::{self, Finding},
     names::did_you_mean,
     path,
     problem::MAX_LISTED,
@@ -30,7 +31,11 @@ pub(super) fn file(name: &str, bytes: &[u8]) -> Result<Documents, Problems> {
     let mut problems = Problems::default();
     for node in nodes {
         match reader.kind(&node, &documents) {
-            Ok(Some(kind)) => drop(documents.documents.insert(kind, reader.document(kind, node))),
+            Ok(Some(kind)) => {
+                let document = reader.document(kind, node);
+                reader.check_component(kind, &document, &mut problems);
+                documents.documents.insert(kind, document);
+            }
             Ok(None) => {}
             Err(problem) => problems.add(problem),
         }
@@ -74,12 +79,7 @@ impl Reader<'_> {
         let ((name, kind_node), (version, version_node)) = (header("kind")?, header("apiVersion")?);
         let Ok(kind) = name.parse::<Kind>() else {
             let hint = did_you_mean(name, Kind::ALL.map(Kind::as_str));
-            self.warn(
-                kind_node,
-                "kind",
-                format!("the document of unknown kind {} is ignored{hint}", quote(name)),
-                true,
-            );
+            self.warn(kind_node, "kind", format!("unknown kind of document {}{hint}", quote(name)), true);
             return Ok(None);
         };
         let current = kind.api_version();
@@ -107,6 +107,20 @@ impl Reader<'_> {
         path::set(&mut value, "apiVersion", kind.api_version().into());
         let (aliases, mistakes) = (std::mem::take(&mut self.aliases), std::mem::take(&mut self.mistakes));
         Document { aliases, mistakes, ..Document::new(value, Some(node)) }
+    }
+
+    /// No later step resolves the kubelet's or kube-proxy's document, so its mistakes are found here. An unknown field
+    /// stays in it, since a newer component may know it.
+    fn check_component(&mut self, kind: Kind, document: &Document, problems: &mut Problems) {
+        for Finding { field, message, is_unknown } in components::check(kind, &document.value) {
+            let line = document.node.as_ref().map(|node| path::line(node, &field));
+            let problem = Problem { origin: Some(Origin::File { name: self.name.to_owned(), line }), field, message };
+            if !is_unknown {
+                problems.add(problem);
+            } else if self.warnings.len() < MAX_LISTED {
+                self.warnings.push(Warning { problem, strict: true });
+            }
+        }
     }
 
     /// A value of the wrong type is kept as it is, for validation to report.
@@ -151,14 +165,12 @@ impl Reader<'_> {
                 self.timeouts.extend(self.timeouts_go_to.map(|kind| (kind, value, alias)));
                 return None;
             }
-            Some((_, Versions::OnlyV1Beta4, true)) => "is ignored, since only v1beta4 has this field".to_owned(),
+            Some((_, Versions::OnlyV1Beta4, true)) => "only v1beta4 has this field".to_owned(),
             Some((_, Versions::MovedToTimeouts(name), false)) => {
-                format!(
-                    "is ignored, since v1beta4 has timeouts.{name} in InitConfiguration and JoinConfiguration instead"
-                )
+                format!("v1beta4 has timeouts.{name} in InitConfiguration and JoinConfiguration instead")
             }
             None if self.warnings.len() >= MAX_LISTED => return None,
-            None => format!("unknown field, which is ignored{}", did_you_mean(key, fields.iter().map(|f| f.name))),
+            None => format!("unknown field{}", did_you_mean(key, fields.iter().map(|f| f.name))),
         };
         self.warn(node, path, message, true);
         None
@@ -188,8 +200,8 @@ impl Reader<'_> {
         let mut last = BTreeMap::new();
         for entry in entries {
             if let Some(earlier) = last.insert(&*entry.key, entry).filter(|earlier| !earlier.merged) {
-                let message = format!("duplicate key; this value replaces the one on line {}", earlier.value.line);
-                self.warn(&entry.value, &path::child(path, &entry.key), message, true);
+                let message = format!("duplicate key; line {} has it too", entry.value.line);
+                self.warn(&earlier.value, &path::child(path, &entry.key), message, true);
             }
         }
         last.into_iter().map(|(key, entry)| (key, &entry.value)).collect()

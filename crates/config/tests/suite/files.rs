@@ -1,6 +1,6 @@
 //! Files as people save them.
 
-use kubewright_config::{Documents, Kind, Origin, yaml};
+use kubewright_config::{Documents, HostFacts, Kind, Origin, Problems, yaml};
 use serde_json::json;
 
 use crate::{document, host, kubeadm::EVERY_FIELD, parse, problems};
@@ -18,7 +18,6 @@ fn every_way_of_saving_gives_the_result_of_the_clean_file() {
         ("joined files, each with a BOM", EVERY_FIELD.replace("---\n", "---\n\u{feff}").into_bytes()),
         ("UTF-16LE", utf16(&format!("\u{feff}{crlf}"), u16::to_le_bytes)),
         ("UTF-16BE", utf16(&format!("\u{feff}{crlf}"), u16::to_be_bytes)),
-        ("UTF-16LE with no BOM", utf16(&crlf, u16::to_le_bytes)),
         ("a header", format!("# Generated.\n---\n{EVERY_FIELD}").into_bytes()),
         ("empty documents", format!("{}---\n\n", EVERY_FIELD.replace("---\n", "--- # a\n# b\n---\n")).into_bytes()),
         ("no final newline", EVERY_FIELD.trim_end().into()),
@@ -28,6 +27,10 @@ fn every_way_of_saving_gives_the_result_of_the_clean_file() {
         assert_eq!(documents.init(&host()).as_ref(), Ok(&clean), "{name}");
         assert_eq!(documents.validate(&host()), Ok(()), "{name}");
     }
+    for (bytes, line) in [(utf16(&crlf, u16::to_le_bytes), 1), (b"a: 1\n# Z\xfcrich\n".to_vec(), 2)] {
+        let error = Documents::parse("c.yaml", &bytes).unwrap_err().to_string();
+        assert!(error.starts_with(&format!("c.yaml:{line}: ")) && error.ends_with("save the file as UTF-8"), "{error}");
+    }
 }
 
 #[test]
@@ -36,32 +39,30 @@ fn what_is_ignored_gets_a_warning_and_fails_validation() {
     for (text, warning) in [
         (
             document("Cluster", "networking:\n  podSubset: 10.50.0.0/16"),
-            "c.yaml:4: networking.podSubset: unknown field, which is ignored; did you mean podSubnet?",
+            "c.yaml:4: networking.podSubset: unknown field; did you mean podSubnet?",
         ),
-        (
-            document("Cluster", "APIServer: {}"),
-            "c.yaml:3: APIServer: unknown field, which is ignored; did you mean apiServer?",
-        ),
-        (document("Cluster", "metadata: {name: a}"), "c.yaml:3: metadata: unknown field, which is ignored"),
+        (document("Cluster", "APIServer: {}"), "c.yaml:3: APIServer: unknown field; did you mean apiServer?"),
+        (document("Cluster", "metadata: {name: a}"), "c.yaml:3: metadata: unknown field"),
         (
             document("Cluster", "clusterName: a\r\nclusterName: b"),
-            "c.yaml:4: clusterName: duplicate key; this value replaces the one on line 3",
+            "c.yaml:3: clusterName: duplicate key; line 4 has it too",
         ),
         (
             document("Cluster", "apiServer: {timeoutForControlPlane: 1m}"),
-            "c.yaml:3: apiServer.timeoutForControlPlane: is ignored, since v1beta4 has \
+            "c.yaml:3: apiServer.timeoutForControlPlane: v1beta4 has \
              timeouts.controlPlaneComponentHealthCheck in InitConfiguration and JoinConfiguration instead",
         ),
-        (old("proxy: {disabled: true}"), "c.yaml:3: proxy: is ignored, since only v1beta4 has this field"),
+        (old("proxy: {disabled: true}"), "c.yaml:3: proxy: only v1beta4 has this field"),
         (
             document("Cluster", "---") + &document("Inti", ""),
-            "c.yaml:5: kind: the document of unknown kind \"IntiConfiguration\" is ignored; did you mean InitConfiguration?",
+            "c.yaml:5: kind: unknown kind of document \"IntiConfiguration\"; did you mean InitConfiguration?",
         ),
     ] {
         let documents = parse(&text);
         let cluster = documents.cluster(&host()).unwrap();
         assert!(cluster.networking.pod_subnet.is_none() && !cluster.proxy.disabled);
-        assert!(documents.warnings().iter().any(|found| found.strict && found.to_string() == warning), "{text}");
+        let shown = format!("{warning} (ignored)");
+        assert!(documents.warnings().iter().any(|found| found.strict && found.to_string() == shown), "{text}");
         assert_eq!(problems(&text), [warning]);
     }
 }
@@ -79,6 +80,30 @@ fn advice_does_not_fail_validation() {
         assert_eq!(fields, [field]);
         assert_eq!(problems(&text), [""; 0]);
     }
+}
+
+#[test]
+fn addresses_and_sockets_are_read_in_each_spelling() {
+    let node =
+        "nodeRegistration: {criSocket: 'unix:/run/crio.sock'}\nlocalAPIEndpoint: {advertiseAddress: 010.0.0.09}\n---";
+    let cluster = "apiServer: {certSANs: [010.0.0.1]}\netcd: {external: {endpoints: ['HTTPS://a:1', 'unix:/e']}}";
+    let documents = parse(&(document("Init", node) + &document("Cluster", cluster)));
+    let resolved = documents.init(&host()).unwrap();
+    assert_eq!(resolved.init.node_registration.cri_socket, "unix:///run/crio.sock");
+    assert_eq!(resolved.init.local_api_endpoint.advertise_address.to_string(), "10.0.0.9");
+    assert_eq!(resolved.cluster.api_server.cert_sans, ["10.0.0.1"]);
+    assert_eq!(documents.warnings(), []);
+}
+
+#[test]
+fn migrating_without_a_default_route_leaves_the_address_open() {
+    let offline = HostFacts { ipv4: None, ipv6: None, ..host() };
+    let join = "controlPlane: {}\ndiscovery: {file: {kubeConfigPath: /k}}\n---";
+    let documents = parse(&(document("Join", join) + &document("Init", "localAPIEndpoint: {advertiseAddress: '::'}")));
+    let migrated = documents.migrate::<Problems>(&offline, || Ok("abcdef.0123456789abcdef".parse().unwrap())).unwrap();
+    let values = yaml::from_slice_all(migrated.yaml.as_bytes()).unwrap();
+    assert_eq!(values[0]["localAPIEndpoint"]["advertiseAddress"], "::");
+    assert_eq!(values[2]["controlPlane"]["localAPIEndpoint"]["advertiseAddress"], "0.0.0.0");
 }
 
 #[test]
@@ -104,7 +129,7 @@ fn one_file_serves_every_command_and_components_pass_through_whole() {
     let init = documents.init(&host()).unwrap();
     assert_eq!((init.kubelet, init.kube_proxy), (Some(kubelet), Some(proxy)));
     assert_eq!(documents.get(Kind::Upgrade, "apply.forceUpgrade"), Some(&json!(true)));
-    assert_eq!(documents.warnings(), []);
+    assert_eq!(Vec::from_iter(documents.warnings().into_iter().map(|warning| warning.problem.field)), ["new"]);
     assert_eq!(documents.reset(&host()).unwrap_err().to_string(), "c.yaml: it holds no ResetConfiguration document");
 }
 

@@ -2,6 +2,7 @@
 
 #![cfg(test)]
 
+mod components;
 mod files;
 mod kubeadm;
 mod mistakes;

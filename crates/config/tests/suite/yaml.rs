@@ -43,7 +43,7 @@ fn bad_input_is_refused_with_its_line() {
         ("a: &a\n  b: *a\n".to_owned(), "line 2: an alias stands inside its own anchor"),
         ("a: {{ name }}\n".to_owned(), "line 1: the key on line 1 is a list or a mapping"),
         ("a: !vault secret\n".to_owned(), "line 1: YAML tags are not supported"),
-        ("a: 1\n\0b: 2\n".to_owned(), "line 2: this is not UTF-8 or UTF-16 text"),
+        ("a: 1\n\0b: 2\n".to_owned(), "line 2: this is neither UTF-8 nor UTF-16"),
         ("a: 1\n---\nb: 2\n".to_owned(), "line 3: a second document"),
         ("a".repeat(MAX_BYTES + 1), "larger than the limit of 4 MiB"),
         (nested(MAX_DEPTH + 1), "deeper than the limit of 100"),

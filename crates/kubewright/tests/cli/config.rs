@@ -83,7 +83,7 @@ fn migrate_keeps_tokens_private_and_loses_no_document() {
 fn validate_reports_every_mistake_with_its_place() {
     let mistakes = "networking:\n  dnsDomian: a.test\n  podSubnet: 10.1.0.0/33\nclusterName: a\nclusterName: b\n";
     let outcome = with_file("config validate --config", format!("{CLUSTER}{mistakes}"));
-    for part in ["cluster.yaml:5: networking.dnsDomian", "dnsDomain", ":6: networking.podSubnet", ":8: clusterName"] {
+    for part in ["cluster.yaml:5: networking.dnsDomian", "dnsDomain", ":6: networking.podSubnet", ":7: clusterName"] {
         outcome.failure(part);
     }
     assert_eq!(outcome.stdout, "");

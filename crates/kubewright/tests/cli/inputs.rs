@@ -69,7 +69,7 @@ fn a_typo_or_a_doubled_key_warns(host: &Host) {
     let outcome = phases(host, settings, &["control-plane all"]);
     outcome.success();
     assert_has(&outcome.stderr, "warning: /c.yaml:5: networking.serviceSubent");
-    assert_has(&outcome.stderr, "warning: /c.yaml:7: clusterName");
+    assert_has(&outcome.stderr, "warning: /c.yaml:6: clusterName");
     assert_eq!(values(&pod(host, "kube-apiserver"), "service-cluster-ip-range"), ["10.96.0.0/12"]);
     assert_eq!(values(&pod(host, "kube-controller-manager"), "cluster-name"), ["last"]);
 }

@@ -1,5 +1,6 @@
 //! Whether Kubernetes can read a patched object. The kubelet passes over a manifest that it cannot, with only a log line.
 
+use config::components::{self, is_quantity};
 use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
 use serde::Deserialize;
 use serde_json::Value;
@@ -11,8 +12,10 @@ pub fn readable(target: Target, document: &Value) -> Result<(), String> {
     let pod_spec = match target {
         Target::Pod(_) => decode::<Pod>(document)?.spec,
         Target::CoreDnsDeployment => decode::<Deployment>(document)?.spec.and_then(|spec| spec.template.spec),
-        // The kubelet exits on a bad one and says why.
-        Target::KubeletConfiguration => return Ok(()),
+        Target::KubeletConfiguration => {
+            let wrong = components::check(config::Kind::Kubelet, document).into_iter().find(|found| !found.is_unknown);
+            return wrong.map_or(Ok(()), |found| Err(format!("{} {}", found.field, found.message)));
+        }
     };
     let pod_spec = pod_spec.filter(|spec| !spec.containers.is_empty()).ok_or("it leaves no container")?;
     for container in pod_spec.containers.iter().chain(pod_spec.init_containers.iter().flatten()) {
@@ -33,10 +36,4 @@ fn decode<'a, T: Deserialize<'a>>(document: &'a Value) -> Result<T, String> {
             None => format!("{} is not valid", error.path()),
         }
     })
-}
-
-fn is_quantity(text: &str) -> bool {
-    const SUFFIXES: [&str; 16] = ["", "n", "u", "m", "k", "M", "G", "T", "P", "E", "Ki", "Mi", "Gi", "Ti", "Pi", "Ei"];
-    let is_number = |number: &str| number.parse().is_ok_and(f64::is_finite);
-    SUFFIXES.iter().any(|suffix| text.strip_suffix(suffix).is_some_and(is_number))
 }

@@ -13,6 +13,7 @@ pub mod mounts;
 pub mod net;
 pub mod preflight;
 pub mod process;
+pub mod proxy;
 pub mod systemd;
 
 pub use error::{Error, Result};

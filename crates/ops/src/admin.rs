@@ -1,42 +1,66 @@
 //! Reaching the API as an administrator.
 
-use std::{path::Path, time::Duration};
+use std::{collections::BTreeMap, path::Path, time::Duration};
 
 use cluster::{Access, Address, Api, Deadline};
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use render::{
     kubeconfig::Kubeconfig,
     paths::{ADMIN_CONF, SUPER_ADMIN_CONF},
 };
 
-use crate::{Failure, Result, pods};
+use crate::{Failure, Result, balancer::Members, pods};
 
-/// How long this host's own API server has to answer before the kubeconfig's is tried beside it.
+/// How long an API server has to answer before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(500);
+/// How long each has in the first round. Later rounds allow as long as all earlier ones took.
+const FIRST_TRY: Duration = Duration::from_secs(4);
 
 /// A client from a kubeconfig, which rides out outages of up to `patience`.
 ///
-/// On a control plane, one for its cluster goes to its own API server while that is ready: the endpoint may be
-/// a balancer that cannot send a host's traffic back to it, or one that is down.
+/// On a control plane, one for its cluster goes to the first API server that is ready: this host's, the kubeconfig's, or
+/// another that the balancer knows. The endpoint may be down, or unable to send a host's traffic back to it.
 pub async fn connect(kubeconfig: &str, patience: Duration) -> Result<Api> {
     let access = Access::from_file(Path::new(kubeconfig)).await?;
     let named = access.clone().client()?;
     let admin = host::files::read(ADMIN_CONF).ok().and_then(|bytes| Kubeconfig::parse(&bytes).ok());
     let own = admin.is_some_and(|admin| admin.server().trim_end_matches('/') == named.server());
-    let Some(address) = pods::local_api_server().filter(|_| own) else { return Ok(named.patient(patience)) };
-    let local = access.at(&format!("https://{address}"))?.client()?;
-    let answers =
-        async |api: &Api, path| api.hasty(Duration::from_secs(4)).text(path).await.map(|_| api.patient(patience));
-    let either = async || {
-        let mut own = Box::pin(answers(&local, "/readyz"));
-        match tokio::time::timeout(HEAD_START, &mut own).await {
-            Ok(Ok(api)) => Ok(api),
-            Ok(Err(_)) => answers(&named, "/version").await,
-            Err(_) => {
-                futures::future::select_ok([own, Box::pin(answers(&named, "/version"))]).await.map(|(api, _)| api)
-            }
+    let Some(local) = pods::local_api_server().filter(|_| own) else { return Ok(named.patient(patience)) };
+    let at = |address| access.clone().at(&format!("https://{address}"))?.client();
+    let mut servers = vec![at(local)?, named.clone()];
+    // The list is only a cache, so the first two must do if it is damaged.
+    for address in Members::load().unwrap_or_default().addresses().filter(|address| *address != local) {
+        servers.push(at(address)?);
+    }
+    let deadline = Deadline::after(patience);
+    let round = async || {
+        let timeout = deadline.elapsed().max(FIRST_TRY);
+        let ask = async |api: &Api, path| api.hasty(timeout).text(path).await.map(|_| api.patient(patience));
+        match first_success(servers.iter().map(|api| ask(api, "/readyz")))
+            .await
+            .map_err(|errors| errors.into_iter().nth(1))
+        {
+            Ok(api) => Ok(api),
+            Err(Some(silent @ cluster::Error::Unreachable { .. })) => Err(silent),
+            // A server that is not ready still serves most requests.
+            Err(_) => ask(&named, "/version").await,
         }
     };
-    Ok(Deadline::after(patience).retry(either, cluster::Error::may_pass).await?)
+    Ok(named.outlast(patience, round).await?)
+}
+
+/// Starts each try when the one before has failed or has had a head start. If all fail, the errors are in order.
+pub async fn first_success<T, E>(tries: impl Iterator<Item = impl Future<Output = Result<T, E>>>) -> Result<T, Vec<E>> {
+    let (mut waiting, mut running, mut errors) = (tries.enumerate(), FuturesUnordered::new(), BTreeMap::new());
+    loop {
+        running.extend(waiting.next().map(|(index, attempt)| attempt.map(move |outcome| (index, outcome))));
+        match tokio::time::timeout(HEAD_START, running.next()).await {
+            Ok(Some((_, Ok(value)))) => return Ok(value),
+            Ok(Some((index, Err(error)))) => drop(errors.insert(index, error)),
+            Ok(None) => return Err(errors.into_values().collect()),
+            Err(_) => {}
+        }
+    }
 }
 
 /// Gives `admin.conf`, which `api` uses, its rights if it has none yet. Only `super-admin.conf` can.
@@ -57,4 +81,26 @@ pub async fn grant_rights(api: &Api, patience: Duration) -> Result {
     connect(SUPER_ADMIN_CONF, patience).await?.create(&binding).await?;
     Deadline::after(patience).retry(async || api.get(&address).await, cluster::Error::may_settle).await?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each try ends as given after its milliseconds.
+    async fn race(tries: &[(u64, Result<u8, u8>)]) -> Result<u8, Vec<u8>> {
+        first_success(tries.iter().map(async |(millis, outcome)| {
+            tokio::time::sleep(Duration::from_millis(*millis)).await;
+            *outcome
+        }))
+        .await
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_first_server_is_preferred_and_a_silent_one_is_passed_over() {
+        assert_eq!(race(&[(400, Ok(0)), (1, Ok(1))]).await, Ok(0));
+        assert_eq!(race(&[(60_000, Ok(0)), (60_000, Ok(1)), (1, Ok(2))]).await, Ok(2));
+        assert_eq!(race(&[(3_000, Ok(0)), (1, Err(1))]).await, Ok(0));
+        assert_eq!(race(&[(3_000, Err(0)), (1, Err(1))]).await, Err(vec![0, 1]));
+    }
 }

@@ -2,9 +2,12 @@
 
 use std::path::Path;
 
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use host::proxy::Proxies;
 
-use super::Api;
+use super::{
+    Api,
+    kubeconfig::{self, Reason},
+};
 use crate::{Error, Result, error::root_cause};
 
 /// A server and the credentials for it. Nothing has been dialled yet.
@@ -14,25 +17,19 @@ pub struct Access(kube::Config);
 impl Access {
     /// What the current context of a kubeconfig file names.
     pub async fn from_file(path: &Path) -> Result<Self> {
-        let source = path.display().to_string();
-        Self::from_parsed(Kubeconfig::read_from(path), &source).await
+        let folder = path.parent().unwrap_or(path);
+        let load = || kubeconfig::load(&kubeconfig::read(path)?, folder, &Proxies::from_environment());
+        Self::new(load(), path.display())
     }
 
     /// What the current context of a kubeconfig held in memory names. `source` is for errors.
     pub async fn from_text(text: &str, source: &str) -> Result<Self> {
-        Self::from_parsed(Kubeconfig::from_yaml(text), source).await
+        Self::new(kubeconfig::load(text.as_bytes(), Path::new(""), &Proxies::from_environment()), source)
     }
 
     /// No credentials, and the host's own CA bundle as trust.
     pub async fn anonymous(server: &str) -> Result<Self> {
-        parse_url(server)?;
-        // A kubeconfig is the only way to have the library apply HTTPS_PROXY and NO_PROXY.
-        let text = serde_json::json!({
-            "current-context": "it",
-            "contexts": [{"name": "it", "context": {"cluster": "it"}}],
-            "clusters": [{"name": "it", "cluster": {"server": server}}],
-        });
-        Self::from_text(&text.to_string(), server).await
+        Self::new(kubeconfig::for_server(parse_url(server)?, None, &Proxies::from_environment()), server)
     }
 
     /// No credentials, and no check of who answers: for what is verified in another way, or is only a health probe.
@@ -70,7 +67,7 @@ impl Access {
         self
     }
 
-    /// Makes the client. Key and certificate files are read now.
+    /// Makes the client.
     pub fn client(self) -> Result<Api> {
         let server = self.0.cluster_url.to_string().trim_end_matches('/').to_owned();
         let client = super::transport::client(self.0)
@@ -78,14 +75,10 @@ impl Access {
         Ok(Api::new(client, server))
     }
 
-    async fn from_parsed(parsed: Result<Kubeconfig, kube::config::KubeconfigError>, source: &str) -> Result<Self> {
-        let unusable = |error: kube::config::KubeconfigError| {
-            // A parser's message quotes the line at fault, which may hold a key or a token.
-            let cause = root_cause(&error).lines().next().unwrap_or_default().to_owned();
-            Error::Credentials { source_name: source.to_owned(), cause }
-        };
-        let options = KubeConfigOptions::default();
-        kube::Config::from_custom_kubeconfig(parsed.map_err(unusable)?, &options).await.map(Self).map_err(unusable)
+    fn new(loaded: Result<kube::Config, Reason>, source: impl ToString) -> Result<Self> {
+        loaded
+            .map(Self)
+            .map_err(|cause| Error::Credentials { source_name: source.to_string(), cause: cause.to_string() })
     }
 }
 

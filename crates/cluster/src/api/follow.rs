@@ -12,7 +12,7 @@ use http::{Request, header::ACCEPT};
 use serde_json::Value;
 use tokio::sync::watch::Sender;
 
-use super::{Address, Api, JSON, address::escape};
+use super::{Address, Api, JSON, address::escape, metadata};
 use crate::{Error, Result, error::root_cause};
 
 /// Objects are cut down page by page, so that a large cluster is never in memory whole.
@@ -51,7 +51,9 @@ impl Api {
         let path = format!("{}?fieldSelector={}", collection.collection(), escape(fields));
         let whole = Self { accept: JSON, ..self.clone() };
         loop {
-            let (members, listed_at) = whole.list_pages(&path, &keep).await?;
+            let named = |item: Value| Some((metadata(&item, "name"), keep(&item)?));
+            let (members, listed_at) = whole.list_pages(&path, PAGE, named).await?;
+            let members = BTreeMap::from_iter(members);
             mirror.send_modify(|mirror| {
                 mirror.changed.extend(mirror.members.keys().chain(members.keys()).cloned());
                 (mirror.listed, mirror.members) = (true, members);
@@ -62,23 +64,6 @@ impl Api {
                 next = watch.await.map_err(|_| self.unreachable("a watch has gone silent".to_owned()))??;
                 // A server that is shutting down ends each watch at once.
                 tokio::time::sleep(crate::POLL).await;
-            }
-        }
-    }
-
-    async fn list_pages<T>(
-        &self,
-        path: &str,
-        keep: impl Fn(&Value) -> Option<T>,
-    ) -> Result<(BTreeMap<String, T>, String)> {
-        let (mut members, mut rest) = (BTreeMap::new(), String::new());
-        loop {
-            let page = self.json(&format!("{path}&limit={PAGE}&continue={}", escape(&rest))).await?;
-            let items = page["items"].as_array().into_iter().flatten();
-            members.extend(items.filter_map(|item| Some((metadata(item, "name"), keep(item)?))));
-            rest = metadata(&page, "continue");
-            if rest.is_empty() {
-                return Ok((members, metadata(&page, "resourceVersion")));
             }
         }
     }
@@ -123,10 +108,6 @@ impl Api {
         }
         Ok(Some(version))
     }
-}
-
-fn metadata(object: &Value, field: &str) -> String {
-    object["metadata"][field].as_str().unwrap_or_default().to_owned()
 }
 
 #[cfg(test)]

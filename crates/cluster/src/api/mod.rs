@@ -3,11 +3,13 @@
 mod address;
 mod connect;
 mod follow;
+mod kubeconfig;
 #[cfg(test)]
 pub(crate) mod scripted;
+mod throttle;
 mod transport;
 
-use std::time::Duration;
+use std::{pin::pin, sync::OnceLock, time::Duration};
 
 pub use address::Address;
 pub use connect::Access;
@@ -22,6 +24,10 @@ use crate::{Error, Result, error::root_cause, wait::Deadline};
 
 const JSON: &str = "application/json";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
+/// How many members of a collection are asked for at once, as kubectl does.
+const PAGE: usize = 500;
+/// A wait that lasts longer is announced.
+const SILENCE: Duration = Duration::from_secs(5);
 
 /// A connection to one API server.
 ///
@@ -33,11 +39,13 @@ pub struct Api {
     patience: Duration,
     request_timeout: Duration,
     accept: &'static str,
+    throttle: throttle::Throttle,
 }
 
 impl Api {
     fn new(client: kube::Client, server: String) -> Self {
-        Self { client, server, patience: Duration::ZERO, request_timeout: Duration::from_secs(10), accept: JSON }
+        let (request_timeout, throttle) = (Duration::from_secs(10), Default::default());
+        Self { client, server, patience: Duration::ZERO, request_timeout, accept: JSON, throttle }
     }
 
     /// The same connection, riding out outages of up to `patience`.
@@ -79,8 +87,7 @@ impl Api {
     /// The members of a collection, narrowed by selectors such as `("labelSelector", "tier=control-plane")`.
     pub async fn list(&self, address: &Address, selectors: &[(&str, &str)]) -> Result<Vec<Value>> {
         let query: Vec<_> = selectors.iter().map(|(key, value)| format!("{key}={}", address::escape(value))).collect();
-        let mut list = self.json(&format!("{}?{}", address.collection(), query.join("&"))).await?;
-        Ok(list.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default())
+        Ok(self.list_pages(&format!("{}?{}", address.collection(), query.join("&")), PAGE, Some).await?.0)
     }
 
     /// Creates the object and returns it as stored, or returns nothing if its name is taken.
@@ -164,6 +171,32 @@ impl Api {
         }
     }
 
+    /// What `keep` makes of each member, and the `resourceVersion` of the list. `path` has a query already.
+    async fn list_pages<T>(
+        &self,
+        path: &str,
+        size: usize,
+        keep: impl Fn(Value) -> Option<T>,
+    ) -> Result<(Vec<T>, String)> {
+        let (mut members, mut rest) = (Vec::new(), String::new());
+        loop {
+            let mut page = match self.json(&format!("{path}&limit={size}&continue={}", address::escape(&rest))).await {
+                // etcd has compacted away the state that the first page showed.
+                Err(error) if error.status() == Some(410) && !rest.is_empty() => {
+                    (members, rest) = Default::default();
+                    continue;
+                }
+                page => page?,
+            };
+            let items = page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take);
+            members.extend(items.into_iter().flatten().filter_map(&keep));
+            rest = metadata(&page, "continue");
+            if rest.is_empty() {
+                return Ok((members, metadata(&page, "resourceVersion")));
+            }
+        }
+    }
+
     async fn exchange(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Value> {
         let answer = self.send(method, path, body).await?;
         let object = serde_json::from_slice(&answer).ok().filter(Value::is_object);
@@ -175,30 +208,58 @@ impl Api {
             let late = |_| self.unreachable(format!("no answer in {} s", self.request_timeout.as_secs_f32()));
             tokio::time::timeout(self.request_timeout, self.send_once(&method, path, body)).await.map_err(late)?
         };
-        Deadline::after(self.patience).retry(attempt, Error::may_pass).await
+        self.outlast(self.patience, attempt).await
+    }
+
+    /// Repeats `attempt` through an outage of up to `patience`, and logs a warning if it has to wait for long.
+    pub async fn outlast<T>(&self, patience: Duration, attempt: impl AsyncFnMut() -> Result<T>) -> Result<T> {
+        let (deadline, first_error) = (Deadline::after(patience), OnceLock::new());
+        let may_pass = |error: &Error| {
+            first_error.get_or_init(|| error.to_string());
+            error.may_pass()
+        };
+        let mut outcome = pin!(deadline.retry(attempt, may_pass));
+        if patience > SILENCE {
+            if let Ok(outcome) = tokio::time::timeout(SILENCE, &mut outcome).await {
+                return outcome;
+            }
+            let why = first_error.get().map_or("it has not answered yet", String::as_str);
+            tracing::warn!("waiting up to {} s for the API server at {}: {why}", patience.as_secs(), self.server);
+        }
+        outcome.await
     }
 
     async fn send_once(&self, method: &Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>> {
+        let name = format!("{method} {}{path}", self.server);
+        if let Some(message) = self.throttle.refusal(&name) {
+            return Err(Error::Refused { request: name, code: 429, message });
+        }
         let bytes = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let content = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
         let request =
             Request::builder().method(method).uri(path).header(CONTENT_TYPE, content).header(ACCEPT, self.accept);
         let request = request.body(bytes.into()).map_err(|_| Error::BadUrl(path.to_owned()))?;
         let lost = |error: kube::Error| self.unreachable(root_cause(&error));
-        let response = self.client.send(request).await.map_err(lost)?;
-        let status = response.status();
-        tracing::debug!("{method} {}{path}: {status}", self.server);
-        let answer = response.into_body().collect_bytes().await.map_err(lost)?;
-        if status.is_success() {
+        let (head, body) = self.client.send(request).await.map_err(lost)?.into_parts();
+        tracing::debug!("{name}: {}", head.status);
+        let answer = body.collect_bytes().await.map_err(lost)?;
+        if head.status.is_success() {
             return Ok(answer.into());
         }
-        let request = format!("{method} {}{path}", self.server);
-        Err(Error::Refused { request, code: status.as_u16(), message: reason(&answer) })
+        let (code, message) = (head.status.as_u16(), reason(&answer));
+        if code == 429 {
+            self.throttle.note(&name, &head.headers, &message);
+        }
+        Err(Error::Refused { request: name, code, message })
     }
 
     fn unreachable(&self, cause: String) -> Error {
         Error::Unreachable { server: self.server.clone(), cause }
     }
+}
+
+fn metadata(object: &Value, field: &str) -> String {
+    object["metadata"][field].as_str().unwrap_or_default().to_owned()
 }
 
 /// Turns one HTTP status into an absent value.
@@ -303,6 +364,27 @@ mod tests {
         let error = script.api().patient(Duration::from_secs(60)).get(&Address::node("a")).await.unwrap_err();
         assert_eq!(error.status(), Some(403));
         assert!(error.to_string().contains("not for you"), "{error}");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_throttled_request_is_not_sent_again_before_its_time() {
+        let script =
+            Script::new([(429, json!({"details": {"retryAfterSeconds": 7}})), (200, json!({})), (200, json!({}))]);
+        let (api, start) = (script.api(), tokio::time::Instant::now());
+        for _ in 0..2 {
+            assert_eq!(api.hasty(Duration::from_secs(1)).json("/version").await.unwrap_err().status(), Some(429));
+        }
+        api.text("/readyz").await.unwrap();
+        assert_eq!(script.methods().len(), 2);
+        api.patient(Duration::from_secs(60)).json("/version").await.unwrap();
+        assert_eq!(start.elapsed().as_secs(), 7);
+    }
+
+    #[tokio::test]
+    async fn a_list_comes_in_pages_and_starts_over_if_they_expire() {
+        let page = |item: u8, rest: &str| (200, json!({"metadata": {"continue": rest}, "items": [item]}));
+        let script = Script::new([page(1, "more"), (410, json!({})), page(2, "more"), page(3, "")]);
+        assert_eq!(script.api().list(&Address::node(""), &[]).await.unwrap(), [2, 3]);
     }
 
     #[test]

@@ -32,8 +32,11 @@ impl Script {
                 let body = request.into_body().collect_bytes().await.unwrap();
                 script.seen.lock().unwrap().push((method, serde_json::from_slice(&body).unwrap_or_default()));
                 let (code, answer) = script.answers.lock().unwrap().pop_front().expect("the script has ended");
-                let answer = Body::from(answer.to_string().into_bytes());
-                Ok::<_, Infallible>(Response::builder().status(code).body(answer).unwrap())
+                let mut response = Response::builder().status(code);
+                if let Some(seconds) = answer["details"]["retryAfterSeconds"].as_u64() {
+                    response = response.header(http::header::RETRY_AFTER, seconds);
+                }
+                Ok::<_, Infallible>(response.body(Body::from(answer.to_string().into_bytes())).unwrap())
             }
         });
         Api::new(kube::Client::new(service, "default"), "https://scripted".to_owned())

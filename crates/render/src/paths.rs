@@ -32,6 +32,8 @@ pub const KUBELET_CONFIG: &str = "/var/lib/kubelet/config.yaml";
 pub const KUBELET_INSTANCE_CONFIG: &str = "/var/lib/kubelet/instance-config.yaml";
 /// The flags that the kubelet's unit passes to it.
 pub const KUBELET_FLAGS_ENV: &str = "/var/lib/kubelet/kubeadm-flags.env";
+/// Names the upstream servers, where `/etc/resolv.conf` names a stub of systemd-resolved that pods cannot reach.
+pub const RESOLVED_CONF: &str = "/run/systemd/resolve/resolv.conf";
 /// The certificates that the kubelet manages itself.
 pub const KUBELET_PKI_DIR: &str = "/var/lib/kubelet/pki";
 /// The kubelet's current client certificate and key, in one file.

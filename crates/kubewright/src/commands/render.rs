@@ -25,6 +25,10 @@ pub fn command() -> Command {
                 .action(ArgAction::Append)
                 .value_delimiter(','),
             flag("ca-dir", "DIR", "A folder of CAs to use, laid out as /etc/kubernetes/pki [default: new ones]"),
+            flags::switch(
+                "embed-keys",
+                "Put the CAs' keys into the control plane's user data, which pods can often read",
+            ),
         ])
 }
 
@@ -41,6 +45,7 @@ pub async fn run(matches: &ArgMatches) -> Result {
         },
         workers: given.list("workers"),
         ca_dir: given.text("ca-dir").map(PathBuf::from),
+        embed_keys: given.switch("embed-keys"),
     };
     let documents = documents::load(given, &[])?;
     documents::warn(&documents);

@@ -14,6 +14,16 @@ nodeRegistration:
   ignorePreflightErrors: [SystemVerification]
 ";
 
+/// Stands in for the real one, which these hosts lack.
+const RESOLVED: &str = "\
+[Service]
+Type=oneshot
+RemainAfterExit=yes
+ExecStart=install -D -m 644 /etc/resolv.conf /run/systemd/resolve/resolv.conf
+[Install]
+WantedBy=multi-user.target
+";
+
 /// Leaves a host that is off, with the set on its disk and a kubelet that has only its own package's unit.
 fn provision(host: &Host, set: &str, and_then: &str) {
     host.run(&format!(
@@ -39,11 +49,20 @@ fn a_cluster_boots_from_rendered_assets() {
              kubewright render --config /tmp/cluster.yaml --out out
          for set in control-plane worker; do tar -C out/nodes/$set -cf /shared/$set.tar .; done",
     );
-    provision(&cp, "control-plane", "mv /usr/local/bin/kubewright /root/");
-    provision(&worker, "worker", "rm /usr/local/bin/kubewright /usr/bin/kubeadm");
+    // The tree becomes what user data would have put on the host.
+    cp.run("cd /srv/render; kubewright render --config /tmp/cluster.yaml --out data --format ignition --ca-dir out/secrets/pki");
+    let as_user_data = "find /etc/kubernetes/pki -name '*.key' -delete; mv /usr/local/bin/kubewright /root/
+        jq -r '.storage.files[] | select(.path == \"/etc/kubewright/keys.sha256\") | .contents.source' \
+            /srv/render/data/nodes/control-plane.ign | sed 's/^data:,//; s/%/\\\\x/g' | xargs -0 printf >/etc/kubewright/keys.sha256";
+    provision(&cp, "control-plane", as_user_data);
+    worker.write("/etc/systemd/system/systemd-resolved.service", RESOLVED);
+    provision(&worker, "worker", "rm /usr/local/bin/kubewright /usr/bin/kubeadm; systemctl enable systemd-resolved");
 
-    // The binary arrives late, so the unit has to try again.
+    // The keys and the binary arrive late, so the unit has to try again.
     cp.on();
+    let missed = || cp.run("journalctl --no-pager -u kubewright-init").contains("/etc/kubernetes/pki/ca.key: FAILED");
+    eventually("init to miss its keys", secs(30), missed);
+    cp.run("tar -C /srv/render/data/nodes/control-plane-keys -c . | tar -C / --no-same-owner --no-overwrite-dir -xp");
     eventually("init to fail", secs(30), || init_unit(&cp, "ExecMainStatus") == "127");
     cp.run("mv /root/kubewright /usr/local/bin/");
     worker.on();
@@ -61,10 +80,11 @@ fn a_cluster_boots_from_rendered_assets() {
     let signed = cp.run(&format!("base64 -d <<<{}", request["status"]["certificate"]));
     assert_eq!(worker.run("openssl x509 -in /var/lib/kubelet/pki/kubelet-client-current.pem"), signed);
 
-    // The worker has what the cluster stores, and its own runtime's socket.
+    // The worker has what the cluster stores, and its own runtime's socket and resolver.
     let stored = cp.run(&kubectl("-n kube-system get configmap kubelet-config -o jsonpath={.data.kubelet}"));
     let mut stored = yaml::from_slice(stored.as_bytes()).unwrap();
     stored["containerRuntimeEndpoint"] = "unix:///var/run/containerd/containerd.sock".into();
+    stored["resolvConf"] = "/run/systemd/resolve/resolv.conf".into();
     assert_eq!(yaml::from_slice(worker.read("/var/lib/kubelet/config.yaml").as_bytes()).unwrap(), stored);
 
     let through_api = kubectl("get --raw /api/v1/nodes/worker-1/proxy/healthz");

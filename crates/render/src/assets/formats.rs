@@ -21,7 +21,10 @@ pub struct Tree {
 impl Set {
     /// The files to lay over the host's root before it boots.
     pub fn tree(&self) -> Tree {
-        let files = self.files_and_units().chain([units::wanted_at_boot(&self.units)]).collect();
+        let files = self
+            .files_and_units()
+            .chain((!self.units.is_empty()).then(|| units::wanted_at_boot(&self.units)))
+            .collect();
         Tree { private_folders: self.private_folders(), files }
     }
 

@@ -21,6 +21,8 @@ pub const INIT_CONFIG: &str = "/etc/kubewright/init.yaml";
 /// The patches that it names.
 pub const PATCHES_DIR: &str = "/etc/kubewright/patches";
 
+/// The checksums of the keys that `init` has to wait for, as `sha256sum` writes them.
+const AWAITED_KEYS: &str = "/etc/kubewright/keys.sha256";
 const OWN_DIR: &str = "/etc/kubewright";
 
 /// One host's files and services. It has no `Debug`, since it holds keys.
@@ -68,6 +70,14 @@ impl Set {
         Self { files, units: vec![units::kubelet(), units::init()] }
     }
 
+    /// Moves a control plane's private keys to a set of their own. `init` then waits until all of them have arrived.
+    pub fn take_keys(&mut self) -> Self {
+        let files: Vec<_> = self.files.extract_if(.., |file| file.path.ends_with(".key")).collect();
+        let sums = files.iter().map(|file| format!("{}  {}\n", pki::sha256_hex(&file.text), file.path));
+        self.files.push(File::private(AWAITED_KEYS, sums.collect::<String>()));
+        Self { files, units: Vec::new() }
+    }
+
     /// A worker that needs no program but the kubelet. `document` is the cluster's KubeletConfiguration.
     pub fn worker(
         cluster: &ClusterConfiguration,
@@ -85,6 +95,7 @@ impl Set {
             File::public(paths::KUBELET_CONFIG, yaml::to_string(&kubelet::node_config(cluster, node, document)?)),
             File::public(paths::KUBELET_FLAGS_ENV, kubelet::flags_env(cluster, node)?),
             units::kubelet_drop_in(),
+            units::resolver_drop_in(),
         ];
         let instance = kubelet::instance_config(cluster, node);
         files.extend(instance.map(|text| File::public(paths::KUBELET_INSTANCE_CONFIG, text)));

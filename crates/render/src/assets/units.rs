@@ -1,7 +1,7 @@
 //! The systemd files of a set. They are the same for every cluster: what a user wrote is never put into one.
 
-use super::{File, INIT_CONFIG, Unit};
-use crate::paths::{BOOTSTRAP_KUBELET_CONF, KUBELET_CONF, KUBELET_CONFIG, KUBELET_FLAGS_ENV};
+use super::{AWAITED_KEYS, File, INIT_CONFIG, Unit};
+use crate::paths::{BOOTSTRAP_KUBELET_CONF, KUBELET_CONF, KUBELET_CONFIG, KUBELET_FLAGS_ENV, RESOLVED_CONF};
 
 /// The unit that runs `init` on the first control plane.
 pub const INIT_UNIT: &str = "kubewright-init.service";
@@ -31,6 +31,8 @@ Type=oneshot
 Environment=PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/opt/bin
 # A retry does not look at the condition above.
 ExecCondition=/usr/bin/env test -e {PENDING}
+# Without its key, init would take a CA for an external one.
+ExecStartPre=/bin/sh -c 'test ! -e {AWAITED_KEYS} || sha256sum -c {AWAITED_KEYS}'
 ExecStart=/usr/bin/env kubewright init --config {INIT_CONFIG} --skip-token-print
 ExecStartPost=/usr/bin/env rm -f {PENDING}
 Restart=on-failure
@@ -61,6 +63,22 @@ ExecStart=/usr/bin/kubelet --bootstrap-kubeconfig={BOOTSTRAP_KUBELET_CONF} --kub
 "
     );
     File::public(format!("{UNIT_DIR}/kubelet.service.d/05-kubewright.conf"), text)
+}
+
+/// Does before a worker's kubelet first registers what `join` would have: with systemd-resolved running, `/etc/resolv.conf`
+/// names a stub on loopback, and CoreDNS would forward to itself.
+pub(super) fn resolver_drop_in() -> File {
+    let text = format!(
+        "\
+[Unit]
+After=systemd-resolved.service
+
+[Service]
+ExecStartPre=-/bin/sh -c 'if test ! -e {KUBELET_CONF} -a -e {KUBELET_CONFIG} && ! grep -q ^resolvConf: {KUBELET_CONFIG} \
+&& systemctl --quiet is-active systemd-resolved; then echo resolvConf: {RESOLVED_CONF} >>{KUBELET_CONFIG}; fi'
+"
+    );
+    File::public(format!("{UNIT_DIR}/kubelet.service.d/06-kubewright-resolver.conf"), text)
 }
 
 /// Starts `units` at boot. Unlike the links of `systemctl enable`, a plain file survives every way of copying a tree.

@@ -53,7 +53,7 @@ impl Output {
 
     pub fn add(&mut self, name: &str, set: &Set) {
         let (name, text) = match self.format {
-            Format::Tree => return self.add_tree(Path::new(NODES).join(name), set),
+            Format::Tree => return self.add_tree(name, set),
             Format::CloudConfig => (format!("{name}.yaml"), set.cloud_config()),
             Format::Ignition => (format!("{name}.ign"), set.ignition()),
         };
@@ -66,7 +66,9 @@ impl Output {
         &self.sets
     }
 
-    fn add_tree(&mut self, root: PathBuf, set: &Set) {
+    /// Adds a set as a folder, whatever the format.
+    pub fn add_tree(&mut self, name: &str, set: &Set) {
+        let root = Path::new(NODES).join(name);
         let (tree, inside) = (set.tree(), |path: &str| root.join(path.trim_start_matches('/')));
         self.folders.extend(tree.private_folders.iter().map(|folder| (inside(folder), 0o700)));
         for file in tree.files {
@@ -148,11 +150,14 @@ impl Folder {
                 files::remove(&path)?;
             }
         }
+        // The modes are meant for the nodes, so this machine's umask has no say in them.
         for (folder, mode) in &output.folders {
             files::make_dir(self.root.join(folder), *mode)?;
+            files::set_mode(self.root.join(folder), *mode)?;
         }
         for (path, (text, mode)) in &output.files {
             files::write(self.root.join(path), text, *mode)?;
+            files::set_mode(self.root.join(path), *mode)?;
         }
 
         self.record.files = output.files.keys().cloned().collect();

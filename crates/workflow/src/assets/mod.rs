@@ -25,6 +25,8 @@ pub struct Options {
     pub workers: Vec<String>,
     /// `--ca-dir`.
     pub ca_dir: Option<PathBuf>,
+    /// `--embed-keys`.
+    pub embed_keys: bool,
 }
 
 /// The form that a node's set takes.
@@ -48,7 +50,13 @@ pub fn run(documents: &Documents, options: &Options, report: &dyn Report) -> Res
 
     let mut output = Output::new(options.format);
     let files = [keys.files, plan.patches.clone()].concat();
-    output.add(plan::CONTROL_PLANE, &Set::control_plane(plan.init_config(&token), files));
+    let mut control_plane = Set::control_plane(plan.init_config(&token), files);
+    // Most clouds serve user data to every process on the host, pods included.
+    let withholds_keys = options.format != Format::Tree && !options.embed_keys;
+    if withholds_keys {
+        output.add_tree(plan::KEYS, &control_plane.take_keys());
+    }
+    output.add(plan::CONTROL_PLANE, &control_plane);
     let invitation = Invitation { server: &plan.server, ca: &keys.ca, token: &token };
     for (name, node) in &plan.workers {
         output.add(name, &Set::worker(&plan.cluster, node, &plan.kubelet, invitation)?);
@@ -57,6 +65,12 @@ pub fn run(documents: &Documents, options: &Options, report: &dyn Report) -> Res
 
     for set in output.sets() {
         report.say(&format!("[render] Node files: {}", options.out.join(set).display()));
+    }
+    if withholds_keys {
+        report.say(&format!(
+            "[render] The user data has no private key: init waits until you copy {} to its host",
+            plan::KEYS
+        ));
     }
     report.say(&format!("[render] The administrator's kubeconfig: {}", keys.admin_kubeconfig.display()));
     let end = match (plan.token.expires, plan.token.ttl) {

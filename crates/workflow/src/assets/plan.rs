@@ -17,6 +17,8 @@ use crate::{Selection, phase::Schedule, steps::control_plane::rehearse_node};
 
 /// The name of the first control plane's set.
 pub const CONTROL_PLANE: &str = "control-plane";
+/// The name of the set of its private keys, where user data must not hold them.
+pub const KEYS: &str = "control-plane-keys";
 /// The name of the set that serves every worker.
 const WORKER: &str = "worker";
 
@@ -46,12 +48,6 @@ impl Plan {
         let resolved = documents.init(&some_host())?;
         let config::Init { init, cluster, .. } = &resolved;
         refuse_what_cannot_boot(documents, &resolved)?;
-        if documents.get(Kind::Cluster, "kubernetesVersion").is_none() {
-            report.warn(&format!(
-                "warning: kubernetesVersion is not set: init will take its kubelet's, and workers are rendered for {}",
-                cluster.kubernetes_version
-            ));
-        }
         let kubelet = crate::init::Init::future_kubelet_config(&resolved);
         kubelet.warnings.iter().for_each(|warning| report.warn(&format!("warning: {warning}")));
 
@@ -103,6 +99,12 @@ fn refuse_what_cannot_boot(documents: &Documents, resolved: &config::Init) -> Re
     if resolved.cluster.control_plane_endpoint.is_none() && !has_address {
         return Err(Failure::new("the configuration does not say where workers will find the API server")
             .line("set controlPlaneEndpoint, or localAPIEndpoint.advertiseAddress"));
+    }
+    if documents.get(Kind::Cluster, "kubernetesVersion").is_none() {
+        return Err(Failure::new(
+            "kubernetesVersion is not set, so workers could get files for another version than init's",
+        )
+        .line("set it to the version of the hosts' kubelet"));
     }
     if resolved.init.dry_run {
         return Err(Failure::new("dryRun: the control plane would only rehearse init").line("remove that field"));
@@ -172,7 +174,8 @@ fn worker_nodes(
         }
         workers.push(common);
     }
-    let mut taken = std::collections::BTreeSet::from([CONTROL_PLANE.to_owned(), control_plane.registered_name()]);
+    let mut taken =
+        std::collections::BTreeSet::from([CONTROL_PLANE.to_owned(), KEYS.to_owned(), control_plane.registered_name()]);
     if let Some(name) = workers.iter().map(Node::registered_name).find(|name| !taken.insert(name.clone())) {
         return Err(Failure::new(format!("a worker cannot be named {name:?}: another node or its set has that name")));
     }

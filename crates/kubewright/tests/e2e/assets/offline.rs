@@ -149,7 +149,7 @@ fn no_format_gives_a_worker_a_key_or_an_administrators_credential() {
     desk.write("cas/ca.key", &key);
 
     for format in FORMATS {
-        let outcome = desk.render(&format!("--format {format} --ca-dir cas"));
+        let outcome = desk.render(&format!("--format {format} --ca-dir cas --embed-keys"));
         let said = outcome.success() + &outcome.stderr;
         let (worker, control_plane) = (desk.set("worker", format), desk.set("control-plane", format));
         let admin = yaml::from_slice(desk.read("out/secrets/admin.conf").as_bytes()).unwrap();
@@ -167,6 +167,31 @@ fn no_format_gives_a_worker_a_key_or_an_administrators_credential() {
         }
         assert!(!said.contains(&token(&worker)[7..]));
     }
+}
+
+#[test]
+fn user_data_holds_no_private_key_unless_it_is_asked_to() {
+    let desk = Desk::new(CLUSTER);
+    for format in ["cloud-config", "ignition"] {
+        desk.render(&format!("--format {format} --embed-keys")).success();
+        let whole = desk.set("control-plane", format);
+        desk.render(&format!("--format {format}")).success();
+        let (mut user_data, keys) = (desk.set("control-plane", format), desk.set("control-plane-keys", "tree"));
+        assert!(user_data.values().all(|(_, text)| !text.contains("PRIVATE KEY")));
+        assert_eq!(user_data.remove("/etc/kubewright/keys.sha256").unwrap().1.lines().count(), keys.len());
+        user_data.extend(keys);
+        assert!(user_data == whole);
+    }
+}
+
+#[test]
+fn a_trees_modes_do_not_depend_on_the_umask() {
+    let desk = Desk::new(CLUSTER);
+    let mut command = Command::new("sh");
+    let script = "umask 077; exec \"$0\" render --config cluster.yaml --out out";
+    command.current_dir(&desk.0).args(["-c", script, env!("CARGO_BIN_EXE_kubewright")]);
+    Running::on_the_machine(command).wait().success();
+    assert_eq!((mode(&desk.path("out/nodes/worker/etc")), desk.set("worker", "tree")[FLAGS].0), (0o755, 0o644));
 }
 
 #[test]
@@ -193,7 +218,7 @@ fn the_formats_hold_the_same_files_and_text_stays_text() {
     let join = format!("nodeRegistration: {}", json!({"kubeletExtraArgs": [{"name": "node-labels", "value": text}]}));
     let desk = Desk::new(&(cluster + &document(Kind::Join, &join)));
     let [mut tree, cloud_config, ignition] = FORMATS.map(|format| {
-        desk.render(&format!("--format {format}")).success();
+        desk.render(&format!("--format {format} --embed-keys")).success();
         ["control-plane", "worker"].map(|name| desk.set(name, format))
     });
     for set in &mut tree {
@@ -242,7 +267,7 @@ fn rendering_again_keeps_keys_and_token_and_leaves_nothing_stale() {
     assert_eq!(desk.names("out/nodes"), ["a", "b", "control-plane"]);
     desk.write("out/nodes/b/etc/mine", "not render's");
     desk.render("--workers a --format ignition").success();
-    assert_eq!(desk.names("out/nodes"), ["a.ign", "b", "control-plane.ign"]);
+    assert_eq!(desk.names("out/nodes"), ["a.ign", "b", "control-plane-keys", "control-plane.ign"]);
     assert_eq!(desk.set("b", "tree").into_keys().collect::<Vec<_>>(), ["/etc/mine"]);
     fs::remove_dir_all(desk.path("out/nodes/b")).unwrap();
     desk.render("").success();
@@ -284,7 +309,7 @@ fn a_key_is_never_replaced_and_nobody_elses_file_is() {
 #[test]
 fn the_control_plane_decides_what_was_left_out_and_creates_a_limited_token() {
     let desk = Desk::new(&CLUSTER.replace("v1beta4", "v1beta3").replace("encryptionAlgorithm: ECDSA-P256\n", ""));
-    desk.render("--format ignition").success();
+    desk.render("--format ignition --embed-keys").success();
     let (control_plane, worker) = (desk.set("control-plane", "ignition"), desk.set("worker", "ignition"));
     let host = config::HostFacts { hostname: "there".into(), ipv4: "10.1.2.3".parse().ok(), ..Default::default() };
     let init = init_documents(&control_plane).init(&host).unwrap().init;
@@ -337,6 +362,7 @@ fn what_could_not_boot_is_refused_before_anything_is_written() {
     let init = |body| CLUSTER.to_owned() + &document(Kind::Init, body);
     for (config, flags, message) in [
         (CLUSTER.replace("controlPlaneEndpoint", "#"), "", "where workers will find the API server"),
+        (CLUSTER.replace("kubernetesVersion", "#"), "", "kubernetesVersion is not set"),
         (CLUSTER.replace("v1.34.3", "stable"), "", "write a version such as"),
         (init("bootstrapTokens: [{ttl: 0s}]"), "", "has to expire"),
         (init("bootstrapTokens: [{expires: '2020-01-01T00:00:00Z'}]"), "", "expired at 2020-01-01"),

@@ -46,9 +46,15 @@ pub fn default_address(preferred: Family) -> Result<IpAddr> {
 
 /// Like [`default_address`], for one family only.
 pub fn default_address_of(family: Family) -> Result<Option<IpAddr>> {
-    let path = if family == Family::V4 { "/proc/net/route" } else { "/proc/net/ipv6_route" };
-    // A kernel with IPv6 turned off has no table for it.
-    let table = optional(files::read_text(path))?.unwrap_or_default();
+    let Some(v4_table) = optional(files::read_text("/proc/net/route"))? else {
+        // There is no /proc, as under `--rootfs`.
+        return Ok(choose_without_routes(family, &assigned()?));
+    };
+    let table = match family {
+        Family::V4 => v4_table,
+        // A kernel with IPv6 turned off has no table for it.
+        Family::V6 => optional(files::read_text("/proc/net/ipv6_route"))?.unwrap_or_default(),
+    };
     Ok(choose(family, &table, &assigned()?))
 }
 
@@ -56,6 +62,12 @@ struct Assigned {
     interface: String,
     flags: InterfaceFlags,
     address: IpAddr,
+}
+
+impl Assigned {
+    fn is_usable(&self, family: Family) -> bool {
+        self.flags.contains(InterfaceFlags::IFF_UP) && Family::of(self.address) == family && is_global(self.address)
+    }
 }
 
 fn assigned() -> Result<Vec<Assigned>> {
@@ -71,15 +83,18 @@ fn assigned() -> Result<Vec<Assigned>> {
 }
 
 fn choose(family: Family, table: &str, assigned: &[Assigned]) -> Option<IpAddr> {
-    let usable = assigned.iter().filter(|one| {
-        one.flags.contains(InterfaceFlags::IFF_UP) && Family::of(one.address) == family && is_global(one.address)
-    });
+    let usable = assigned.iter().filter(|one| one.is_usable(family));
     let chosen = table.lines().filter_map(|line| default_route_interface(family, line)).find_map(|interface| {
         // In a routed network the uplinks have only link-local addresses, and the host's own is on the loopback.
         let on_loopback = || usable.clone().find(|one| one.flags.contains(InterfaceFlags::IFF_LOOPBACK));
         usable.clone().find(|one| one.interface == interface).or_else(on_loopback)
     });
     chosen.map(|one| one.address)
+}
+
+fn choose_without_routes(family: Family, assigned: &[Assigned]) -> Option<IpAddr> {
+    let no_uplink = InterfaceFlags::IFF_LOOPBACK | InterfaceFlags::IFF_POINTOPOINT;
+    assigned.iter().find(|one| one.is_usable(family) && !one.flags.intersects(no_uplink)).map(|one| one.address)
 }
 
 fn default_route_interface(family: Family, line: &str) -> Option<&str> {
@@ -132,6 +147,17 @@ mod tests {
             let assigned: Vec<_> = addresses.split(' ').map(one).collect();
             assert_eq!(choose(family, table, &assigned), expected.map(|text| text.parse().unwrap()), "{name}");
         }
+    }
+
+    #[test]
+    fn without_a_routing_table_the_first_ordinary_interface_is_chosen() {
+        let up = InterfaceFlags::IFF_UP;
+        let kinds =
+            [up | InterfaceFlags::IFF_LOOPBACK, up | InterfaceFlags::IFF_POINTOPOINT, InterfaceFlags::empty(), up];
+        let one = |(last, flags)| Assigned { interface: String::new(), flags, address: [10, 0, 0, last].into() };
+        let assigned: Vec<_> = (1..).zip(kinds).map(one).collect();
+        assert_eq!(choose_without_routes(Family::V4, &assigned), Some([10, 0, 0, 4].into()));
+        assert_eq!(choose_without_routes(Family::V6, &assigned), None);
     }
 
     #[test]

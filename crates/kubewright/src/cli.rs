@@ -82,7 +82,7 @@ async fn dispatch(program: Program, name: &str, matches: &ArgMatches) -> Result 
         "reset" => commands::reset::run(program, matches).await,
         "token" => commands::token::run(program, matches).await,
         "certs" => commands::certs::run(matches).await,
-        "kubeconfig" => commands::kubeconfig::run(matches),
+        "kubeconfig" => commands::kubeconfig::run(matches).await,
         "config" => commands::config::run(matches).await,
         "completion" => commands::completion::run(program, matches),
         "selfhosting" => commands::selfhosting::run(matches).await,

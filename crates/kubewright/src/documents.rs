@@ -1,10 +1,13 @@
 //! From `--config` and flags to a configuration.
 
+pub mod this_cluster;
+
 use std::rc::Rc;
 
 use config::{Documents, HostFacts, Kind, yaml};
-use ops::{Failure, Result};
+use ops::{Failure, Report, Result};
 use serde_json::{Value, json};
+use this_cluster::Source;
 use workflow::{Program, Run};
 
 use crate::{
@@ -31,14 +34,18 @@ pub fn load(given: Given, fields: Fields) -> Result<Documents> {
 
 /// Reads `--config`, if it was given, and lays the flags of `fields` over it.
 pub fn load_mixed(given: Given, fields: Fields) -> Result<Documents> {
-    let mut documents = given.text("config").map(read).transpose()?.unwrap_or_default();
+    with_flags(given.text("config").map(read).transpose()?.unwrap_or_default(), given, fields)
+}
+
+/// Lays the flags of `fields` over `documents`.
+pub fn with_flags(mut documents: Documents, given: Given, fields: Fields) -> Result<Documents> {
     for &(flag, kind, path) in fields {
         let value = match (flag, given.value(flag)) {
             // Its field is a mapping, which `join` settles once the flags inside it are in.
             (_, None) | ("control-plane", _) => continue,
             ("feature-gates", _) => feature_gates(&given.list(flag))?,
             _ if flag.ends_with("-extra-args") => extra_args(flag, &given.list(flag))?,
-            ("ignore-preflight-errors", Some(Value::Array(more))) => {
+            ("ignore-preflight-errors" | "apiserver-cert-extra-sans", Some(Value::Array(more))) => {
                 let written = documents.get(kind, path).and_then(Value::as_array).cloned();
                 [written.unwrap_or_default(), more].concat().into()
             }
@@ -47,6 +54,31 @@ pub fn load_mixed(given: Given, fields: Fields) -> Result<Documents> {
         documents.set(kind, path, value, &format!("--{flag}"));
     }
     Ok(documents)
+}
+
+/// `loaded`, unless there is no `--config` and this host is a control plane: then the flags go over its cluster's
+/// configuration. With `issues`, for certificates and kubeconfigs, what this host's files show of that will do.
+pub async fn or_this_cluster(
+    loaded: Documents,
+    given: Given<'_>,
+    fields: Fields<'_>,
+    issues: bool,
+) -> Result<Documents> {
+    if given.text("config").is_some() {
+        return Ok(loaded);
+    }
+    let Some((documents, source)) = this_cluster::find_with_node(given.text("kubeconfig")).await else {
+        return Ok(loaded);
+    };
+    match source {
+        Source::Stored => Terminal::default().warn("[config] Using the configuration that is stored in the cluster"),
+        Source::Agent(why) => caution(why.line("using the agent's copy of the cluster's configuration")),
+        Source::Files(_) if !issues => return Ok(loaded),
+        Source::Files(why) => caution(why.line(
+            "without the cluster's configuration, its certSANs and validity periods are unknown; if it sets any, pass --config",
+        )),
+    }
+    with_flags(documents, given, fields)
 }
 
 /// Reads a configuration file.

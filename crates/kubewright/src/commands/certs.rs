@@ -1,20 +1,22 @@
 //! `certs`.
 
-use std::time::Duration;
+use std::collections::BTreeSet;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use config::{ClusterConfiguration, Documents, HostFacts, Kind};
+use config::{ClusterConfiguration, HostFacts, Kind};
 use jiff::Timestamp;
 use ops::{
     Failure, Report, Result,
-    pki::{Expiry, Folders, Pki, Renewable, Renewal},
-    pods::Manifest,
+    pki::{Expiry, Folders, Leaf, Pki, Renewable, Renewal},
 };
-use render::{certificates, kubeconfig::Identity, paths, pods::Component};
+use render::{certificates, kubeconfig::Identity, paths};
 use serde_json::{Value, json};
 
 use crate::{
-    documents::{self, Fields},
+    documents::{
+        self, Fields,
+        this_cluster::{self, Source},
+    },
     flags::{self, Given},
     output::{self, Format, table},
     phases::{self, group},
@@ -22,9 +24,6 @@ use crate::{
 };
 
 const FIELDS: Fields = &[("cert-dir", Kind::Cluster, "certificatesDir")];
-
-/// These commands are needed most when the cluster is down, so it is not waited for any longer.
-const PATIENCE: Duration = Duration::from_secs(5);
 
 pub fn command() -> Command {
     let leaf = |name, about: &str| flags::command(name, about, &["cert-dir", "config", "kubeconfig"]);
@@ -48,7 +47,7 @@ pub async fn run(matches: &ArgMatches) -> Result {
     match matches.subcommand_name() {
         Some("check-expiration") => check_expiration(given).await,
         Some("renew") => renew(certificate.as_deref().unwrap_or_default(), given).await,
-        Some("generate-csr") => generate_requests(given),
+        Some("generate-csr") => generate_requests(given).await,
         _ => print(&(ops::secrets::certificate_key()?.expose() + "\n")),
     }
 }
@@ -83,10 +82,14 @@ async fn renew(name: &str, given: Given<'_>) -> Result {
     wanted.retain(|one| one.name() == name || name == "all" && one.applies_to(&cluster));
     let _lock = workflow::lock_host(&terminal)?;
     let pki = Pki::new(&cluster, Folders::of(&cluster));
-    pki.prepare_keys(wanted.len());
-    let mut warned = Vec::new();
+    pki.prepare_keys(wanted.iter().filter(|one| pki.can_sign(&Leaf::Listed(**one))).count());
+    let (mut warned, mut errors) = (Vec::new(), Vec::new());
     for one in wanted {
-        let (outcome, what) = (pki.renew(one, Timestamp::now())?, one.description());
+        // One damaged file must not let the other certificates expire.
+        let Ok(outcome) = pki.renew(one, Timestamp::now()).map_err(|error| errors.push((one.name(), error))) else {
+            continue;
+        };
+        let what = one.description();
         outcome.warnings.iter().filter(|warning| !warned.contains(*warning)).for_each(caution);
         warned.extend(outcome.warnings);
         terminal.say(&match outcome.result {
@@ -94,6 +97,11 @@ async fn renew(name: &str, given: Given<'_>) -> Result {
             Renewal::External => format!("Detected external {}, {what} can't be renewed", one.issuer().base_name),
             Renewal::Missing => format!("MISSING! {what}"),
         });
+    }
+    if !errors.is_empty() {
+        let names: Vec<_> = errors.iter().map(|(name, _)| *name).collect();
+        let reasons: BTreeSet<_> = errors.iter().map(|(_, error)| error.to_string()).collect();
+        return Err(Failure::new(format!("could not renew {}", names.join(", "))).lines(reasons));
     }
     if given.switch("restart") {
         let kubeconfig = given.text("kubeconfig").unwrap_or(paths::ADMIN_CONF);
@@ -108,8 +116,8 @@ async fn renew(name: &str, given: Given<'_>) -> Result {
     Ok(())
 }
 
-fn generate_requests(given: Given) -> Result {
-    let documents = documents::load_mixed(given, FIELDS)?;
+async fn generate_requests(given: Given<'_>) -> Result {
+    let documents = documents::or_this_cluster(documents::load_mixed(given, FIELDS)?, given, FIELDS, true).await?;
     documents::warn(&documents);
     let config::Init { init, cluster, .. } = documents.init(&documents::facts(&documents)?)?;
     let (node, terminal) = (documents::control_plane(&init), Terminal::default());
@@ -131,49 +139,29 @@ fn generate_requests(given: Given) -> Result {
     Ok(())
 }
 
-/// That of `--config`, or else the cluster's own, or else the defaults. `--cert-dir` has the last word.
+/// That of `--config`, or else this host's cluster's. `--cert-dir` has the last word.
 async fn configuration(tag: &str, given: Given<'_>, terminal: &Terminal) -> Result<ClusterConfiguration> {
-    let mut documents = documents::load_mixed(given, FIELDS)?;
     if given.text("config").is_some() {
+        let documents = documents::load_mixed(given, FIELDS)?;
         documents::warn(&documents);
         return Ok(documents.cluster(&documents::facts(&documents)?)?);
     }
-    // Not $KUBECONFIG or the user's own, which may be for another cluster than this host's files are.
-    let kubeconfig = given.text("kubeconfig").unwrap_or(paths::ADMIN_CONF);
-    if given.text("kubeconfig").is_some() || std::path::Path::new(kubeconfig).exists() {
-        terminal.say(&format!(
-            "[{tag}] Reading configuration from the \"kubeadm-config\" ConfigMap in namespace \"kube-system\"..."
-        ));
-        match stored(kubeconfig).await {
-            Ok(mut cluster) => {
-                terminal.say("");
-                cluster.certificates_dir = given.text("cert-dir").map_or(cluster.certificates_dir, str::to_owned);
-                return Ok(cluster);
-            }
-            Err(failure) => caution(failure),
-        }
-        terminal.say(&format!(
-            "[{tag}] Error reading configuration from the Cluster. Falling back to default configuration\n"
-        ));
-    }
-    if given.text("cert-dir").is_none() {
-        follow_api_server(&mut documents);
-    }
-    Ok(documents.cluster(&HostFacts::default())?)
-}
-
-async fn stored(kubeconfig: &str) -> Result<ClusterConfiguration> {
-    let fetch = async { Ok(cluster::stored::cluster(&ops::admin::connect(kubeconfig, Duration::ZERO).await?).await?) };
-    let late = |_| Err(Failure::new(format!("the cluster of {kubeconfig} did not answer in {PATIENCE:?}")));
-    tokio::time::timeout(PATIENCE, fetch).await.unwrap_or_else(late)
-}
-
-/// Expired certificates are what keeps a cluster from saying where they are, but its API server's pod shows it.
-fn follow_api_server(documents: &mut Documents) {
-    let manifest = Manifest::read(Component::ApiServer).ok().flatten();
-    if let Some(folder) = manifest.as_ref().and_then(|manifest| manifest.host_path("k8s-certs")) {
-        documents.set(Kind::Cluster, "certificatesDir", folder, "the manifest of kube-apiserver");
-    }
+    let asks = this_cluster::can_be_asked(given.text("kubeconfig"));
+    let say = |line: &str| asks.then(|| terminal.say(line));
+    say(&format!(
+        "[{tag}] Reading configuration from the \"kubeadm-config\" ConfigMap in namespace \"kube-system\"..."
+    ));
+    let (documents, source) = this_cluster::find(given.text("kubeconfig")).await;
+    let fall_back = |failure, to| {
+        asks.then(|| caution(failure));
+        format!("[{tag}] Error reading configuration from the Cluster. Falling back to {to}\n")
+    };
+    say(&match source {
+        Source::Stored => String::new(),
+        Source::Agent(failure) => fall_back(failure, "the agent's copy of it"),
+        Source::Files(failure) => fall_back(failure, "default configuration"),
+    });
+    Ok(documents::with_flags(documents, given, FIELDS)?.cluster(&HostFacts::default())?)
 }
 
 fn object(expiry: &Expiry, now: Timestamp) -> Value {

@@ -1,7 +1,10 @@
 //! `init`.
 
 use clap::{ArgMatches, Command};
-use config::Kind::{Cluster, Init};
+use config::{
+    Documents,
+    Kind::{Cluster, Init},
+};
 use ops::Result;
 use workflow::{Program, init};
 
@@ -12,8 +15,10 @@ use crate::{
     phases,
 };
 
+const ADDRESS: &str = "localAPIEndpoint.advertiseAddress";
+
 pub const FIELDS: Fields = &[
-    ("apiserver-advertise-address", Init, "localAPIEndpoint.advertiseAddress"),
+    ("apiserver-advertise-address", Init, ADDRESS),
     ("apiserver-bind-port", Init, "localAPIEndpoint.bindPort"),
     ("apiserver-cert-extra-sans", Cluster, "apiServer.certSANs"),
     ("cert-dir", Cluster, "certificatesDir"),
@@ -64,7 +69,34 @@ pub async fn run(program: Program, matches: &ArgMatches) -> Result {
         kubeconfig: given.text("kubeconfig").map(str::to_owned),
         kubeconfig_dir: given.text("kubeconfig-dir").map(str::to_owned),
     };
-    let documents = documents::load(given, &[FIELDS, EXTRA_ARGS].concat())?;
+    let fields = &[FIELDS, EXTRA_ARGS].concat();
+    let mut documents = documents::load(given, fields)?;
+    if let Some(phase) = &phase {
+        let issues = ["certs", "kubeconfig"].iter().any(|group| phase.starts_with(group));
+        documents = documents::or_this_cluster(documents, given, fields, issues).await?;
+        if !shows_address(phase, &documents)
+            && documents.get(Init, ADDRESS).is_none_or(|it| it == "0.0.0.0" || it == "::")
+        {
+            let host = documents::facts(&documents)?;
+            if let (None, None, Some(any)) = (host.ipv4, host.ipv6, host.with_any_address().ipv4) {
+                documents.set(Init, ADDRESS, any.to_string(), "this host");
+            }
+        }
+    }
     let outcome = init::run(documents::start(program, documents, phase, given)?, options).await?;
     Format::of(given)?.print(&[outcome], String::new)
+}
+
+/// Whether this node's address is in what a phase makes. Where it is not, the host needs no default route.
+fn shows_address(phase: &str, documents: &Documents) -> bool {
+    match phase.split_once('/').unwrap_or((phase, "all")) {
+        ("certs", name) => ["all", "apiserver", "etcd-server", "etcd-peer"].contains(&name),
+        ("kubeconfig", "admin" | "super-admin") | ("show-join-command", _) => {
+            documents.get(Cluster, "controlPlaneEndpoint").is_none()
+        }
+        ("upload-certs" | "upload-config" | "mark-control-plane" | "bootstrap-token", _) | ("addon", "coredns") => {
+            false
+        }
+        _ => true,
+    }
 }

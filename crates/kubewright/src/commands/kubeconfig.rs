@@ -1,7 +1,7 @@
 //! `kubeconfig`.
 
 use clap::{ArgMatches, Command};
-use config::Duration;
+use config::{Duration, Kind};
 use jiff::Timestamp;
 use ops::{
     Failure, Result,
@@ -24,7 +24,7 @@ pub fn command() -> Command {
     phases::group("kubeconfig", "Make kubeconfig files").subcommand(user)
 }
 
-pub fn run(matches: &ArgMatches) -> Result {
+pub async fn run(matches: &ArgMatches) -> Result {
     let (_, given) = phases::chosen(matches);
     let name = given.required("client-name")?;
     let organizations = given.list("org");
@@ -38,9 +38,13 @@ pub fn run(matches: &ArgMatches) -> Result {
             return Err(Failure::new(format!("--{flag} describes a certificate, and with --token none is made")));
         }
     };
-    let documents = documents::load(given, &[])?;
+    let documents = documents::or_this_cluster(documents::load(given, &[])?, given, &[], true).await?;
     documents::warn(&documents);
-    let config::Init { init, cluster, .. } = documents.init(&documents::facts(&documents)?)?;
+    let mut host = documents::facts(&documents)?;
+    if documents.get(Kind::Cluster, "controlPlaneEndpoint").is_some() {
+        host = host.with_any_address();
+    }
+    let config::Init { init, cluster, .. } = documents.init(&host)?;
     let server = documents::control_plane(&init).cluster_url(&cluster)?;
     let pki = Pki::new(&cluster, Folders::of(&cluster));
     let outcome = pki.user_kubeconfig(User { name, credentials }, &server, Timestamp::now())?;

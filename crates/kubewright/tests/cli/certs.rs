@@ -15,6 +15,8 @@ fn certificates_are_managed_without_a_cluster() {
     the_api_servers_pod_shows_where_they_are(&host);
     a_server_that_never_answers_is_given_up(&host);
     renewal_waits_for_the_lock_and_touches_one_pair(&host);
+    a_damaged_file_stops_no_other_renewal(&host);
+    what_the_files_show_stands_in_for_the_cluster(&host);
     a_user_gets_a_kubeconfig(&host);
     requests_are_made_for_keys_that_stay(&host);
 
@@ -56,6 +58,25 @@ fn renewal_waits_for_the_lock_and_touches_one_pair(host: &Host) {
     let mut changed: Vec<_> = after.lines().filter(|line| !before.contains(line)).map(|line| &line[66..]).collect();
     changed.sort_unstable();
     assert_eq!(changed, ["/srv/pki/etcd/peer.crt", "/srv/pki/etcd/peer.key"]);
+}
+
+fn a_damaged_file_stops_no_other_renewal(host: &Host) {
+    let before = snapshot(host, "/etc/kubernetes/scheduler.conf");
+    host.run("cp /etc/kubernetes/admin.conf /admin.conf; echo '[' >/etc/kubernetes/admin.conf");
+    host.try_run("kubeadm certs renew all --config /c.yaml").failure("could not renew admin.conf");
+    assert_ne!(snapshot(host, "/etc/kubernetes/scheduler.conf"), before);
+    host.run("cp /admin.conf /etc/kubernetes/admin.conf");
+}
+
+fn what_the_files_show_stands_in_for_the_cluster(host: &Host) {
+    host.run(
+        "cd /etc/kubernetes; cp super-admin.conf /; sed -i 's,server: .*,server: https://cp-1:8443,' super-admin.conf",
+    );
+    host.run("rm /etc/kubernetes/admin.conf");
+    assert_has(&host.run("kubeadm init phase kubeconfig admin 2>&1"), "pass --config");
+    assert_has(&host.read("/etc/kubernetes/admin.conf"), "server: https://cp-1:8443");
+    host.run("kubeadm certs renew apiserver; grep 'EC PRIVATE KEY' /srv/pki/apiserver.key");
+    host.run("cp /admin.conf /super-admin.conf /etc/kubernetes");
 }
 
 fn a_user_gets_a_kubeconfig(host: &Host) {

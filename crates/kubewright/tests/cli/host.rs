@@ -14,6 +14,7 @@ fn a_host_is_checked_and_rehearsed_on_without_harm() {
     all_preflight_errors_come_at_once(&host);
     a_dry_run_of_reset_changes_nothing(&host);
     rootfs_takes_every_file(&host);
+    only_what_shows_the_address_needs_a_default_route(&host);
     logging_follows_its_flags(&host);
     images_that_cannot_be_pulled_are_all_named(&host);
     images_come_from_a_mirror(&host);
@@ -49,11 +50,20 @@ fn a_dry_run_of_reset_changes_nothing(host: &Host) {
 fn rootfs_takes_every_file(host: &Host) {
     let before = snapshot(host, "/etc/kubernetes");
     host.run(&format!("mkdir /mnt/real; cp {CONFIG} /mnt/real/inside.yaml"));
-    host.run("printf -- '---\\napiVersion: kubeadm.k8s.io/v1beta4\\nkind: InitConfiguration\\nlocalAPIEndpoint: {advertiseAddress: 10.77.0.11}\\n' >>/mnt/real/inside.yaml");
-    host.run("kubeadm --rootfs /mnt/real init phase certs sa --config inside.yaml");
-    host.run("test -s /mnt/real/etc/kubernetes/pki/sa.key");
+    host.run("kubeadm --rootfs /mnt/real init phase certs all --config inside.yaml");
+    assert_has(&host.run("openssl x509 -noout -text -in /mnt/real/etc/kubernetes/pki/apiserver.crt"), "10.77.0.11");
     assert_eq!(snapshot(host, "/etc/kubernetes"), before);
     host.try_run("kubeadm version --rootfs /absent").failure("--rootfs: could not change root to /absent");
+}
+
+fn only_what_shows_the_address_needs_a_default_route(host: &Host) {
+    let offline = |command| host.try_run(&format!("unshare --net kubeadm {command} --config {CONFIG}"));
+    for command in
+        ["init phase certs front-proxy-ca", "init phase kubeconfig super-admin", "kubeconfig user --client-name a"]
+    {
+        assert!(!offline(command).success().contains("192.0.2."));
+    }
+    offline("init phase certs apiserver").failure("no default route");
 }
 
 fn logging_follows_its_flags(host: &Host) {

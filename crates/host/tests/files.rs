@@ -149,6 +149,7 @@ fn only_a_missing_file_counts_as_missing() {
     files::write(&file, "1234", PRIVATE).unwrap();
     assert_eq!(files::read_limited(&file, 4).unwrap(), b"1234");
     assert!(matches!(files::read_limited(&file, 3), Err(Error::TooLarge { .. })));
+    assert!(matches!(files::read("/dev/zero"), Err(Error::TooLarge { .. })));
     assert!(files::make_dir(&file, 0o700).is_err());
     files::rename(&file, missing.join("moved")).unwrap();
     assert_eq!(names(&missing), ["moved"]);

@@ -55,8 +55,11 @@ pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Re
     file.commit().map(|()| Changed::Yes)
 }
 
-/// Reads a whole file.
+/// Reads a whole file. A pipe or a device may never end, so it is given up on after 4 MiB.
 pub fn read(path: impl AsRef<Path>) -> Result<Vec<u8>> {
+    if fs::metadata(&path).is_ok_and(|found| !found.is_file()) {
+        return read_limited(path, 4 << 20);
+    }
     fs::read(&path).at("read", path.as_ref())
 }
 

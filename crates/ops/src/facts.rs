@@ -92,7 +92,9 @@ pub fn read_patches(folder: &str, report: &dyn Report) -> Result<Patches> {
         for path in files::list(next)? {
             if !path.is_dir() {
                 let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();
-                found.push((name, files::read_limited(&path, config::yaml::MAX_BYTES as u64)?));
+                // A stray file may be huge, a pipe, or an editor's dangling link.
+                let content = Patches::reads(&name).then(|| files::read_limited(&path, config::yaml::MAX_BYTES as u64));
+                found.push((name, content.transpose()?.unwrap_or_default()));
             } else if !path.is_symlink() {
                 // Like kubeadm, this follows no link to a folder, which could lead in a circle.
                 folders.push(path);
@@ -104,4 +106,27 @@ pub fn read_patches(folder: &str, report: &dyn Report) -> Result<Patches> {
         report.warn(&format!("[patches] Ignored {}: {}", file.file, file.reason));
     }
     Ok(patches)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Quiet;
+
+    impl Report for Quiet {
+        fn say(&self, _: &str) {}
+        fn warn(&self, _: &str) {}
+    }
+
+    #[test]
+    fn a_file_that_is_no_patch_is_not_opened() {
+        let folder = tempfile::tempdir().unwrap();
+        files::write(folder.path().join("etcd.yaml"), "metadata: {}", files::PRIVATE).unwrap();
+        for (name, target) in [(".#etcd.yaml", "nowhere"), ("backup.tar", "/dev/zero")] {
+            std::os::unix::fs::symlink(target, folder.path().join(name)).unwrap();
+        }
+        let patches = read_patches(folder.path().to_str().unwrap(), &Quiet).unwrap();
+        assert_eq!(patches.files(), ["etcd.yaml"].into());
+    }
 }

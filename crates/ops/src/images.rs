@@ -1,14 +1,12 @@
 //! Getting images onto the host through CRI.
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use config::PullPolicy;
 use futures::{StreamExt, stream};
 use host::cri::Runtime;
 
 use crate::Report;
-
-const TRIES: u32 = 3;
 
 /// A request for images.
 pub struct Pull<'a> {
@@ -41,13 +39,7 @@ impl Pull<'_> {
         let (tag, start) = (self.tag, Instant::now());
         self.report.warn(&format!("{tag} Pulling {image}"));
         let _spinner = self.report.busy(image);
-        for tried in 1.. {
-            match self.runtime.pull_image(image).await {
-                Ok(()) => break,
-                Err(error) if tried == TRIES => return Err(error),
-                Err(_) => tokio::time::sleep(Duration::from_millis(500) * tried).await,
-            }
-        }
+        self.runtime.pull_image(image).await?;
         tracing::info!("pulled {image} in {:.1?}", start.elapsed());
         self.report.say(&format!("{tag} Pulled {image}"));
         Ok(())

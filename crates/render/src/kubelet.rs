@@ -13,8 +13,6 @@ use crate::{
     paths,
 };
 
-/// Names the upstream servers, where `/etc/resolv.conf` names a stub on loopback that pods cannot reach.
-const RESOLVED_CONF: &str = "/run/systemd/resolve/resolv.conf";
 const HEALTHZ_PORT: u16 = 10248;
 /// The flag that names the pause image, in the releases that have it.
 pub const PAUSE_FLAG: &str = "pod-infra-container-image";
@@ -103,7 +101,7 @@ pub fn cluster_config(cluster: &ClusterConfiguration, user: Option<&Value>) -> C
 pub fn node_config(cluster: &ClusterConfiguration, node: &Node, cluster_document: &Value) -> Result<Value> {
     let mut document = cluster_document.clone();
     if let (true, Some(fields)) = (node.host.systemd_resolved, document.as_object_mut()) {
-        fields.entry("resolvConf").or_insert(RESOLVED_CONF.into());
+        fields.entry("resolvConf").or_insert(paths::RESOLVED_CONF.into());
     }
     let mut document = node.patches.apply(Target::KubeletConfiguration, document)?;
     if let (true, Some(fields)) = (cluster.feature_gate(gates::NODE_LOCAL_CRI_SOCKET), document.as_object_mut()) {

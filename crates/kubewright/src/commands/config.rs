@@ -100,16 +100,11 @@ fn migrate(given: Given) -> Result {
     let identity = |file| std::fs::metadata(file).ok().map(|found| (found.dev(), found.ino()));
     match given.text("new-config") {
         None => print(&migrated.yaml)?,
-        // A file is written by renaming another over it.
-        Some(new) if std::fs::metadata(new).is_ok_and(|found| !found.is_file()) => {
-            let failure = Failure::new(format!("--new-config: {new} is not a regular file"));
-            return Err(failure.line("leave the flag out to get the result on standard output"));
-        }
         Some(new) if !left_out.is_empty() && identity(new) == identity(old) => {
             let failure = Failure::new(format!("--new-config: writing over {old} would lose its {left_out}"));
             return Err(failure.line("name another file"));
         }
-        Some(new) => drop(files::write(new, &migrated.yaml, files::PRIVATE)?),
+        Some(new) => files::export(new, &migrated.yaml)?,
     }
     if !left_out.is_empty() {
         caution(format!("left out, as there is nothing to convert: {left_out}; copy those documents from {old}"));

@@ -73,6 +73,11 @@ fn migrate_keeps_tokens_private_and_loses_no_document() {
     assert_has(&fs::read_to_string(&new).unwrap(), "m1grat.0000000011111111");
     assert_eq!(kubeadm(&["config", "validate", "--allow-experimental-api", "--config", &new]).success(), "ok");
 
+    assert_has(&migrate("/dev/null").stderr, "left out");
+    host::files::set_mode(&new, 0o644).unwrap();
+    migrate(&new).success();
+    assert_eq!(fs::metadata(&new).unwrap().permissions().mode() & 0o777, 0o600);
+
     migrate(&old).failure("would lose its KubeletConfiguration");
     migrate(folder.path().to_str().unwrap()).failure("not a regular file");
     assert_eq!(fs::read_to_string(&old).unwrap(), format!("{OLD}{KUBELET}"));

@@ -82,6 +82,8 @@ fn images_that_cannot_be_pulled_are_all_named(host: &Host) {
         assert_has(errors, image);
     }
     assert_eq!((outcome.status, &*outcome.stdout), (1, ""));
+    let log = host.try_run("kubeadm config images pull --image-repository 127.0.0.1:9/kube -v4").stderr;
+    assert_eq!(log.matches("retrying").count(), 4 * log.matches("] Pulling ").count(), "five tries each");
 }
 
 fn images_come_from_a_mirror(host: &Host) {

@@ -132,7 +132,7 @@ impl Restarter<'_> {
         if let Some(metadata) = manifest.pod.get_mut("metadata") {
             json_patch::merge(metadata, &json!({"annotations": {STAND_IN: Timestamp::now()}}));
         }
-        let mut stand_in = Pending::create(component.manifest_path(), files::PRIVATE)?;
+        let mut stand_in = Pending::update(component.manifest_path(), files::PRIVATE)?;
         stand_in.append(yaml::to_string(&manifest.pod).as_bytes())?;
         if component == Component::ApiServer && self.is_only_server().await {
             // Asked to stop, it would empty the Service `kubernetes`. Every kube-proxy would hear of that, and only

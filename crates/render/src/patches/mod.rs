@@ -92,6 +92,11 @@ impl Patches {
         Ok((Self(patches), ignored))
     }
 
+    /// Whether [`Self::parse`] looks at the content of a file of this name. Others need not be opened.
+    pub fn reads(file: &str) -> bool {
+        target_of(file.rsplit('/').next().unwrap_or_default()).is_ok()
+    }
+
     /// The names of the files that hold a patch.
     pub fn files(&self) -> std::collections::BTreeSet<&str> {
         self.0.iter().map(|patch| patch.file.as_str()).collect()

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use regex_lite::Regex;
+use regex_lite::{Captures, Regex};
 
 const MARK: &str = "[REDACTED]";
 
@@ -25,9 +25,24 @@ pub fn text(text: &str) -> String {
     static PATTERNS: LazyLock<Option<Vec<Regex>>> =
         LazyLock::new(|| SECRETS.iter().map(|it| Regex::new(it).ok()).collect());
     let Some(patterns) = &*PATTERNS else { return MARK.to_owned() };
-    patterns
-        .iter()
-        .fold(text.to_owned(), |text, pattern| pattern.replace_all(&text, format!("${{1}}{MARK}")).into_owned())
+    let redact = |text: String, pattern: &Regex| {
+        let replace = |found: &Captures| {
+            let (whole, kept) = (&found[0], &found[1]);
+            let after = found.get(0).and_then(|whole| text.get(whole.end()..)).unwrap_or_default();
+            let is_prose = is_prose(kept, whole.strip_prefix(kept).unwrap_or_default(), after);
+            if is_prose { whole.to_owned() } else { format!("{kept}{MARK}") }
+        };
+        pattern.replace_all(&text, replace).into_owned()
+    };
+    patterns.iter().fold(text.to_owned(), redact)
+}
+
+/// Whether a supposed secret is a word in a sentence, as in "failed to list *core.Secret: unable to transform key".
+/// After "password" even a word goes, since people choose words.
+fn is_prose(before: &str, value: &str, after: &str) -> bool {
+    let is_word = value.len() < 16 && value.bytes().all(|byte| byte.is_ascii_lowercase());
+    let goes_on = after.strip_prefix(' ').is_some_and(|next| next.starts_with(|c: char| c.is_ascii_alphabetic()));
+    is_word && goes_on && before.ends_with(' ') && !before.to_lowercase().contains("passw")
 }
 
 /// Blanks the value of each of a pod's environment variables, which can be anything.
@@ -56,6 +71,9 @@ mod tests {
                 r#"--oidc-client-secret=hunter22 {"password":"hunter22"}"#,
                 r##"--oidc-client-secret=# {"password":"#"}"##,
             ),
+            ("failed to list *core.Secret: unable to transform key", ""),
+            ("basic authentication is off; cannot get token: context deadline exceeded", ""),
+            ("password: swordfish is wrong; secret: swordfish", "password: # is wrong; secret: #"),
             ("--enable-bootstrap-token-auth=true --token-auth-file=/a token: /b/c/d/e", ""),
         ] {
             assert_eq!(super::text(text).replace(super::MARK, "#"), if expected.is_empty() { text } else { expected });

@@ -86,6 +86,11 @@ async fn bootstrap_through_balancer(join: &Join, found: &Found) -> Result<bool> 
     if !balancer_goes_first(&join.site, found)? {
         return Ok(false);
     }
+    let access = cluster::Access::from_text(&found.bootstrap.to_yaml(), paths::BOOTSTRAP_KUBELET_CONF).await?;
+    // The balancer's own phase warns of it.
+    if !join.is_control_plane() && ops::balancer::obstacle(access, join.site.patience()).await?.is_some() {
+        return Ok(false);
+    }
     let mut bootstrap = found.bootstrap.clone();
     ops::balancer::route(&mut bootstrap);
     write_bootstrap(join, &bootstrap)?;

@@ -75,6 +75,16 @@ pub async fn use_balancer(site: &Site, cluster_url: &str, ca_file: &str) -> Resu
         site.report.warn("[balancer] The kubelet does not run under systemd here, and so goes without the balancer");
         return Ok(());
     }
+    let access = cluster::Access::from_file(paths::KUBELET_CONF.as_ref()).await?;
+    if ops::pods::local_api_server().is_none()
+        && let Some(why) = ops::balancer::obstacle(access, site.patience()).await?
+    {
+        site.report.warn(&format!(
+            "[balancer] WARNING: This node goes without the balancer, which cannot pass a proxy or an endpoint that \
+             routes by TLS name: {why}"
+        ));
+        return Ok(());
+    }
     launch_balancer(cluster_url, ca_file)?;
     ops::balancer::until_open(site.patience()).await?;
     connect_to_balancer(site).await

@@ -154,3 +154,26 @@ fn a_control_plane_joins_and_is_reset_five_times_with_the_reset_killed_once_in_e
         assert_healthy(&one);
     }
 }
+
+#[test]
+fn a_worker_behind_an_endpoint_that_routes_by_tls_name_goes_without_the_balancer() {
+    let lab = Lab::up("tls-name", "--bare --no-cni --workers 1");
+    let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
+    cp.write(
+        "/root/haproxy.cfg",
+        &format!(
+            "defaults\n mode tcp\n timeout connect 5s\n timeout client 1h\n timeout server 1h\n\
+             listen api\n bind :7443\n tcp-request inspect-delay 5s\n \
+             tcp-request content accept if {{ req.ssl_sni -i cp-1 }}\n tcp-request content reject\n server one {}:6443\n",
+            cp.address()
+        ),
+    );
+    cp.run("systemd-run haproxy -f /root/haproxy.cfg");
+    configure(&cp, |config| config.replace("cp-1:6443", "cp-1:7443"));
+    cp.run(&init_with_upload("kubewright"));
+
+    let joined = worker.try_run(&worker_join(&cp));
+    assert!(joined.ok() && joined.stderr.contains("goes without the balancer"), "{joined}");
+    worker.run("kubectl --kubeconfig /etc/kubernetes/kubelet.conf get node worker-1");
+    worker.run("test ! -e /etc/systemd/system/kubewright-balancer.service");
+}

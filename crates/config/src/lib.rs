@@ -30,7 +30,7 @@ pub use duration::Duration;
 pub use endpoint::Endpoint;
 pub use print::{Defaults, Migrated};
 pub use problem::{Origin, Problem, Problems, Warning};
-pub use release::{FeatureGate, Release, gates};
+pub use release::{EtcdRelease, FeatureGate, Release, gates};
 pub use resolve::{HostFacts, Init};
 pub use subnets::Subnets;
 pub use text::ParseError;

@@ -94,7 +94,7 @@ impl HostFacts {
 
 impl Documents {
     /// `config migrate`: the file's kubeadm documents in v1beta4, with every default filled in for this host, and its
-    /// `Extras` as written. `new_token` is asked once for each bootstrap token that has no value.
+    /// `UpgradeConfiguration` and `Extras` as written. `new_token` is asked once for each bootstrap token that has no value.
     pub fn migrate<E: From<Problems>>(
         &self,
         host: &HostFacts,
@@ -131,8 +131,8 @@ impl Documents {
         if self.has(Kind::Reset) {
             migrated.push(json!(self.reset(host)?));
         }
-        migrated.extend(self.get(Kind::Extras, "").cloned());
-        let left_out = [Kind::Upgrade, Kind::Kubelet, Kind::KubeProxy].into_iter().filter(|&kind| self.has(kind));
+        migrated.extend([Kind::Upgrade, Kind::Extras].into_iter().filter_map(|kind| self.get(kind, "").cloned()));
+        let left_out = [Kind::Kubelet, Kind::KubeProxy].into_iter().filter(|&kind| self.has(kind));
         Ok(Migrated { yaml: stream(&migrated), left_out: left_out.collect() })
     }
 }

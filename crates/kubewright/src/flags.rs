@@ -18,7 +18,8 @@ enum Kind {
 
 #[rustfmt::skip]
 const FLAGS: &[(&str, Kind, &str)] = &[
-    ("allow-experimental-api", Switch, "Accept experimental API versions, of which 1.33 and 1.34 have none"),
+    ("allow-deprecated-api", Switch, "Give no warning for a deprecated API version"),
+    ("allow-experimental-api", Switch, "Accept experimental API versions, of which there are none"),
     ("allow-experimental-upgrades", Switch, "Allow a version that is an alpha, a beta or a release candidate"),
     ("allow-missing-template-keys", Switch, "Let a template name a field that is not there [default: true]"),
     ("allow-quorum-loss", Switch, "Go on even if etcd's other members lose their quorum, or have lost it"),

@@ -31,3 +31,18 @@ fn frozen_snapshot() {
     let snapshot = Snapshot::open(&sample("snapshot.tar")).unwrap();
     assert_eq!((snapshot.files.len(), snapshot.contents.unwrap().node.name), (33, "cp-1".into()));
 }
+
+#[test]
+fn frozen_self_hosting_objects() {
+    let object = |name| serde_json::from_slice::<Value>(&std::fs::read(sample(name)).unwrap()).unwrap();
+    let (daemon_set, secret) = (object("self-hosted-daemonset.json"), object("self-hosted-secret.json"));
+    let origin = state::load_from::<selfhosting::Record>(&sample("self-hosted-record.json")).unwrap().unwrap().origin;
+    let made = origin.daemon_set("pause");
+    for field in ["/metadata/name", "/spec/selector", "/spec/template/spec/containers/0/command"] {
+        assert_eq!(made.pointer(field).unwrap(), daemon_set.pointer(field).unwrap(), "{field}");
+    }
+    assert!(render::selfhosting::uses_secret(&daemon_set));
+    let (key, _) = origin.secret_keys().next().unwrap();
+    render::kubeconfig::Kubeconfig::parse(&render::selfhosting::secret_file(&secret, &key).unwrap()).unwrap();
+    assert!(state::load_from::<Value>(&sample("self-hosted-again.json")).unwrap().is_some());
+}

@@ -1,7 +1,7 @@
 //! `agent install`: the agent on a control plane that was made without it, as by kubeadm.
 
 use cluster::{Address, Api, stored::Stored};
-use config::{Arg, ClusterConfiguration, Timeouts, gates, yaml};
+use config::{Arg, ClusterConfiguration, Release, Timeouts, gates, yaml};
 use futures::StreamExt;
 use host::files;
 use ops::{
@@ -127,7 +127,7 @@ pub(crate) async fn verify_kubelets(
         return Ok(());
     }
 
-    api.converge_all(&objects::kubeadm_config(&cluster)).await?;
+    cluster::stored::store_cluster(api, Some(&before), &cluster).await?;
     if manifest.flag(VERIFY_FLAG).is_some() {
         return Ok(());
     }
@@ -141,6 +141,7 @@ pub(crate) async fn verify_kubelets(
     // Where rendering would put it, so that the next rendering changes nothing.
     let flag = format!("--{VERIFY_FLAG}={ca_file}");
     let later = command.iter().skip(1).position(|word| word.as_str().is_some_and(|word| *word > *flag));
+    let later = later.filter(|_| !Release::appends_extra_args(&cluster.kubernetes_version));
     command.insert(later.map_or(command.len(), |index| index.saturating_add(1)), flag.into());
 
     site.say(format!("[agent] Every kubelet has a signed certificate: restarting the API server with --{VERIFY_FLAG}"));

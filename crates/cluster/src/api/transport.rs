@@ -14,8 +14,8 @@ use tokio::time::timeout;
 use tokio_rustls::rustls::crypto::aws_lc_rs;
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
-/// For TCP and TLS together.
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+/// For TCP and TLS together. A slow host needs as long as kubeadm gives it.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
     if config.proxy_url.is_some() {

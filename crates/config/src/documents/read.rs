@@ -85,7 +85,9 @@ impl Reader<'_> {
         let current = kind.api_version();
         self.is_v1beta3 = version == V1BETA3 && kind.has_v1beta3();
         if self.is_v1beta3 {
-            let message = format!("{V1BETA3} is deprecated; `config migrate` rewrites this {kind} as {current}");
+            let message = format!(
+                "{V1BETA3} is deprecated, and kubeadm 1.37 does not read it; `config migrate` rewrites this {kind} as {current}"
+            );
             self.warn(version_node, "apiVersion", message, false);
         } else if version != current {
             let or_older = if kind.has_v1beta3() { " or v1beta3" } else { "" };

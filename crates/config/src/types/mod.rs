@@ -17,8 +17,6 @@ pub use reset::*;
 use serde::{Deserialize, Serialize};
 pub use upgrade::*;
 
-pub use crate::release::EtcdRelease;
-
 crate::text::words! {
     /// The `apiVersion` in which kubeadm's kinds are written.
     #[derive(Default)]

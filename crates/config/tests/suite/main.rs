@@ -6,6 +6,7 @@ mod components;
 mod files;
 mod kubeadm;
 mod mistakes;
+mod releases;
 mod resolving;
 mod values;
 mod yaml;

@@ -28,7 +28,11 @@ fn a_gate_that_is_locked_or_gone_keeps_its_value() {
             for written in [true, false] {
                 let body = format!("featureGates: {{{gate}: {written}}}");
                 let (cluster, is_settable) = (stored(minor, &body), "01".contains(state));
-                assert_eq!(cluster.feature_gate(gate), if is_settable { written } else { default }, "{body} in 1.{minor}");
+                assert_eq!(
+                    cluster.feature_gate(gate),
+                    if is_settable { written } else { default },
+                    "{body} in 1.{minor}"
+                );
                 assert_eq!(cluster.release_warnings().len(), usize::from(state == 'L' && !written));
                 assert_eq!(parse(&text(minor, &body)).cluster(&host()).is_err(), "Gg".contains(state));
             }
@@ -50,7 +54,8 @@ fn an_upgrade_drops_gone_gates_and_stops_at_one_whose_value_would_change() {
         let upgraded = stored(from, &format!("featureGates: {{{gates}}}")).upgraded_to(&Version::new(1, from + 1, 0));
         match (upgraded, expected) {
             (Ok(it), Ok(left)) => {
-                let words: Vec<_> = it.feature_gates.keys().map(String::as_str).chain([it.key_algorithm().as_str()]).collect();
+                let words: Vec<_> =
+                    it.feature_gates.keys().map(String::as_str).chain([it.key_algorithm().as_str()]).collect();
                 assert_eq!(words.join(" "), left);
             }
             (Err(lines), Err(message)) => assert!(lines.concat().contains(message), "{lines:?}"),
@@ -64,7 +69,8 @@ fn a_version_outside_the_table_and_an_unmounted_flex_volume_directory_are_warned
     assert_eq!([32, 33, 37, 38].map(|minor| stored(minor, "").version_warning().is_some()), [true, false, false, true]);
     let flag = "extraArgs: [{name: flex-volume-plugin-dir, value: /opt/flex/exec}]";
     let mounted = format!("{flag}, extraVolumes: [{{name: a, hostPath: /a, mountPath: /opt/flex}}]");
-    let count = |minor, fields: &str| stored(minor, &format!("controllerManager: {{{fields}}}")).release_warnings().len();
+    let count =
+        |minor, fields: &str| stored(minor, &format!("controllerManager: {{{fields}}}")).release_warnings().len();
     assert_eq!([count(35, flag), count(36, flag), count(36, &mounted)], [0, 1, 0]);
 }
 
@@ -93,7 +99,10 @@ fn what_a_newer_kubeadm_stored_is_read_and_survives_a_write() {
         assert_eq!(written[field], newer[field], "{field}");
     }
     assert_eq!(written["featureGates"], json!({"Future": true}));
-    assert_eq!(written["apiServer"]["extraArgs"], json!([{"name": "c", "value": "1"}, {"name": "b", "value": "2", "future": 4}]));
+    assert_eq!(
+        written["apiServer"]["extraArgs"],
+        json!([{"name": "c", "value": "1"}, {"name": "b", "value": "2", "future": 4}])
+    );
 }
 
 #[test]

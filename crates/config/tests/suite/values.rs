@@ -34,7 +34,7 @@ fn versions() {
 #[test]
 fn releases() {
     for (text, found, nearest) in
-        [("1.32.9", None, 33), ("1.33.0", Some(33), 33), ("1.34.0-rc.1", Some(34), 34), ("2.33.0", None, 34)]
+        [("1.32.9", None, 33), ("1.33.0", Some(33), 33), ("1.34.0-rc.1", Some(34), 34), ("2.33.0", None, 37)]
     {
         assert_eq!(Release::find(&version(text)).map(|release| release.minor), found, "{text}");
         assert_eq!(Release::of(&version(text)).minor, nearest, "{text}");

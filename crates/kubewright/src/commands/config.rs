@@ -3,7 +3,7 @@
 use std::{net::Ipv4Addr, os::unix::fs::MetadataExt};
 
 use clap::{ArgMatches, Command};
-use config::{Defaults, Documents, HostFacts, Kind, PullPolicy};
+use config::{Defaults, Documents, HostFacts, Kind, PullPolicy, Warning};
 use host::{cri::Runtime, files};
 use ops::{Failure, Result, images::Pull};
 use serde_json::json;
@@ -41,7 +41,11 @@ pub fn command() -> Command {
         .arg(flags::refused("kubeconfig", "no config command talks to a cluster").global(true))
         .subcommands([
             group("print", "Print a configuration to start from").subcommands(defaults),
-            flags::command("validate", "Report every mistake in a file", &["allow-experimental-api", "config"]),
+            flags::command(
+                "validate",
+                "Report every mistake in a file",
+                &["allow-deprecated-api", "allow-experimental-api", "config"],
+            ),
             flags::command("migrate", "Convert a file to v1beta4, with the defaults filled in", &migrate),
             group("images", "List or fetch the images that a control plane needs").subcommands([
                 output::attach(flags::command("list", "List the images", &images)),
@@ -55,7 +59,9 @@ pub async fn run(matches: &ArgMatches) -> Result {
     let subject = DEFAULTS.iter().find(|(name, _)| inner.as_deref() == Some(name));
     match (matches.subcommand_name(), inner.as_deref(), subject) {
         (_, _, Some((_, subject))) => print_defaults(*subject, given),
-        (Some("validate"), ..) => checked(given.required("config")?).and_then(|_| print("ok\n")),
+        (Some("validate"), ..) => {
+            checked(given.required("config")?, given.switch("allow-deprecated-api")).and_then(|_| print("ok\n"))
+        }
         (Some("migrate"), ..) => migrate(given),
         (_, Some("pull"), _) => pull_images(given).await,
         _ => list_images(given),
@@ -84,9 +90,10 @@ fn print_defaults(subject: Defaults, given: Given) -> Result {
 }
 
 /// Reads a file, and fails on anything in it that is wrong or would be passed over.
-fn checked(file: &str) -> Result<(Documents, HostFacts)> {
+fn checked(file: &str, allows_deprecated: bool) -> Result<(Documents, HostFacts)> {
     let documents = documents::read(file)?;
-    documents.warnings().iter().filter(|warning| !warning.strict).for_each(caution);
+    let is_allowed = |warning: &Warning| allows_deprecated && warning.problem.field == "apiVersion";
+    documents.warnings().iter().filter(|warning| !warning.strict && !is_allowed(warning)).for_each(caution);
     let host = documents::facts(&documents)?;
     documents.validate(&host)?;
     Ok((documents, host))
@@ -94,7 +101,7 @@ fn checked(file: &str) -> Result<(Documents, HostFacts)> {
 
 fn migrate(given: Given) -> Result {
     let old = given.required("old-config")?;
-    let (documents, host) = checked(old)?;
+    let (documents, host) = checked(old, false)?;
     let migrated = documents.migrate(&host, ops::secrets::token)?;
     let left_out = migrated.left_out.iter().map(|kind| kind.as_str()).collect::<Vec<_>>().join(", ");
     let identity = |file| std::fs::metadata(file).ok().map(|found| (found.dev(), found.ino()));

@@ -143,3 +143,17 @@ fn input_over_the_limits_is_refused_within_a_second_and_100_mb() {
         assert_eq!(outcome.status, 1, "{outcome}");
     }
 }
+
+#[test]
+fn validate_warns_of_a_deprecated_api_unless_that_is_allowed() {
+    assert_has(&with_file("config validate --config", OLD).stderr, "kubeadm 1.37 does not read it");
+    let allowed = with_file("config validate --allow-deprecated-api --config", OLD);
+    assert_eq!((allowed.success().as_str(), allowed.stderr.as_str()), ("ok", ""));
+}
+
+#[test]
+fn migrate_keeps_an_upgrade_configuration() {
+    let upgrade = "apiVersion: kubeadm.k8s.io/v1beta4\nkind: UpgradeConfiguration\napply: {etcdUpgrade: false}\n";
+    let migrated = documents(&with_file("config migrate --old-config", format!("{OLD}---\n{upgrade}")).success());
+    assert_eq!(migrated.last(), documents(upgrade).last());
+}

@@ -96,6 +96,13 @@ fn hosts_lose_power_and_their_network_and_come_back() {
 
     worker.mend();
     eventually("the worker to answer after the partition", secs(10), reachable);
+
+    worker.slow();
+    assert!(state("slow"));
+    eventually("the slow worker to answer", secs(30), reachable);
+    worker.mend();
+    assert!(!state("slow"));
+    eventually("the worker to answer on its own link again", secs(10), reachable);
 }
 
 #[test]

@@ -14,9 +14,12 @@ pub struct Learners(Vec<String>);
 impl Learners {
     /// Reads the record.
     pub async fn fetch(api: &Api) -> Result<Self> {
-        let record = api.get(&Address::system("ConfigMap", NAME)).await?.unwrap_or_default();
+        Ok(Self::of(&api.get(&Address::system("ConfigMap", NAME)).await?.unwrap_or_default()))
+    }
+
+    fn of(record: &Value) -> Self {
         let entries = record["data"].as_object().into_iter().flatten().filter(|(key, _)| *key != VERSION_KEY);
-        Ok(Self(entries.filter_map(|(_, url)| url.as_str().map(str::to_owned)).collect()))
+        Self(entries.filter_map(|(_, url)| url.as_str().map(str::to_owned)).collect())
     }
 
     /// Whether `member` is a learner of ours.
@@ -45,4 +48,13 @@ pub async fn forget(api: &Api, node: &str) -> Result {
     let drop_entry = |record: &mut Value| drop(record["data"].as_object_mut().map(|data| data.remove(node)));
     api.edit(&Address::system("ConfigMap", NAME), drop_entry).await?;
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn frozen_learners() {
+        let text = include_str!("../../../../fixtures/format-1/kubewright-etcd-learners.json");
+        assert_eq!(super::Learners::of(&serde_json::from_str(text).unwrap()).0, ["https://10.77.0.12:2380"]);
+    }
 }

@@ -229,3 +229,14 @@ impl Record {
 fn parse(manifest: &str) -> Value {
     without_mark(yaml::from_slice(manifest.as_bytes()).unwrap_or_default())
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn frozen_record() {
+        let sample = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/format-1/change.json");
+        let mut read = serde_json::json!(crate::state::load_from::<super::Record>(&sample).unwrap());
+        read["formatVersion"] = 1.into();
+        assert_eq!(read, serde_json::from_slice::<serde_json::Value>(&std::fs::read(sample).unwrap()).unwrap());
+    }
+}

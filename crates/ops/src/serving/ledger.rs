@@ -244,6 +244,15 @@ mod tests {
     }
 
     #[test]
+    fn frozen_ledger() {
+        let text = include_str!("../../../../fixtures/format-1/kubewright-addresses.json");
+        let object: Value = serde_json::from_str(text).unwrap();
+        let mut ledger = Ledger::parse(&object["data"]).unwrap();
+        ledger.unsaved = ledger.entries.keys().cloned().collect();
+        assert_eq!(ledger.take_changes(), object["data"]);
+    }
+
+    #[test]
     fn a_name_has_one_owner_in_any_spelling() {
         let mut ledger = Ledger::default();
         for (node, addresses, accepted) in [

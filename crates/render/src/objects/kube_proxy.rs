@@ -4,11 +4,11 @@ use config::{ClusterConfiguration, yaml};
 use serde_json::{Value, json};
 
 use super::{KUBE_SYSTEM, config_map, joiners, rbac, service_account};
-use crate::{ComponentConfig, Node, Result, images};
+use crate::{ComponentConfig, Node, Result, images, patches::Target};
 
 const NAME: &str = "kube-proxy";
 
-/// `addon kube-proxy`, with the configuration from [`crate::kube_proxy::cluster_config`].
+/// `addon kube-proxy`, with the configuration from [`crate::kube_proxy::cluster_config`] and the node's patches.
 pub fn kube_proxy(cluster: &ClusterConfiguration, node: &Node, config: &ComponentConfig) -> Result<Vec<Value>> {
     let (kubeconfig, text) = (kubeconfig(&node.cluster_url(cluster)?), config.to_yaml());
     let data = [("kubeconfig.conf", kubeconfig.as_str()), ("config.conf", text.strip_suffix('\n').unwrap_or(&text))];
@@ -20,7 +20,11 @@ pub fn kube_proxy(cluster: &ClusterConfiguration, node: &Node, config: &Componen
         rbac::cluster_binding("kubeadm:node-proxier", "system:node-proxier", rbac::service_account(NAME)),
     ];
     objects.extend(rbac::readers(NAME, KUBE_SYSTEM, "configmaps", NAME, &[joiners()]));
-    objects.extend([config_map(metadata, &data), daemon_set(cluster, node)]);
+    let mut workload = daemon_set(cluster, node);
+    if cluster.release().patches_kube_proxy {
+        workload = node.patches.apply(Target::KubeProxyDaemonSet, workload)?;
+    }
+    objects.extend([config_map(metadata, &data), workload]);
     Ok(objects)
 }
 

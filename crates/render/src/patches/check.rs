@@ -1,7 +1,10 @@
 //! Whether Kubernetes can read a patched object. The kubelet passes over a manifest that it cannot, with only a log line.
 
 use config::components::{self, is_quantity};
-use k8s_openapi::api::{apps::v1::Deployment, core::v1::Pod};
+use k8s_openapi::api::{
+    apps::v1::{DaemonSet, Deployment},
+    core::v1::Pod,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -12,6 +15,7 @@ pub fn readable(target: Target, document: &Value) -> Result<(), String> {
     let pod_spec = match target {
         Target::Pod(_) => decode::<Pod>(document)?.spec,
         Target::CoreDnsDeployment => decode::<Deployment>(document)?.spec.and_then(|spec| spec.template.spec),
+        Target::KubeProxyDaemonSet => decode::<DaemonSet>(document)?.spec.and_then(|spec| spec.template.spec),
         Target::KubeletConfiguration => {
             let wrong = components::check(config::Kind::Kubelet, document).into_iter().find(|found| !found.is_unknown);
             return wrong.map_or(Ok(()), |found| Err(format!("{} {}", found.field, found.message)));

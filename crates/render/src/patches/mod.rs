@@ -41,6 +41,8 @@ pub enum Target {
     KubeletConfiguration,
     /// The Deployment of CoreDNS.
     CoreDnsDeployment,
+    /// The DaemonSet of kube-proxy, in the releases that patch it.
+    KubeProxyDaemonSet,
 }
 
 /// How a patch is applied.
@@ -149,13 +151,14 @@ impl fmt::Debug for Patch {
 
 impl Target {
     /// Every target.
-    pub const ALL: [Self; 6] = [
+    pub const ALL: [Self; 7] = [
         Self::Pod(Component::Etcd),
         Self::Pod(Component::ApiServer),
         Self::Pod(Component::ControllerManager),
         Self::Pod(Component::Scheduler),
         Self::KubeletConfiguration,
         Self::CoreDnsDeployment,
+        Self::KubeProxyDaemonSet,
     ];
 
     /// How its patch files' names begin.
@@ -164,6 +167,7 @@ impl Target {
             Self::Pod(component) => component.name(),
             Self::KubeletConfiguration => "kubeletconfiguration",
             Self::CoreDnsDeployment => "corednsdeployment",
+            Self::KubeProxyDaemonSet => "kubeproxydaemonset",
         }
     }
 }

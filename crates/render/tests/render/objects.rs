@@ -108,6 +108,18 @@ fn the_coredns_deployment_is_patched() {
 }
 
 #[test]
+fn the_kube_proxy_daemon_set_is_patched_from_1_37() {
+    for (version, expected) in [("v1.36.4", json!(null)), ("v1.37.0", json!(7))] {
+        let (mut cluster, mut node) = setup("", "");
+        cluster.kubernetes_version = version.parse().unwrap();
+        node.patches = patches(&[("kubeproxydaemonset.yaml", "spec: {minReadySeconds: 7}")]);
+        let config = kubewright_render::kube_proxy::cluster_config(&cluster, &node, None).unwrap();
+        let objects = objects::kube_proxy(&cluster, &node, &config).unwrap();
+        assert_eq!(objects.last().unwrap()["spec"]["minReadySeconds"], expected, "{version}");
+    }
+}
+
+#[test]
 fn marking_a_control_plane_keeps_other_taints_and_can_be_repeated() {
     let (_, node) = setup("", "");
     let mut current = value("{metadata: {resourceVersion: '7'}, spec: {taints: [{key: busy, effect: NoSchedule}]}}");

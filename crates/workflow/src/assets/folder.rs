@@ -174,3 +174,14 @@ fn in_the_way(path: &Path) -> Failure {
     Failure::new(format!("{} is in the way, and render did not make it", path.display()))
         .line("move it, or render into another folder")
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn frozen_record() {
+        let sample = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/format-1/rendered.json");
+        let mut read = serde_json::json!(ops::state::load_from::<super::Record>(&sample).unwrap());
+        read["formatVersion"] = 1.into();
+        assert_eq!(read, serde_json::from_slice::<serde_json::Value>(&std::fs::read(sample).unwrap()).unwrap());
+    }
+}

@@ -13,7 +13,11 @@ use render::{
 };
 use serde_json::{Value, json};
 
-use crate::{Selection, phase::Schedule, steps::control_plane::rehearse_node};
+use crate::{
+    Selection,
+    phase::Schedule,
+    steps::{control_plane::rehearse_node, preflight::removed_node_flags},
+};
 
 /// The name of the first control plane's set.
 pub const CONTROL_PLANE: &str = "control-plane";
@@ -49,13 +53,17 @@ impl Plan {
         let config::Init { init, cluster, .. } = &resolved;
         refuse_what_cannot_boot(documents, &resolved)?;
         let kubelet = crate::init::Init::future_kubelet_config(&resolved);
-        kubelet.warnings.iter().for_each(|warning| report.warn(&format!("warning: {warning}")));
+        let warnings = cluster.version_warning().into_iter().chain(cluster.release_warnings());
+        warnings.chain(kubelet.warnings).for_each(|warning| report.warn(&format!("warning: {warning}")));
 
         let mut control_plane = node(&init.node_registration, init.patches.as_ref(), report)?;
         control_plane.local_api_endpoint = Some(init.local_api_endpoint);
         let workers = worker_nodes(documents, workers, &control_plane, report)?;
         for node in workers.iter().map(|(_, node)| node).chain([&control_plane]) {
             rehearse_node(node, cluster, &kubelet.document)?;
+            if let Some(found) = removed_node_flags(node, cluster, None)?.first() {
+                return Err(Failure::new(&found.message).line(&found.fix));
+            }
         }
         Ok(Self {
             cluster: cluster.clone(),

@@ -7,7 +7,7 @@ use render::{kubeconfig::Kubeconfig, objects, patches::Target};
 use serde_json::Value;
 
 use super::Init;
-use crate::steps::control_plane::announce_patches;
+use crate::steps::control_plane::{announce_patches, announce_proxy_patches};
 
 pub async fn coredns(init: &mut Init) -> Result {
     let mut wanted = objects::coredns(&init.cluster, &init.site.node)?;
@@ -22,6 +22,9 @@ pub async fn coredns(init: &mut Init) -> Result {
 
 pub async fn kube_proxy(init: &mut Init) -> Result {
     let mut wanted = objects::kube_proxy(&init.cluster, &init.site.node, &init.kube_proxy)?;
+    if !init.options.print_manifest {
+        announce_proxy_patches(&init.site, &init.cluster);
+    }
     let kubeconfigs = wanted.iter_mut().filter_map(|object| object.pointer_mut("/data/kubeconfig.conf"));
     for text in kubeconfigs.filter(|_| init.extras.balancer.kube_proxy) {
         let mut kubeconfig = Kubeconfig::parse(text.as_str().unwrap_or_default().as_bytes())?;

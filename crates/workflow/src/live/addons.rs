@@ -9,7 +9,7 @@ use render::{objects, patches::Target, pods::Component};
 use serde_json::Value;
 
 use super::{Live, rollout::Rollouts};
-use crate::steps::control_plane::announce_patches;
+use crate::steps::control_plane::{announce_patches, announce_proxy_patches};
 
 /// The longest that a client of the API waits before it tries again.
 const RECONNECT: Duration = Duration::from_secs(60);
@@ -36,6 +36,7 @@ impl Rollouts {
         let Some(before) = installed(live, "kube-proxy", cluster.proxy.disabled, &mut wanted).await? else {
             return Ok(());
         };
+        announce_proxy_patches(&live.site, cluster);
         until_proxies_caught_up(live).await?;
         self.expect(live, before).await?;
         let mode = cluster.release().default_proxy_mode;

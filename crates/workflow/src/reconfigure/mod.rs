@@ -10,7 +10,7 @@ use cluster::stored::Stored;
 use config::{Arg, Kind, Patches, PullPolicy, Timeouts, yaml};
 use host::{files, preflight::Check};
 use ops::{Failure, Result};
-use render::{images, objects, paths, serving::VERIFY_FLAG};
+use render::{images, objects, patches::Target, paths, serving::VERIFY_FLAG};
 use serde_json::Value;
 
 use crate::{
@@ -151,10 +151,11 @@ impl Work {
         let config = render::kubelet::node_config(cluster, &site.node, &wanted.kubelet)?;
         let stale = ops::kubelet::config().ok().as_ref() != Some(&config) || kubelet::predates(paths::KUBELET_CONFIG)?;
         let proxy_image = |it: &Stored| images::kubernetes(&it.cluster, "kube-proxy");
-        let patches_dns = patched && site.node.patches.of(render::patches::Target::CoreDnsDeployment).next().is_some();
-        let updates_dns =
-            live.is_control_plane() && (patches_dns || images::coredns(cluster) != images::coredns(&stored.cluster));
-        let updates_proxy = proxy_image(&wanted) != proxy_image(stored);
+        let patches = |target| patched && live.is_control_plane() && site.node.patches.of(target).next().is_some();
+        let updates_dns = patches(Target::CoreDnsDeployment)
+            || (live.is_control_plane() && images::coredns(cluster) != images::coredns(&stored.cluster));
+        let updates_proxy = proxy_image(&wanted) != proxy_image(stored)
+            || (cluster.release().patches_kube_proxy && patches(Target::KubeProxyDaemonSet));
         if (updates_dns || updates_proxy) && !all_upgraded {
             return Err(Failure::new("the add-ons cannot change while some control planes are still to be upgraded"));
         }

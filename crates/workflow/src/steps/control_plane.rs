@@ -116,6 +116,17 @@ pub fn announce_patches(site: &Site, target: Target) {
     }
 }
 
+/// [`announce_patches`] for kube-proxy, which not every release patches.
+pub fn announce_proxy_patches(site: &Site, cluster: &ClusterConfiguration) {
+    if cluster.release().patches_kube_proxy {
+        return announce_patches(site, Target::KubeProxyDaemonSet);
+    }
+    for patch in site.node.patches.of(Target::KubeProxyDaemonSet) {
+        let (file, minor) = (&patch.file, cluster.release().minor);
+        site.report.warn(&format!("[patches] Ignoring {file}: kube-proxy is no patch target in Kubernetes 1.{minor}"));
+    }
+}
+
 /// Waits for the components, all of them unless the cluster asks for the API server alone.
 pub async fn wait(site: &Site, cluster: &ClusterConfiguration) -> Result {
     wait_for(site, awaited(cluster)).await

@@ -50,19 +50,9 @@ impl<'a> Preflight<'a> {
         let mut checks = vec![Check::KubeletVersion(newest.saturating_sub(3)..=newest)];
         checks.extend(self.runtime_check(cluster));
         let unknown = cluster.version_warning().map(|why| warning("KubernetesVersion", &why, "upgrade kubewright"));
-        let mut findings = Vec::from_iter(unknown);
-        if !node.kubelet_extra_args.is_empty() {
-            // A kubelet may be older than its cluster.
-            let version = ops::facts::kubelet_version().unwrap_or_else(|| cluster.kubernetes_version.clone());
-            let words: Vec<_> = node.kubelet_extra_args.iter().map(|arg| format!("--{}", arg.name)).collect();
-            let fix = "take it out of nodeRegistration.kubeletExtraArgs";
-            findings.extend(removed_flags("kubelet", &version, words.iter().map(String::as_str), fix));
-        }
-        for component in super::control_plane::components(node, cluster) {
-            let pod = render::pods::manifest(component, cluster, node, &Default::default())?;
-            findings.extend(removed_pod_flags(component, &pod, "take it out of extraArgs, or out of the patch"));
-        }
-        Ok((checks, findings))
+        // A kubelet may be older than its cluster. It is slow to ask, and only its own flags depend on the answer.
+        let kubelet = (!node.kubelet_extra_args.is_empty()).then(ops::facts::kubelet_version).flatten();
+        Ok((checks, unknown.into_iter().chain(removed_node_flags(node, cluster, kubelet.as_ref())?).collect()))
     }
 
     /// The check of the container runtime's age, in the releases that have it.
@@ -178,6 +168,23 @@ pub fn removed_flags<'a>(
     fix: &str,
 ) -> Vec<Finding> {
     render::removed_flags::find(program, version, words).iter().map(|why| error("RemovedFlag", why, fix)).collect()
+}
+
+/// [`removed_flags`] for all that a new node runs. Its kubelet has the cluster's version unless another is given.
+pub fn removed_node_flags(
+    node: &render::Node,
+    cluster: &ClusterConfiguration,
+    kubelet: Option<&Version>,
+) -> Result<Vec<Finding>> {
+    let words: Vec<_> = node.kubelet_extra_args.iter().map(|arg| format!("--{}", arg.name)).collect();
+    let (version, fix) =
+        (kubelet.unwrap_or(&cluster.kubernetes_version), "take it out of nodeRegistration.kubeletExtraArgs");
+    let mut findings = removed_flags("kubelet", version, words.iter().map(String::as_str), fix);
+    for component in super::control_plane::components(node, cluster) {
+        let pod = render::pods::manifest(component, cluster, node, &Default::default())?;
+        findings.extend(removed_pod_flags(component, &pod, "take it out of extraArgs, or out of the patch"));
+    }
+    Ok(findings)
 }
 
 /// [`removed_flags`] for a static pod, by the version in its image's tag.

@@ -366,6 +366,7 @@ fn what_could_not_boot_is_refused_before_anything_is_written() {
         (CLUSTER.replace("v1.34.3", "stable"), "", "write a version such as"),
         (init("bootstrapTokens: [{ttl: 0s}]"), "", "has to expire"),
         (init("bootstrapTokens: [{expires: '2020-01-01T00:00:00Z'}]"), "", "expired at 2020-01-01"),
+        (init("nodeRegistration: {kubeletExtraArgs: [{name: cloud-config, value: a}]}"), "", "1.34 removed"),
         (init("dryRun: true"), "", "dryRun"),
         (init("skipPhases: [bootstrap-token]"), "", "no rendered worker could join"),
         (init("skipPhases: [nonsense]"), "", "nonsense"),

@@ -36,6 +36,9 @@ const RULES: &[Rule] = &[
     ("learner-record", |found| {
         found.path == "ConfigMap/kube-system/kubewright-etcd-learners" && found.kubeadm.is_none()
     }),
+    ("kubelet-client-binding", |found| {
+        found.path == "ClusterRoleBinding//kubeadm:apiserver-kubelet-client" && found.kubeadm.is_none()
+    }),
     ("disabled-add-on", |found| {
         ["coredns", "/kube-dns"].iter().any(|name| found.path.ends_with(name)) && found.ours.is_none()
     }),

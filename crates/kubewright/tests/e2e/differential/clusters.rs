@@ -35,7 +35,7 @@ pub fn compare(lab: &str, version: &str, control_planes: u8) {
     }
     let files = kubeadm.keys().filter(|name| name.contains(":/")).count();
     println!("{version}: {files} files and folders, {} objects", kubeadm.len() - files);
-    let mut expected = vec!["corefile", "manifests-folder"];
+    let mut expected = vec!["corefile", "kubelet-client-binding", "manifests-folder"];
     expected.extend((control_planes > 1).then_some("learner-record"));
     let complaints = allowed::judge(kubeadm, ours, &expected);
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));

@@ -84,7 +84,8 @@ fn a_lost_control_plane_is_replaced(one: &Host, two: &Host, three: &Host, spare:
 
     let mut blocked = spare.spawn(&as_control_plane);
     blocked.wait_for_line("kubewright node remove cp-3", secs(10));
-    blocked.wait().failure("etcd takes no new member while cp-3 does not answer");
+    assert!(blocked.is_running(), "the member may only be slow");
+    blocked.kill();
     spare.run("kubewright reset -f");
     assert_clean(spare);
     spare.run(&as_worker);

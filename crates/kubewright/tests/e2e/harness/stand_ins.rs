@@ -34,7 +34,7 @@ pub fn mirror() -> PathBuf {
     lock.lock().unwrap();
     if !dir.join("complete").exists() {
         build(&dir);
-        fs::write(dir.join("complete"), "").unwrap();
+        host::files::write(dir.join("complete"), "", 0o644).unwrap();
     }
     dir
 }
@@ -97,7 +97,7 @@ fn etcd(sources: &Path, mirror: &Path, real: &str, version: &Version) {
     fs::create_dir_all(to.join(&name)).unwrap();
     let mut program = fs::read(sources.join("etcd")).unwrap();
     rewrite_go_string(&mut program, real, &bare(version));
-    fs::write(to.join("patched"), program).unwrap();
+    host::files::write(to.join("patched"), program, 0o755).unwrap();
     // etcd looks its own minor version up in a table of capabilities, where these two take the place of old ones.
     shell(&to, r"LC_ALL=C sed -i 's/3\.1\.0/3.6.0/g; s/3\.2\.0/3.7.0/g' patched", &[]);
     let removed = EtcdRelease::removed_flags(version).collect();
@@ -126,7 +126,7 @@ fn wrap(to: &Path, version: &str, removed: Vec<(&str, u64)>, program: &[u8]) {
         .replace("@VERSION@", version)
         .replace("@REMOVED@", &removed.join(" "))
         .replace("@SIZE@", &program.len().to_string());
-    fs::write(to, [script.as_bytes(), program].concat()).unwrap();
+    host::files::write(to, [script.as_bytes(), program].concat(), 0o755).unwrap();
 }
 
 fn bare(version: &Version) -> String {

@@ -28,7 +28,7 @@ pub fn address() -> Address {
 pub async fn by_token(settings: &BootstrapTokenDiscovery, pins: &[CaPin]) -> Result<ClusterInfo> {
     let server = settings.api_server_endpoint.url();
     let stranger = Access::unverified(&server).await?;
-    let info = verify(&fetch(&stranger.clone().client()?).await?, &settings.token, &server)?;
+    let info = verify(&fetch_anonymously(&stranger.clone().client()?).await?, &settings.token, &server)?;
     if pins.is_empty() {
         return Ok(info);
     }
@@ -52,6 +52,13 @@ pub async fn read(api: &Api) -> Result<ClusterInfo> {
 
 async fn fetch(api: &Api) -> Result<Value> {
     api.get(&address()).await?.ok_or_else(|| Error::Missing(address()))
+}
+
+async fn fetch_anonymously(api: &Api) -> Result<Value> {
+    fetch(api).await.map_err(|error| match error.status() {
+        Some(401) => Error::NoAnonymousAccess { server: api.server().to_owned() },
+        _ => error,
+    })
 }
 
 fn verify(object: &Value, token: &Token, server: &str) -> Result<ClusterInfo> {
@@ -78,6 +85,12 @@ mod tests {
     use config::BootstrapToken;
 
     use super::*;
+
+    #[tokio::test]
+    async fn a_cluster_without_anonymous_access_is_named_as_such() {
+        let script = crate::api::scripted::Script::new([(401, serde_json::json!({}))]);
+        assert!(matches!(fetch_anonymously(&script.api()).await, Err(Error::NoAnonymousAccess { .. })));
+    }
 
     #[test]
     fn only_the_signing_token_verifies_and_only_the_signed_text() {

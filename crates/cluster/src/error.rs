@@ -24,6 +24,11 @@ pub enum Error {
     #[error("the cluster at {server} does not know the token with the id {id:?}: it is wrong, or has expired")]
     UnknownToken { server: String, id: String },
     #[error(
+        "the cluster at {server} refuses anonymous requests, so a token cannot fetch cluster-info; allow them for that \
+         ConfigMap, or use --discovery-file"
+    )]
+    NoAnonymousAccess { server: String },
+    #[error(
         "the token with the id {id:?} does not match the signature on cluster-info at {server}: its secret is wrong"
     )]
     WrongSignature { server: String, id: String },

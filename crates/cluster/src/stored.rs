@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::{Address, Api, Error, Result};
 
 /// All that a node needs to know of its cluster.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Stored {
     /// From `kubeadm-config`.
     pub cluster: ClusterConfiguration,

@@ -75,6 +75,13 @@ pub fn has_external_ca(cluster: &config::ClusterConfiguration) -> bool {
     Path::new(&CA.cert_path(cluster)).exists() && !Path::new(&CA.key_path(cluster)).exists()
 }
 
+/// The path of the CA's key, if that is gone although this host's controller manager signs with it.
+pub fn lost_ca_key(cluster: &config::ClusterConfiguration) -> Option<String> {
+    let manifest = crate::pods::Manifest::read(render::pods::Component::ControllerManager).ok()??;
+    Some(CA.key_path(cluster))
+        .filter(|key| manifest.flag("cluster-signing-key-file") == Some(key) && has_external_ca(cluster))
+}
+
 /// The pins of the certificates in a file. A file that does not exist has none.
 pub fn ca_pins(file: &str) -> Result<Vec<CaPin>> {
     let Some(pem) = files::read_optional(file)? else { return Ok(Vec::new()) };

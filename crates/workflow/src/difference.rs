@@ -41,9 +41,26 @@ impl fmt::Display for Difference {
         if ["Tokens", "certificateKey", "extraEnvs"].iter().any(|secret| field.ends_with(secret)) {
             return write!(f, "{field} has changed");
         }
+        if let Some(changes) = flag_changes(before, after).filter(|_| field.ends_with("xtraArgs")) {
+            return write!(f, "{field} {changes}");
+        }
         let show = |value: &Value| if value.is_null() { "not set".to_owned() } else { value.to_string() };
         write!(f, "{field} was {} and is now {}", show(before), show(after))
     }
+}
+
+/// The flags that only one of two lists has, if there are any.
+fn flag_changes(before: &Value, after: &Value) -> Option<String> {
+    let only_in = |verb: &str, list: &Value, other: &Value| {
+        let own = list.as_array()?.iter().filter(|flag| !other.as_array().is_some_and(|other| other.contains(flag)));
+        let word =
+            |flag: &Value| Some(format!("--{}={}", flag["name"].as_str()?, flag["value"].as_str().unwrap_or("")));
+        let words: Vec<_> = own.filter_map(word).collect();
+        (!words.is_empty()).then(|| format!("{verb} {}", words.join(" ")))
+    };
+    let changes: Vec<_> =
+        [only_in("loses", before, after), only_in("gains", after, before)].into_iter().flatten().collect();
+    (!changes.is_empty()).then(|| changes.join(", and "))
 }
 
 #[cfg(test)]
@@ -51,6 +68,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_list_of_flags_is_shown_by_those_that_change() {
+        let flags = |level: &str| json!({"extraArgs": [{"name": "a", "value": "b"}, {"name": "v", "value": level}]});
+        assert_eq!(between(&flags("1"), &flags("2"))[0].to_string(), "extraArgs loses --v=1, and gains --v=2");
+        assert_eq!(between(&json!({}), &flags("2"))[0].to_string(), "extraArgs gains --a=b --v=2");
+    }
 
     #[test]
     fn names_each_field_and_no_secret() {

@@ -4,7 +4,8 @@ use std::{fmt, rc::Rc};
 
 use config::Documents;
 use host::lock::{self, Attempt, Lock};
-use ops::{Report, Result, this_node::LOCK};
+use ops::{Failure, Report, Result, this_node::LOCK};
+use render::{paths, pods::Component};
 
 use crate::Selection;
 
@@ -52,6 +53,30 @@ pub fn lock_host(report: &dyn Report) -> Result<Option<Lock>> {
         Err(host::Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::PermissionDenied => Ok(None),
         Err(error) => Err(error.into()),
     }
+}
+
+/// Asks whether to carry out a plan. The host's lock is free meanwhile, as the agent can do nothing while it is held.
+pub(crate) fn confirm_unlocked(lock: &mut Option<Lock>, report: &dyn Report, question: &str) -> Result<bool> {
+    let node_files = || {
+        let kubelet = [paths::KUBELET_CONFIG, paths::KUBELET_FLAGS_ENV].map(str::to_owned);
+        let all = Component::ALL.map(Component::manifest_path).into_iter().chain(kubelet);
+        all.map(host::files::read_optional).collect::<host::Result<Vec<_>>>()
+    };
+    let (planned_from, was_locked) = (node_files()?, lock.take().is_some());
+    if !report.confirm(question) {
+        return Ok(false);
+    } else if was_locked {
+        *lock = lock_host(report)?;
+    }
+    if node_files()? != planned_from {
+        return Err(outdated_plan("this node"));
+    }
+    Ok(true)
+}
+
+pub(crate) fn outdated_plan(subject: &str) -> Failure {
+    Failure::new(format!("{subject} has changed since the plan was made"))
+        .line("nothing was changed; run the command again")
 }
 
 impl Program {

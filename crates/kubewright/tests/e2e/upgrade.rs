@@ -70,6 +70,13 @@ fn looking_changes_nothing(cp: &Host) {
     reconfigure(cp, &config).failure("ClusterConfiguration.networking.serviceSubnet was");
     assert_eq!(footprint(cp), before);
 
+    cp.run("mv /etc/kubernetes/pki/ca.key /root/");
+    cp.try_run("kubewright reconfigure --yes").failure("[ERROR CAKey]: /etc/kubernetes/pki/ca.key is missing");
+    let diagnosis = cp.try_run("kubewright doctor");
+    assert!(!diagnosis.ok() && diagnosis.stdout.contains("ca.key is missing"), "{diagnosis}");
+    assert!(!diagnosis.stdout.contains("cluster-signing"), "{diagnosis}");
+    cp.run("mv /root/ca.key /etc/kubernetes/pki/");
+
     assert!(rehearse(cp, &apply()).contains("[dryrun] Would restart kube-apiserver"));
     assert_eq!(stored_version(cp), PREVIOUS);
 }
@@ -81,8 +88,14 @@ fn a_name_and_a_flag_are_added(cp: &Host) {
     let shown = rehearse(cp, "kubewright reconfigure --config /root/next.yaml");
     assert!(shown.contains("+    - --v=2") && shown.contains("again, with api.example.test"), "{shown}");
 
+    // Another command takes the lock while the question is open.
+    cp.run("mkfifo /run/answer");
+    let mut asking = cp.spawn("kubewright reconfigure --config /root/next.yaml 0<>/run/answer");
+    asking.wait_for_line("To do: restart kube-scheduler", secs(60));
     let before = processes(cp);
     reconfigure(cp, &config).success();
+    cp.run("echo y >/run/answer");
+    asking.wait().failure("this node has changed since the plan was made");
     assert_eq!(restarted(cp, &before), ["kube-scheduler"]);
     assert!(cp.run("pgrep -ax kube-scheduler").contains(" --v=2"));
     assert_eq!(cp.kubectl("--tls-server-name api.example.test get --raw /readyz"), "ok");

@@ -18,6 +18,10 @@ const LAST_PART: i32 = 12;
 
 pub fn on_disk(patient: &Patient) -> Result<Vec<Finding>> {
     let (pki, now, mut findings) = (pki(patient)?, Timestamp::now(), Vec::new());
+    if let Some(key) = patient.stored.as_ref().and_then(|stored| ops::facts::lost_ca_key(&stored.cluster)) {
+        let cause = format!("{key} is missing, and the controller manager cannot start again without it");
+        findings.push(Finding::failure(cause, "copy it from another control plane or a snapshot"));
+    }
     for ca in pki.authorities().filter(|ca| patient.is_control_plane && pki.cert_path(ca).exists()) {
         let (path, fix) = (pki.cert_path(ca), "replace that CA, then run 'kubewright certs renew all --restart'");
         match pki.load_ca(ca).map(|ca| ca.certificate.validity()) {

@@ -73,7 +73,7 @@ fn expects_etcd(patient: &Patient) -> bool {
 pub fn drift(Stored { cluster, .. }: &Stored) -> Result<Vec<Finding>> {
     let (node, mut findings) = (ops::this_node::control_plane()?, Vec::new());
     let cluster = &crate::live::etcd::with_present_tag(cluster)?;
-    let external_ca = ops::facts::has_external_ca(cluster);
+    let external_ca = ops::facts::has_external_ca(cluster) && ops::facts::lost_ca_key(cluster).is_none();
     // A DaemonSet is there to be edited.
     let rendered = Component::ALL.into_iter().filter(|component| !Record::exists(*component));
     for manifest in rendered.filter_map(|component| Manifest::read(component).ok().flatten()) {

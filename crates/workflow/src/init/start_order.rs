@@ -4,7 +4,7 @@
 //! has made the rights of the controller manager and the scheduler. They are [`HeldBack`] for that pause, which takes
 //! work from later phases instead.
 
-use std::{convert::Infallible, time::Duration};
+use std::{convert::Infallible, path::Path, time::Duration};
 
 use cluster::{Api, Deadline};
 use host::files;
@@ -57,8 +57,10 @@ pub struct StartOrder {
 /// Starts the kubelet and etcd ahead of the other keys, and the API server ahead of the kubeconfigs.
 ///
 /// Files that someone has supplied are all checked before anything starts, and kubeadm's callers get its order of lines.
+/// So does a host with another static pod: kube-vip's mounts a kubeconfig, and the runtime would make a directory there.
 pub fn arrange(init: &Init, schedule: &mut Schedule<Init>) -> Result {
-    let is_new = files::list(&init.cluster.certificates_dir)?.is_empty();
+    let is_new = files::list(&init.cluster.certificates_dir)?.is_empty()
+        && !files::list(paths::MANIFESTS_DIR)?.iter().any(|file| is_manifest(file));
     if is_new && init.site.program == Program::Kubewright && init.site.will_run("wait-control-plane") {
         schedule.advance(|path| path.starts_with("certs") || path.starts_with("control-plane"));
         for first in FIRST.iter().rev() {
@@ -66,6 +68,11 @@ pub fn arrange(init: &Init, schedule: &mut Schedule<Init>) -> Result {
         }
     }
     Ok(())
+}
+
+/// The kubelet reads every file that is not hidden. Its own package brings one that is.
+fn is_manifest(file: &Path) -> bool {
+    file.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
 }
 
 /// Waits for the control plane, and starts the components that were held back.

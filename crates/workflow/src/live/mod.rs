@@ -10,7 +10,7 @@ pub mod pods;
 pub mod rollout;
 pub mod servers;
 
-use std::time::Duration;
+use std::{cell::RefCell, time::Duration};
 
 use cluster::{Address, Api, stored::Stored};
 use config::{NodeRegistration, Patches, PullPolicy, Timeouts};
@@ -18,7 +18,11 @@ use host::{files, lock::Lock};
 use ops::{Failure, Result, inputs, restart::Restarter};
 use render::{objects::CONTROL_PLANE_LABELS, paths, pods::Component};
 
-use crate::{Run, site::Site};
+use crate::{
+    Run,
+    run::{confirm_unlocked, outdated_plan},
+    site::Site,
+};
 
 /// What a command is going to do with the node.
 #[derive(Clone, Copy, PartialEq)]
@@ -38,7 +42,7 @@ pub struct Live {
     kubeconfig: String,
     /// Whether the patches are new, and so have yet to be recorded.
     patches_given: bool,
-    _lock: Option<Lock>,
+    lock: RefCell<Option<Lock>>,
 }
 
 impl Live {
@@ -50,7 +54,7 @@ impl Live {
         patches: Option<&Patches>,
         timeouts: Timeouts,
     ) -> Result<Self> {
-        let _lock = if intent == Intent::Change { run.lock()? } else { None };
+        let lock = if intent == Intent::Change { run.lock()? } else { None };
         if !files::exists(paths::KUBELET_CONF)? {
             return Err(Failure::new(format!(
                 "this host is no node of a cluster: there is no {}",
@@ -86,8 +90,18 @@ impl Live {
             intent,
             kubeconfig: kubeconfig.to_owned(),
             patches_given: patches.is_some(),
-            _lock,
+            lock: lock.into(),
         })
+    }
+
+    /// Asks whether to go on. Fails if the node or the stored configuration changes before the answer.
+    pub async fn confirm(&self, question: &str) -> Result<bool> {
+        if !confirm_unlocked(&mut self.lock.borrow_mut(), &*self.site.report, question)? {
+            return Ok(false);
+        } else if Stored::fetch(&self.api).await? != self.stored {
+            return Err(outdated_plan("the cluster's configuration"));
+        }
+        Ok(true)
     }
 
     pub fn is_control_plane(&self) -> bool {

@@ -24,7 +24,10 @@ use serde_json::Value;
 use super::{Live, diff, etcd, losses};
 use crate::{
     selfhosting::interlude::{self, Interlude},
-    steps::{control_plane::announce_patches, preflight::removed_pod_flags},
+    steps::{
+        control_plane::announce_patches,
+        preflight::{error, removed_pod_flags},
+    },
 };
 
 /// What a command is concerned with, besides the manifests of Kubernetes' own components.
@@ -76,6 +79,10 @@ impl Plan {
             [losses::review(&due.before, &due.after), removed_pod_flags(due.component(), &due.after.pod, fix)]
         };
         let mut findings: Vec<_> = direct.restarting().flat_map(of).flatten().collect();
+        findings.extend(ops::facts::lost_ca_key(cluster).map(|key| {
+            let fix = "copy it from another control plane or a snapshot; ignore this check to move to an external CA";
+            error("CAKey", &format!("{key} is missing, and the controller manager would stop signing"), fix)
+        }));
         let Some(member) = direct.restarting().find(|due| due.component() == Component::Etcd) else {
             return Ok(Self { findings, ..direct });
         };

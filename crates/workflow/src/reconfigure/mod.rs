@@ -102,7 +102,7 @@ pub async fn run(run: Run, options: Options) -> Result {
         site.say("[dryrun] Nothing was changed");
         return Ok(());
     }
-    if !actions.is_empty() && !options.yes && !site.report.confirm("[reconfigure] Are you sure you want to proceed?") {
+    if !actions.is_empty() && !options.yes && !live.confirm("[reconfigure] Are you sure you want to proceed?").await? {
         return Err(Failure::new("nothing was changed, as the answer was not yes").line("--yes goes on without asking"));
     }
     let images = work.images();

@@ -54,7 +54,7 @@ impl Interlude<'_> {
                 self.update_daemon_sets().await?;
             }
             if files::exists(MARKER)? {
-                pivot::carry_out(self.api, self.node, false, options()).await?;
+                pivot::carry_out(self.api, self.node, false, options(), &mut None).await?;
             }
             cancel()
         };

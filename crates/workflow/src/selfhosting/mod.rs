@@ -28,8 +28,10 @@ pub struct Options<'a> {
 }
 
 impl Options<'_> {
-    fn confirm(&self) -> Result {
-        match self.yes || self.report.confirm("[selfhosting] Are you sure you want to proceed?") {
+    fn confirm(&self, lock: &mut Option<host::lock::Lock>) -> Result {
+        match self.yes
+            || crate::run::confirm_unlocked(lock, self.report, "[selfhosting] Are you sure you want to proceed?")?
+        {
             true => Ok(()),
             false => Err(Failure::new("aborted; nothing was changed")),
         }

@@ -24,9 +24,9 @@ const KEYS_IN_ETCD: &str = "[selfhosting] WARNING: The cluster's CA key and serv
 /// Makes this host's control plane self-hosted, or finishes doing so.
 pub async fn pivot(in_secrets: bool, options: Options<'_>) -> Result {
     require_control_plane()?;
-    let _lock = crate::lock_host(options.report)?;
+    let mut lock = crate::lock_host(options.report)?;
     let api = ops::admin::connect(options.kubeconfig, patience()).await?;
-    carry_out(&api, &ops::this_node::read()?, in_secrets, options).await
+    carry_out(&api, &ops::this_node::read()?, in_secrets, options, &mut lock).await
 }
 
 /// Has a control plane that has just joined do as the others do. The caller holds the host's lock.
@@ -36,12 +36,18 @@ pub async fn follow_cluster(api: &Api, node: &Node, report: &dyn Report) -> Resu
         return Ok(());
     }
     let options = Options { kubeconfig: render::paths::ADMIN_CONF, yes: true, report };
-    carry_out(api, node, false, options).await.map_err(|failure| {
+    carry_out(api, node, false, options, &mut None).await.map_err(|failure| {
         failure.line("this node has joined; with --skip-phases=selfhosting it keeps its static pods")
     })
 }
 
-pub(super) async fn carry_out(api: &Api, node: &Node, in_secrets: bool, options: Options<'_>) -> Result {
+pub(super) async fn carry_out(
+    api: &Api,
+    node: &Node,
+    in_secrets: bool,
+    options: Options<'_>,
+    lock: &mut Option<host::lock::Lock>,
+) -> Result {
     let (report, address, node_name) = (options.report, require_control_plane()?.ip(), node.registered_name());
     let stored = Stored::fetch(api).await?;
     let plan = Plan::make(api, &stored, &node_name, address, in_secrets).await?;
@@ -49,7 +55,7 @@ pub(super) async fn carry_out(api: &Api, node: &Node, in_secrets: bool, options:
     report.warn(COSTS);
     plan.uses_secrets().then(|| report.warn(KEYS_IN_ETCD));
     plan.differences.iter().for_each(|line| report.warn(&format!("[selfhosting] WARNING: {line}")));
-    options.confirm()?;
+    options.confirm(lock)?;
 
     // One that was started from an older binary would have no checkpointer.
     if !selfhosting::is_self_hosted() && systemd::state(ops::agent::UNIT.name)?.exists() {

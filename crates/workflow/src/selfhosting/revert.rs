@@ -20,7 +20,7 @@ const STATIC_TIMEOUT: Duration = Duration::from_secs(240);
 /// Makes this host's components static pods again, one at a time, and takes the node out of the DaemonSets.
 pub async fn revert(options: Options<'_>) -> Result {
     require_control_plane()?;
-    let (_lock, report) = (crate::lock_host(options.report)?, options.report);
+    let (mut lock, report) = (crate::lock_host(options.report)?, options.report);
     let node = ops::this_node::read()?;
     let offline = |failure: Failure| failure.line("with no API, use 'kubewright selfhosting recover'");
     let api =
@@ -29,7 +29,7 @@ pub async fn revert(options: Options<'_>) -> Result {
         report.warn(
             "[selfhosting] This host's API server, controller manager and scheduler will be restarted as static pods.",
         );
-        options.confirm()?;
+        options.confirm(&mut lock)?;
         make_all_static(&api, &node, &options).await?;
     }
     super::interlude::cancel()?;

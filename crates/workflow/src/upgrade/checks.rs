@@ -36,7 +36,7 @@ pub async fn preflight(upgrade: &mut Upgrade) -> Result {
     }
     let plan = checked_plan(upgrade).await?;
     let asks = upgrade.command == Command::Apply && !(upgrade.yes || settings.force_upgrade || settings.dry_run);
-    if asks && !site.report.confirm("[upgrade] Are you sure you want to proceed?") {
+    if asks && !live.confirm("[upgrade] Are you sure you want to proceed?").await? {
         return Err(Failure::new("won't proceed; the user didn't answer (Y|y) in order to continue"));
     }
     // The components' own come from their manifests, where a patch may have changed them.

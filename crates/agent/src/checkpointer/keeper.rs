@@ -51,6 +51,8 @@ pub struct Keeper {
     turn: Option<Lease>,
     /// The containers whose exits have been counted or excused.
     exits_seen: BTreeSet<String>,
+    /// The static pod's container that was last seen ready, unless the agent has stopped it since.
+    ready_stand_in: Option<String>,
 }
 
 /// A pod on trial.
@@ -83,6 +85,7 @@ impl Keeper {
             pull: None,
             turn: None,
             exits_seen: BTreeSet::new(),
+            ready_stand_in: None,
         }
     }
 
@@ -136,8 +139,9 @@ impl Keeper {
     async fn count_exits<'a>(&mut self, round: &mut Round<'a>) -> Result<Option<&'a Container>> {
         let (sight, record) = (round.sight, &round.record);
         let hosted = sight.runs().filter(|run| record.trusts(&run.pod.uid));
+        let was_ready = |run: &Container| self.ready_stand_in.as_ref() == Some(&run.id);
         // These are the statuses of a static pod that was stopped to give the port back.
-        let crashed = |run: &&Container| !matches!(run.exit_code, Some(0 | 137 | 143));
+        let crashed = |run: &&Container| was_ready(run) || !matches!(run.exit_code, Some(0 | 137 | 143));
         let standing_in = sight.static_runs().filter(|run| run.pod.annotations.contains_key(CHECKPOINT_ANNOTATION));
         let exits: Vec<_> =
             hosted.chain(standing_in.filter(crashed)).filter_map(|run| Some((run, run.finished_at?))).collect();
@@ -148,7 +152,7 @@ impl Keeper {
             }
             // A good API server fails to start without etcd, and the other two exit without an API server.
             let is_own_fault = match self.component {
-                Component::ApiServer => round.record.serving.as_ref() == Some(&run.id),
+                Component::ApiServer => round.record.serving.as_ref() == Some(&run.id) || was_ready(run),
                 _ => round.api_is_ready().await,
             };
             if is_own_fault && round.record.probation.as_mut().is_some_and(|probation| probation.count_exit(at)) {
@@ -178,6 +182,7 @@ impl Keeper {
         // It has no gate, or someone has written a manifest beside it.
         if sight.has_manifest || sight.stand_in().is_some() {
             tracing::warn!("{} runs, so the static pod of {} goes", parent.pod.name, self.component);
+            self.ready_stand_in = None;
             sight.withdraw(runtime).await?;
         }
         if round.record.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.container == parent.id) {
@@ -259,6 +264,7 @@ impl Keeper {
                     (round.record.leaving, round.record.obstacle) = (false, None);
                     round.record.store()?;
                     let urgent = round.is_only_api_server().await;
+                    self.ready_stand_in = None;
                     sight.withdraw(runtime).await?;
                     self.candidate = Some(Candidate::new(&round.record, &gate.pod, capture, urgent));
                     sight.open_gate(runtime).await?;
@@ -309,6 +315,7 @@ impl Keeper {
         let api = agent.api().await?;
         let working = sight.stand_in().is_some() && ask_ready(&round.record.manifest(), &api).await.is_ok();
         if working {
+            self.ready_stand_in = sight.stand_in().map(|container| container.id.clone());
             self.unready_since = None;
         }
         let overdue =

@@ -78,7 +78,9 @@ fn an_edit_whose_fault_shows_late_gives_way_to_the_checkpoint_before_it() {
         edit(cp, component, flag, &[]);
         await_flag(&hosts, component, flag);
         eventually("the agent to go back", secs(600), || {
-            cp.try_run(&format!("sleep 20; pkill -KILL -f '^{component} .*{flag}'; sleep 2"));
+            if is_ready(cp) {
+                cp.try_run(&format!("pid=$(pgrep -f '^{component} .*{flag}'); sleep 12; kill -KILL $pid; sleep 2"));
+            }
             status(cp)[index]["problem"].as_str().is_some_and(|problem| problem.contains("keeps exiting"))
         });
         eventually("the earlier checkpoint to run", secs(120), || {

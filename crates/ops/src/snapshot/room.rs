@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use host::mounts::space;
+use host::{files, mounts::space};
 use serde_json::Value;
 
 use crate::{Failure, Result, etcd::Directories, pods::Manifest};
@@ -36,7 +36,7 @@ pub fn shortfall(path: &Path, size: u64, spare: Spare) -> Result<u64> {
     }
     if spare == Spare::EtcdAndKubelet {
         // Images may lie on this disk even if the kubelet's directory does not.
-        reserve += eviction_threshold(&crate::kubelet::config().unwrap_or_default(), disk.capacity);
+        reserve += eviction_threshold(&kubelet_settings()?, disk.capacity);
     }
     Ok(size.saturating_add(reserve).saturating_sub(disk.available))
 }
@@ -53,6 +53,25 @@ pub(super) fn too_full(path: &Path, size: u64, missing: u64) -> Failure {
     let mebibytes = |bytes: u64| bytes.div_ceil(1 << 20);
     Failure::new(format!("the disk of {} is too full for {} MiB more", path.display(), mebibytes(size)))
         .line(format!("free {} MiB there, so that what runs on this host keeps its room", mebibytes(missing)))
+}
+
+/// The kubelet's configuration, with any `--eviction-hard` of its unit's environment files laid over it.
+fn kubelet_settings() -> Result<Value> {
+    let mut settings = crate::kubelet::config().ok().filter(Value::is_object).unwrap_or_default();
+    for file in [render::paths::KUBELET_FLAGS_ENV, "/etc/default/kubelet", "/etc/sysconfig/kubelet"] {
+        if let Some(signals) = eviction_flag(&String::from_utf8_lossy(&files::read_optional(file)?.unwrap_or_default()))
+        {
+            settings["evictionHard"] = signals;
+        }
+    }
+    Ok(settings)
+}
+
+fn eviction_flag(environment: &str) -> Option<Value> {
+    let words = environment.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
+    let (_, signals) = words.filter_map(|word| word.split_once("--eviction-hard=")).next_back()?;
+    let pairs = signals.trim_matches(['"', '\'', '\\']).split(',').filter_map(|signal| signal.split_once('<'));
+    Some(Value::Object(pairs.map(|(signal, threshold)| (signal.to_owned(), threshold.into())).collect()))
 }
 
 /// The free space below which the kubelet evicts pods.
@@ -109,5 +128,19 @@ mod tests {
         let path = folder.path().join("not/made/yet");
         assert_eq!(require(&path, 1), Ok(()));
         assert!(require(&path, u64::MAX / 2).unwrap_err().to_string().contains("is too full"));
+    }
+
+    #[test]
+    fn the_kubelets_flag_is_read_from_an_environment_file() {
+        for (text, expected) in [
+            (
+                "A=\"--eviction-hard=memory.available<1Gi,nodefs.available<5%\"",
+                Some(json!({"memory.available": "1Gi", "nodefs.available": "5%"})),
+            ),
+            ("A=--v=1 --eviction-hard= --b", Some(json!({}))),
+            ("# --eviction-hard=\nA=--v=1", None),
+        ] {
+            assert_eq!(eviction_flag(text), expected, "{text}");
+        }
     }
 }

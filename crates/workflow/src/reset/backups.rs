@@ -36,7 +36,10 @@ struct Places<'a> {
 /// Those on this host. `etcd` are the directories that its member writes.
 pub fn find(etcd: &[PathBuf], certificates_dir: &str) -> Result<Vec<Backup>> {
     let ca = paths::join(certificates_dir, "ca.crt");
-    let pin = ops::facts::ca_pins(&ca).unwrap_or_default().first().map(ToString::to_string);
+    // On another disk the directory may be shared, and hold the snapshots of the control planes that stay.
+    let device = |path: &str| host::mounts::space(path).ok().map(|space| space.device);
+    let is_local = !Path::new(schedule::DIR).is_symlink() && device(schedule::DIR) == device(ops::state::DIR);
+    let pin = ops::facts::ca_pins(&ca).unwrap_or_default().first().filter(|_| is_local).map(ToString::to_string);
     let places = Places { snapshots: schedule::DIR.as_ref(), upgrades: paths::TMP_DIR.as_ref(), etcd };
     places.find(pin.as_deref(), files::modified(&ca))
 }
@@ -62,7 +65,9 @@ impl Places<'_> {
             let beside = format!("{}.{ASIDE}", directory.file_name().unwrap_or_default().display());
             let parent = directory.parent().unwrap_or(directory);
             for path in [starting(parent, &beside)?, starting(directory, ASIDE)?].concat() {
-                add(path.clone(), files::list(&path).is_ok_and(|entries| entries.iter().all(|it| is_recent(it))));
+                // One that does not end in its time has been renamed.
+                let is_ours = path.as_os_str().as_encoded_bytes().ends_with(b"Z");
+                add(path.clone(), is_ours && files::list(&path).is_ok_and(|all| all.iter().all(|it| is_recent(it))));
             }
         }
         found.sort_by(|one, other| one.path.cmp(&other.path));
@@ -71,8 +76,10 @@ impl Places<'_> {
     }
 }
 
+/// The directories in `directory` whose names start with `prefix`.
 fn starting(directory: &Path, prefix: &str) -> Result<Vec<PathBuf>> {
     let mut paths = files::list(directory)?;
+    paths.retain(|path| path.is_dir());
     paths.retain(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes())));
     Ok(paths)
 }
@@ -85,7 +92,7 @@ pub fn list<'a>(backups: impl IntoIterator<Item = &'a Backup>) -> String {
 impl Backup {
     /// Makes it readable by root alone.
     pub fn close(&self) -> Result {
-        let directory = if self.path.is_dir() { &self.path } else { self.path.parent().unwrap_or(&self.path) };
+        let directory = if self.path.starts_with(schedule::DIR) { Path::new(schedule::DIR) } else { &self.path };
         // What a link leads to is the user's.
         if !directory.is_symlink() {
             files::make_private_dir(directory)?;
@@ -130,10 +137,11 @@ mod tests {
         let root = tempfile::tempdir().unwrap();
         let at = |second| Timestamp::from_second(second).unwrap();
         let cases = [
-            ("etcd/before-restore-1", "/db", 200, true),
-            ("etcd/sub.before-restore-2", "/db", 200, true),
-            ("etcd.before-restore-0", "/db", 50, false),
-            ("etcd.before-restore-3", "/db", 200, true),
+            ("etcd/before-restore-1Z", "/db", 200, true),
+            ("etcd/sub.before-restore-2Z", "/db", 200, true),
+            ("etcd.before-restore-0Z", "/db", 50, false),
+            ("etcd.before-restore-3Z", "/db", 200, true),
+            ("etcd.before-restore-4Z.keep", "/db", 200, false),
             ("snapshots/by-hand.tar", "", 200, false),
             ("snapshots/scheduled-aa-20260101T000000Z.tar", "", 50, false),
             ("snapshots/scheduled-aa-20260102T000000Z.tar", "", 200, true),
@@ -141,7 +149,8 @@ mod tests {
             ("tmp/kubeadm-backup-etcd-1", "/snapshot.db", 200, true),
             ("tmp/kubeadm-backup-etcd-2", "/etcd/db", 200, false),
         ];
-        let others = ["etcd/member/db", "etcd/sub/member/db", "tmp/other"].map(|name| (name, "", 200, false));
+        let others = ["etcd/member/db", "etcd/sub/member/db", "tmp/other", "etcd.before-restore-3Z.tar"]
+            .map(|name| (name, "", 200, false));
         for (name, inside, written, _) in cases.iter().chain(&others) {
             let file = root.path().join(format!("{name}{inside}"));
             files::write(&file, "x", files::PRIVATE).unwrap();

@@ -109,7 +109,7 @@ impl Local {
 pub async fn leave(reset: &mut Reset) -> Result {
     reset.take_lock()?;
     let local = Local::find()?;
-    let (volume, found) = (&local.volume, reset.backups(&local)?);
+    let (volume, found) = (&local.volume, reset.backups(Some(&local))?);
     if local.seat.is_none() && !may_delete_without_manifest(reset, &local, &found)? {
         return Ok(());
     }

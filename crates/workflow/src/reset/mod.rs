@@ -111,7 +111,7 @@ async fn confirm(reset: &mut Reset) -> Result {
         reset.report.warn(&format!(
             "[reset] WARNING: Changes made to this host by '{program} init' or '{program} join' will be reverted."
         ));
-        reset.describe_backups()?;
+        reset.describe_backups();
         if !reset.report.confirm("[reset] Are you sure you want to proceed?") {
             return Err(Failure::new("aborted reset operation; nothing was changed"));
         }
@@ -138,26 +138,27 @@ impl Reset {
         Ok(())
     }
 
-    fn backups(&self, local: &Local) -> Result<Vec<Backup>> {
-        let certificates_dir = local.seat.as_ref().map_or(&self.config.certificates_dir, |seat| &seat.certificates_dir);
-        backups::find(&local.paths(), certificates_dir)
+    /// Without `local`, as when etcd's manifest is damaged, only the default places are searched.
+    fn backups(&self, local: Option<&Local>) -> Result<Vec<Backup>> {
+        let seat = local.and_then(|local| local.seat.as_ref());
+        let etcd = local.map_or_else(|| vec![paths::ETCD_DATA_DIR.into()], Local::paths);
+        backups::find(&etcd, seat.map_or(&self.config.certificates_dir, |seat| &seat.certificates_dir))
     }
 
-    /// Says what will become of the backups.
-    fn describe_backups(&self) -> Result {
-        let local = Local::find()?;
-        let found = self.backups(&local)?;
+    /// Says what will become of the backups. What cannot be read is reported by the phase that needs it.
+    fn describe_backups(&self) {
+        let local = Local::find().ok();
+        let found = self.backups(local.as_ref()).unwrap_or_default();
         let tell = |what: &str, which: &dyn Fn(&&Backup) -> bool| match backups::list(found.iter().filter(which)) {
             listed if listed.is_empty() => {}
             listed => self.report.warn(&format!("[reset] {what}:{listed}")),
         };
         let in_tmp = |it: &Backup| self.config.cleanup_tmp_dir && it.path.starts_with(paths::TMP_DIR);
         let goes = |it: &Backup| self.options.delete_backups || in_tmp(it);
-        let may_go = |it: &Backup| it.is_this_clusters && local.seat.is_some();
+        let may_go = |it: &Backup| it.is_this_clusters && local.as_ref().is_some_and(|local| local.seat.is_some());
         tell("These backups will be deleted, even if they are a cluster's last copy", &|it| goes(it));
         tell("These backups will be deleted if the cluster lives on, and else kept", &|it| !goes(it) && may_go(it));
         tell(&format!("These backups will be kept, unless you add {}", backups::FLAG), &|it| !goes(it) && !may_go(it));
-        Ok(())
     }
 
     fn delete_backups<'a>(&self, backups: impl IntoIterator<Item = &'a Backup>) -> Result {

@@ -25,11 +25,8 @@ const KUBECONFIGS: [&str; 6] = [
 
 pub async fn clean(reset: &mut Reset) -> Result {
     reset.take_lock()?;
-    // The records that say where to look are about to go. A damaged manifest does not stop this phase.
-    let mut kept = match Local::find() {
-        Ok(local) => reset.backups(&local)?,
-        Err(_) => backups::find(&[paths::ETCD_DATA_DIR.into()], &reset.config.certificates_dir)?,
-    };
+    // The records that say where to look are about to go.
+    let mut kept = reset.backups(Local::find().ok().as_ref())?;
     if reset.announce("Stopping", "stop", "the kubelet service") {
         reset.begin_deleting(Marker::load())?;
         // First, since it may restart the kubelet.
@@ -80,8 +77,8 @@ pub async fn clean(reset: &mut Reset) -> Result {
         ops::state::remove(MARKER)?;
     }
     kept.retain(|backup| backup.path.exists());
-    if !reset.config.dry_run {
-        kept.iter().try_for_each(backups::Backup::close)?;
+    for failure in kept.iter().filter(|_| !reset.config.dry_run).filter_map(|backup| backup.close().err()) {
+        reset.report.warn(&format!("[reset] Others than root may be able to read a backup: {failure}"));
     }
     if !kept.is_empty() {
         reset.report.warn(&format!(

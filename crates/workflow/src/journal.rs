@@ -49,9 +49,12 @@ pub struct Journal {
     pub ca_pin: Option<String>,
     /// The phases of the runs that finished.
     pub done: Vec<String>,
-    /// The bootstrap tokens of `init`, generated ones included.
+    /// The bootstrap tokens of an unfinished `init`, generated ones included.
     pub tokens: Vec<Token>,
-    /// The key of the uploaded certificates.
+    /// Their public ids, which are all that a finished `init` keeps of them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub token_ids: Vec<String>,
+    /// The key of the uploaded certificates, until `init` has finished.
     pub certificate_key: Option<CertificateKey>,
     /// Set before this host asks to become an etcd member, so that `reset` can undo that with no manifest to go by.
     pub etcd: Option<ops::etcd::Seat>,
@@ -98,6 +101,7 @@ impl Journal {
                 ca_pin: None,
                 done: Vec::new(),
                 tokens: Vec::new(),
+                token_ids: Vec::new(),
                 certificate_key: None,
                 etcd: earlier.and_then(|earlier| earlier.etcd),
             },
@@ -141,13 +145,24 @@ impl Journal {
             self.done.extend(phases);
             self.done.sort();
             self.done.dedup();
-            self.config = without_secrets(&self.config);
             self.ca_pin = ops::facts::ca_pins(&self.ca_file)?.first().map(ToString::to_string);
         } else if self.state != State::Finished {
             self.state = State::Failed;
         }
+        if self.state == State::Finished {
+            self.erase_secrets();
+        }
         let stored = self.store();
         result.and_then(|value| stored.map(|()| value))
+    }
+
+    /// The journal outlasts `kubeadm reset`, and the cluster may outlast the node.
+    fn erase_secrets(&mut self) {
+        if !self.tokens.is_empty() {
+            self.token_ids = self.tokens.drain(..).map(|token| token.id().to_owned()).collect();
+        }
+        self.certificate_key = None;
+        self.config = without_secrets(&self.config);
     }
 
     /// Refuses a run that is not the one recorded here.
@@ -256,5 +271,14 @@ mod tests {
         let mut other = plain;
         other["init"]["bootstrapTokens"][0]["token"] = json!("abcdef.0000000000000000");
         assert_eq!(blocking(State::Finished, &erased, &other).len(), 1);
+    }
+
+    #[test]
+    fn a_finished_journal_holds_no_secret() {
+        let mut journal = serde_json::from_str::<Journal>(FROZEN_INIT).unwrap();
+        journal.erase_secrets();
+        let text = json!(journal).to_string();
+        assert!(!text.contains("0123456789abcdef") && !text.contains("000102030405"));
+        assert_eq!(journal.token_ids, ["abcdef"]);
     }
 }

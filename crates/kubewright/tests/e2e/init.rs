@@ -44,6 +44,8 @@ fn a_mistake_is_named_and_mended_and_a_killed_run_finishes() {
     let (second, first) = (cp.try_run(&init()), first.wait());
     assert!(first.success().contains(&format!("--token {token}")), "{first}");
     assert!(second.stderr.contains("Waiting for another run") && second.success().contains("already"), "{second}");
+    assert!(second.stdout.contains(&format!("--token {token}")), "{second}");
+    assert!(!cp.read("/var/lib/kubewright/journal.json").contains(token));
     assert_eq!(cp.run("sha256sum /etc/kubernetes/pki/*.key"), keys);
     assert_eq!(cp.run("kubewright token list -o json | jq -r .token"), token);
     await_ready(&cp, &["cp-1"]);

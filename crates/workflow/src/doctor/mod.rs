@@ -117,7 +117,11 @@ impl Patient {
             return Err(Failure::from(error).line("run the command as root"));
         }
         if !is_control_plane && !files::exists(paths::KUBELET_CONFIG)? {
-            return Err(Failure::new(format!("this host is no node: there is no {}", paths::KUBELET_CONFIG)));
+            let left = crate::reset::leftovers().unwrap_or_default();
+            let fix = "'kubewright reset --delete-backups' deletes these, even if they are that cluster's last copy";
+            return Err(Failure::new(format!("this host is no node: there is no {}", paths::KUBELET_CONFIG))
+                .lines(left.iter().map(|path| format!("{} is left from an earlier cluster", path.display())))
+                .lines((!left.is_empty()).then_some(fix)));
         }
         let node = ops::this_node::read().unwrap_or_else(|_| {
             let socket = host::cri::detect_endpoint().unwrap_or_else(|_| host::cri::DEFAULT_ENDPOINT.to_owned());

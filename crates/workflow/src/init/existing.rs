@@ -11,7 +11,11 @@ use crate::{Run, Selection, phase::Schedule, site::Site};
 impl Init {
     /// `run` gives this host's name, address and runtime. All else is as on the node that `saved` describes.
     pub(crate) fn for_existing(run: &Run, saved: &Contents) -> Result<Self> {
-        let mut documents = Documents::parse("the snapshot", yaml::to_string(&json!(saved.cluster)).as_bytes())?;
+        // Only the node is resolved: a newer kubeadm may have stored settings that a user's file could not have.
+        let cluster = json!(saved.cluster);
+        let basics = ["apiVersion", "kind", "kubernetesVersion"].map(|key| (key, &cluster[key]));
+        let basics = json!(std::collections::BTreeMap::from(basics));
+        let mut documents = Documents::parse("the snapshot", yaml::to_string(&basics).as_bytes())?;
         let endpoint = saved.node.api_endpoint()?;
         documents.set(Kind::Init, "localAPIEndpoint.bindPort", endpoint.bind_port, "the snapshot");
         if host::net::local_addresses()?.contains(&endpoint.advertise_address) {
@@ -27,7 +31,8 @@ impl Init {
                 documents.set(Kind::Init, field, value.clone(), &origin.to_string());
             }
         }
-        let resolved = documents.init(&ops::facts::for_config(&documents, Kind::Init)?)?;
+        let mut resolved = documents.init(&ops::facts::for_config(&documents, Kind::Init)?)?;
+        resolved.cluster = saved.cluster.clone();
         let run = Run { program: run.program, documents, phase: None, report: run.report.clone() };
         let mut init = Self::new(&run, &resolved, Options::default())?;
         (init.cluster, init.kubelet.document, init.extras) =
@@ -54,5 +59,31 @@ impl Init {
             schedule.run(self).await?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{path::Path, rc::Rc};
+
+    use super::*;
+
+    struct Silent;
+
+    impl ops::Report for Silent {
+        fn say(&self, _: &str) {}
+        fn warn(&self, _: &str) {}
+    }
+
+    #[test]
+    fn a_configuration_from_a_newer_kubeadm_is_taken_as_it_is() {
+        let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/format-1/snapshot.tar");
+        let mut saved = ops::snapshot::Snapshot::open(&sample).unwrap().contents.unwrap();
+        saved.cluster.feature_gates.insert("NotInventedYet".into(), true);
+        let mut documents = Documents::default();
+        documents.set(Kind::Init, "localAPIEndpoint.advertiseAddress", "192.0.2.1", "a flag");
+        documents.set(Kind::Init, "nodeRegistration.criSocket", "unix:///absent.sock", "a flag");
+        let run = Run { program: crate::Program::Kubewright, documents, phase: None, report: Rc::new(Silent) };
+        assert_eq!(Init::for_existing(&run, &saved).unwrap().cluster, saved.cluster);
     }
 }

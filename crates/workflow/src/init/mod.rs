@@ -190,6 +190,7 @@ pub async fn run(run: Run, options: Options) -> Result<Outcome> {
         init.site
             .report
             .warn("[init] If its token has expired, 'kubewright token create --print-join-command' makes another");
+        init.recall_secrets(&resolved.init, &mut journal).await;
         let only_looks = |path: &str| ["wait-control-plane", "show-join-command"].contains(&path);
         schedule.take(|path| journal.done.iter().any(|done| done == path) && !only_looks(path));
     }
@@ -279,6 +280,28 @@ impl Init {
         })
     }
 
+    /// A finished journal has no secrets, so the join command gets its generated tokens from the cluster, and no
+    /// generated key. A token that has expired is left out.
+    async fn recall_secrets(&mut self, asked: &InitConfiguration, journal: &mut Journal) {
+        let is_done = |phase| !journal.token_ids.is_empty() && journal.done.iter().any(|done| done == phase);
+        if is_done("upload-certs") {
+            self.config.certificate_key.clone_from(&asked.certificate_key);
+        }
+        if is_done("bootstrap-token") {
+            // Unlike `Self::api`, this grants no rights.
+            let list = async {
+                let api = ops::admin::connect(&self.admin_kubeconfig(), std::time::Duration::ZERO).await?;
+                Ok::<_, Failure>(cluster::tokens::list(&api).await?)
+            };
+            let living: Vec<_> = list.await.into_iter().flatten().filter_map(|found| found.ok()?.token).collect();
+            let slots = self.config.bootstrap_tokens.iter_mut().zip(&asked.bootstrap_tokens);
+            for ((slot, asked), id) in slots.zip(&journal.token_ids) {
+                slot.token = asked.token.clone().or_else(|| living.iter().find(|token| token.id() == id).cloned());
+            }
+            journal.tokens.clear();
+        }
+    }
+
     /// New CAs over old data would make a cluster that none of its nodes and tokens can talk to.
     fn refuse_orphaned_etcd_data(&self) -> Result {
         let ca = CA.cert_path(&self.cluster);
@@ -287,7 +310,7 @@ impl Init {
                 Err(Failure::new(format!("{} holds etcd's data, but its PKI is gone: there is no {ca}", etcd.data_dir))
                     .line(format!("to keep that cluster, restore {} from a backup", self.cluster.certificates_dir))
                     .line(format!(
-                        "to start over, move that data away or run '{} reset', which deletes it",
+                        "to start over, run '{} reset', and move away any data that it leaves",
                         self.site.program
                     )))
             }

@@ -46,7 +46,9 @@ pub async fn connect(kubeconfig: &str, patience: Duration) -> Result<Api> {
             Err(_) => ask(&named, "/version").await,
         }
     };
-    Ok(named.outlast(patience, round).await?)
+    let chosen = named.outlast(patience, round).await?;
+    // A server whose etcd has just stopped still says that it is ready. The endpoint may lead to it, so that comes late.
+    Ok(chosen.or_else(servers.iter().rev().filter(|api| api.server() != chosen.server()).cloned()))
 }
 
 /// Starts each try when the one before has failed or has had a head start. If all fail, the errors are in order.

@@ -9,7 +9,14 @@ pub(crate) mod scripted;
 mod throttle;
 mod transport;
 
-use std::{pin::pin, sync::OnceLock, time::Duration};
+use std::{
+    pin::pin,
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering},
+    },
+    time::Duration,
+};
 
 pub use address::Address;
 pub use connect::Access;
@@ -29,7 +36,7 @@ const PAGE: usize = 500;
 /// A wait that lasts longer is announced.
 const SILENCE: Duration = Duration::from_secs(5);
 
-/// A connection to one API server.
+/// A connection to one API server, and to any others that [`Api::or_else`] adds.
 ///
 /// A request that fails in a way that may pass is repeated for as long as [`Api::patient`] allows; by default, never.
 #[derive(Clone)]
@@ -40,17 +47,25 @@ pub struct Api {
     request_timeout: Duration,
     accept: &'static str,
     throttle: throttle::Throttle,
+    spares: Arc<[Api]>,
+    /// Counts the servers that have failed, and so says which one requests go to: this one first, then each spare.
+    turn: Arc<AtomicUsize>,
 }
 
 impl Api {
     fn new(client: kube::Client, server: String) -> Self {
-        let (request_timeout, throttle) = (Duration::from_secs(10), Default::default());
-        Self { client, server, patience: Duration::ZERO, request_timeout, accept: JSON, throttle }
+        let (request_timeout, (throttle, spares, turn)) = (Duration::from_secs(10), Default::default());
+        Self { client, server, patience: Duration::ZERO, request_timeout, accept: JSON, throttle, spares, turn }
     }
 
     /// The same connection, riding out outages of up to `patience`.
     pub fn patient(&self, patience: Duration) -> Self {
         Self { patience, ..self.clone() }
+    }
+
+    /// The same connection, on which a request that is repeated after an outage goes to the next of these servers.
+    pub fn or_else(&self, spares: impl IntoIterator<Item = Self>) -> Self {
+        Self { spares: spares.into_iter().collect(), turn: Arc::default(), ..self.clone() }
     }
 
     /// The same connection, with one try of at most `timeout` for each request.
@@ -63,7 +78,7 @@ impl Api {
         Self { accept: METADATA, ..self.clone() }
     }
 
-    /// The URL that is dialled.
+    /// The URL that is dialled first.
     pub fn server(&self) -> &str {
         &self.server
     }
@@ -205,8 +220,17 @@ impl Api {
 
     async fn send(&self, method: Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>> {
         let attempt = async || {
-            let late = |_| self.unreachable(format!("no answer in {} s", self.request_timeout.as_secs_f32()));
-            tokio::time::timeout(self.request_timeout, self.send_once(&method, path, body)).await.map_err(late)?
+            let turn = self.turn.load(Ordering::Relaxed);
+            let spare = (turn % (self.spares.len() + 1)).checked_sub(1).and_then(|index| self.spares.get(index));
+            let target = spare.unwrap_or(self);
+            let late = |_| Err(target.unreachable(format!("no answer in {} s", self.request_timeout.as_secs_f32())));
+            let answer = tokio::time::timeout(self.request_timeout, target.send_once(&method, path, self.accept, body));
+            let answer = answer.await.unwrap_or_else(late);
+            if !self.patience.is_zero() && answer.as_ref().is_err_and(|it| it.may_pass() && it.status() != Some(429)) {
+                // Requests that fail together move on by one server, not by one each.
+                self.turn.fetch_max(turn + 1, Ordering::Relaxed);
+            }
+            answer
         };
         self.outlast(self.patience, attempt).await
     }
@@ -229,15 +253,14 @@ impl Api {
         outcome.await
     }
 
-    async fn send_once(&self, method: &Method, path: &str, body: Option<&Value>) -> Result<Vec<u8>> {
+    async fn send_once(&self, method: &Method, path: &str, accept: &str, body: Option<&Value>) -> Result<Vec<u8>> {
         let name = format!("{method} {}{path}", self.server);
         if let Some(message) = self.throttle.refusal(&name) {
             return Err(Error::Refused { request: name, code: 429, message });
         }
         let bytes = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
         let content = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
-        let request =
-            Request::builder().method(method).uri(path).header(CONTENT_TYPE, content).header(ACCEPT, self.accept);
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content).header(ACCEPT, accept);
         let request = request.body(bytes.into()).map_err(|_| Error::BadUrl(path.to_owned()))?;
         let lost = |error: kube::Error| self.unreachable(root_cause(&error));
         let (head, body) = self.client.send(request).await.map_err(lost)?.into_parts();
@@ -378,6 +401,17 @@ mod tests {
         assert_eq!(script.methods().len(), 2);
         api.patient(Duration::from_secs(60)).json("/version").await.unwrap();
         assert_eq!(start.elapsed().as_secs(), 7);
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_patient_client_moves_on_from_a_server_that_fails_and_stays_there() {
+        let failing = Script::new([(504, json!({})), (504, json!({}))]);
+        let spare = Script::new([(200, json!({})), (200, json!({}))]);
+        let api = failing.api().or_else([spare.api()]);
+        assert_eq!(api.json("/version").await.unwrap_err().status(), Some(504));
+        api.patient(Duration::from_secs(60)).json("/version").await.unwrap();
+        api.json("/version").await.unwrap();
+        assert_eq!([failing.methods().len(), spare.methods().len()], [2, 2]);
     }
 
     #[tokio::test]

@@ -71,8 +71,8 @@ pub async fn or_this_cluster(
         return Ok(loaded);
     };
     match source {
-        Source::Stored => Terminal::default().warn("[config] Using the configuration that is stored in the cluster"),
-        Source::Agent(why) => caution(why.line("using the agent's copy of the cluster's configuration")),
+        Source::Stored(_) => Terminal::default().warn("[config] Using the configuration that is stored in the cluster"),
+        Source::Agent(_, why) => caution(why.line("using the agent's copy of the cluster's configuration")),
         Source::Files(_) if !issues => return Ok(loaded),
         Source::Files(why) => caution(why.line(
             "without the cluster's configuration, its certSANs and validity periods are unknown; if it sets any, pass --config",

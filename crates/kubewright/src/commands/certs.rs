@@ -151,17 +151,26 @@ async fn configuration(tag: &str, given: Given<'_>, terminal: &Terminal) -> Resu
     say(&format!(
         "[{tag}] Reading configuration from the \"kubeadm-config\" ConfigMap in namespace \"kube-system\"..."
     ));
-    let (documents, source) = this_cluster::find(given.text("kubeconfig")).await;
     let fall_back = |failure, to| {
         asks.then(|| caution(failure));
-        format!("[{tag}] Error reading configuration from the Cluster. Falling back to {to}\n")
+        say(&format!("[{tag}] Error reading configuration from the Cluster. Falling back to {to}\n"));
     };
-    say(&match source {
-        Source::Stored => String::new(),
-        Source::Agent(failure) => fall_back(failure, "the agent's copy of it"),
-        Source::Files(failure) => fall_back(failure, "default configuration"),
-    });
-    Ok(documents::with_flags(documents, given, FIELDS)?.cluster(&HostFacts::default())?)
+    let mut cluster = match this_cluster::find(given.text("kubeconfig")).await {
+        Source::Stored(cluster) => {
+            say("");
+            cluster
+        }
+        Source::Agent(cluster, failure) => {
+            fall_back(failure, "the agent's copy of it");
+            cluster
+        }
+        Source::Files(failure) => {
+            fall_back(failure, "default configuration");
+            documents::with_flags(this_cluster::shown_by_files(), given, FIELDS)?.cluster(&HostFacts::default())?
+        }
+    };
+    cluster.certificates_dir = given.text("cert-dir").map_or(cluster.certificates_dir, str::to_owned);
+    Ok(cluster)
 }
 
 fn object(expiry: &Expiry, now: Timestamp) -> Value {

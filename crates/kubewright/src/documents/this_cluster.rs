@@ -16,10 +16,10 @@ const KUBECONFIGS: [&str; 3] = [paths::ADMIN_CONF, paths::SUPER_ADMIN_CONF, path
 /// Where the configuration was found.
 pub enum Source {
     /// In the cluster.
-    Stored,
+    Stored(ClusterConfiguration),
     /// In the agent's settings, since the cluster failed like this.
-    Agent(Failure),
-    /// Nowhere. It is the defaults, with what this host's files show.
+    Agent(ClusterConfiguration, Failure),
+    /// Nowhere, so [`shown_by_files`] has to do.
     Files(Failure),
 }
 
@@ -29,25 +29,24 @@ pub fn can_be_asked(kubeconfig: Option<&str>) -> bool {
 }
 
 /// The cluster's `ClusterConfiguration`, from the best source that answers.
-pub async fn find(kubeconfig: Option<&str>) -> (Documents, Source) {
-    let (cluster, source) = match (stored(kubeconfig).await, last_seen_by_agent()) {
-        (Ok(cluster), _) => (cluster, Source::Stored),
-        (Err(failure), Some(cluster)) => (cluster, Source::Agent(failure)),
-        (Err(failure), None) => return (shown_by_files(), Source::Files(failure)),
-    };
-    let mut documents = Documents::default();
-    for (field, value) in json!(cluster).as_object().into_iter().flatten() {
-        documents.set(Kind::Cluster, field, value.clone(), "the cluster's configuration");
+pub async fn find(kubeconfig: Option<&str>) -> Source {
+    match (stored(kubeconfig).await, last_seen_by_agent()) {
+        (Ok(cluster), _) => Source::Stored(cluster),
+        (Err(failure), Some(cluster)) => Source::Agent(cluster, failure),
+        (Err(failure), None) => Source::Files(failure),
     }
-    (documents, source)
 }
 
-/// [`find`], with this node's name and API endpoint, if this host is a control plane.
+/// [`find`], as documents that have this node's name and API endpoint, if this host is a control plane.
 ///
 /// One that is still being set up phase by phase has an API server's manifest, but nothing stored yet.
 pub async fn find_with_node(kubeconfig: Option<&str>) -> Option<(Documents, Source)> {
     let endpoint = ops::pods::local_api_server()?;
-    let (mut documents, source) = find(kubeconfig).await;
+    let source = find(kubeconfig).await;
+    let mut documents = match &source {
+        Source::Stored(cluster) | Source::Agent(cluster, _) => as_documents(cluster),
+        Source::Files(_) => shown_by_files(),
+    };
     let mut set = |path, value| documents.set(Kind::Init, path, value, "this node");
     set("localAPIEndpoint.bindPort", json!(endpoint.port()));
     // A host that has moved needs certificates for its new address.
@@ -63,33 +62,8 @@ pub async fn find_with_node(kubeconfig: Option<&str>) -> Option<(Documents, Sour
     Some((documents, source))
 }
 
-fn own_kubeconfigs() -> impl Iterator<Item = &'static str> {
-    KUBECONFIGS.into_iter().filter(|file| Path::new(file).is_file())
-}
-
-async fn stored(kubeconfig: Option<&str>) -> Result<ClusterConfiguration> {
-    let ask = async |kubeconfig: &str| {
-        let fetch =
-            async { Ok(cluster::stored::cluster(&ops::admin::connect(kubeconfig, Duration::ZERO).await?).await?) };
-        let late = |_| Err(Failure::new(format!("the cluster of {kubeconfig} did not answer in {PATIENCE:?}")));
-        tokio::time::timeout(PATIENCE, fetch).await.unwrap_or_else(late)
-    };
-    let files: Vec<_> =
-        kubeconfig.map_or_else(|| own_kubeconfigs().map(|file| file as &str).collect(), |file| vec![file]);
-    let none = || Failure::new(format!("{} does not exist", paths::ADMIN_CONF));
-    ops::admin::first_success(files.into_iter().map(ask))
-        .await
-        .map_err(|all| all.into_iter().next().unwrap_or_else(none))
-}
-
-/// `kubeadm reset` leaves the settings of an earlier cluster, which had another CA.
-fn last_seen_by_agent() -> Option<ClusterConfiguration> {
-    let settings = Settings::load().ok()?;
-    let pins = ops::facts::ca_pins(&CA.cert_path(&settings.cluster)).ok()?;
-    pins.iter().any(|pin| pin.to_string() == settings.ca_pin).then_some(settings.cluster)
-}
-
-fn shown_by_files() -> Documents {
+/// What this host's files show of the `ClusterConfiguration`.
+pub fn shown_by_files() -> Documents {
     let mut documents = Documents::default();
     let Ok(Some(manifest)) = Manifest::read(Component::ApiServer) else { return documents };
     let algorithm = || {
@@ -118,4 +92,38 @@ fn shown_by_files() -> Documents {
         }
     }
     documents
+}
+
+fn as_documents(cluster: &ClusterConfiguration) -> Documents {
+    let mut documents = Documents::default();
+    for (field, value) in json!(cluster).as_object().into_iter().flatten() {
+        documents.set(Kind::Cluster, field, value.clone(), "the cluster's configuration");
+    }
+    documents
+}
+
+fn own_kubeconfigs() -> impl Iterator<Item = &'static str> {
+    KUBECONFIGS.into_iter().filter(|file| Path::new(file).is_file())
+}
+
+async fn stored(kubeconfig: Option<&str>) -> Result<ClusterConfiguration> {
+    let ask = async |kubeconfig: &str| {
+        let fetch =
+            async { Ok(cluster::stored::cluster(&ops::admin::connect(kubeconfig, Duration::ZERO).await?).await?) };
+        let late = |_| Err(Failure::new(format!("the cluster of {kubeconfig} did not answer in {PATIENCE:?}")));
+        tokio::time::timeout(PATIENCE, fetch).await.unwrap_or_else(late)
+    };
+    let files: Vec<_> =
+        kubeconfig.map_or_else(|| own_kubeconfigs().map(|file| file as &str).collect(), |file| vec![file]);
+    let none = || Failure::new(format!("{} does not exist", paths::ADMIN_CONF));
+    ops::admin::first_success(files.into_iter().map(ask))
+        .await
+        .map_err(|all| all.into_iter().next().unwrap_or_else(none))
+}
+
+/// `kubeadm reset` leaves the settings of an earlier cluster, which had another CA.
+fn last_seen_by_agent() -> Option<ClusterConfiguration> {
+    let settings = Settings::load().ok()?;
+    let pins = ops::facts::ca_pins(&CA.cert_path(&settings.cluster)).ok()?;
+    pins.iter().any(|pin| pin.to_string() == settings.ca_pin).then_some(settings.cluster)
 }

@@ -77,7 +77,7 @@ fn one_that_does_not_match(host: &Host) {
     for (certificate, key, command, reason) in [
         ("stranger", "stranger", MAKE, "apiserver.crt is not signed by"),
         ("root", "stranger", MAKE, "ca.key is not the key of"),
-        ("root", "stranger", RENEW, "ca.key is not the key of"),
+        ("root", "stranger", &RENEW.replace("all", "apiserver"), "ca.key is not the key of"),
     ] {
         install(host, certificate, key);
         let before = snapshot(host, "/etc/kubernetes");

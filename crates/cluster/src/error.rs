@@ -1,3 +1,8 @@
+/// How to make a full etcd take writes again.
+pub const RAISE_QUOTA: &str = "raise quota-backend-bytes in etcd.local.extraArgs, and run 'kubewright reconfigure \
+                               --config FILE' on each control plane";
+const ETCD_FULL: &str = "database space exceeded";
+
 /// The result of talking to a cluster.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -7,7 +12,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub enum Error {
     #[error("{server} is unreachable: {cause}")]
     Unreachable { server: String, cause: String },
-    #[error("{request} was answered with {code}: {message}")]
+    #[error("{request} was answered with {code}: {message}{}", advice(message))]
     Refused { request: String, code: u16, message: String },
     #[error("the credentials for {source_name} cannot be used: {cause}")]
     Credentials { source_name: String, cause: String },
@@ -54,7 +59,12 @@ impl Error {
 
     /// Whether this is an outage, which the same request may outlast.
     pub fn may_pass(&self) -> bool {
-        matches!(self, Self::Unreachable { .. } | Self::Refused { code: 429 | 500.., .. })
+        matches!(self, Self::Unreachable { .. } | Self::Refused { code: 429 | 500.., .. }) && !self.is_etcd_full()
+    }
+
+    /// Whether etcd refused a write because of its NOSPACE alarm, which lasts until someone ends it.
+    pub fn is_etcd_full(&self) -> bool {
+        matches!(self, Self::Refused { message, .. } if message.contains(ETCD_FULL))
     }
 
     /// Whether this is an outage, or a refusal that a new credential or right may meet until the server has heard of it.
@@ -64,6 +74,19 @@ impl Error {
 
     pub(crate) fn malformed(what: impl ToString, why: impl ToString) -> Self {
         Self::Malformed { what: what.to_string(), why: why.to_string() }
+    }
+}
+
+/// A line to add to a refusal whose cause the API server does not explain.
+fn advice(message: &str) -> String {
+    if message.contains(ETCD_FULL) {
+        format!("\n  etcd is full: {RAISE_QUOTA}")
+    } else if message.contains(r#"User "kubernetes-admin" cannot"#) {
+        "\n  admin.conf gets its RBAC from the ClusterRoleBinding kubeadm:cluster-admins; if that was deleted, add \
+         --kubeconfig /etc/kubernetes/super-admin.conf"
+            .to_owned()
+    } else {
+        String::new()
     }
 }
 

@@ -19,7 +19,7 @@ pub mod tokens;
 mod wait;
 
 pub use api::{Access, Address, Api, Mirror};
-pub use error::{Error, Result};
+pub use error::{Error, RAISE_QUOTA, Result};
 pub use lease::{Lease, Turn};
 pub use members::{api_servers, etcd_endpoints, server_version};
 pub use wait::{Deadline, POLL};

@@ -8,11 +8,18 @@ use render::objects::{self, KUBEADM_CERTS, SharedFile};
 
 use crate::{Address, Api, Error, Result, tokens};
 
-/// Encrypts and stores `files`. They are deleted when `owner`, a token that is made for the purpose, expires.
+/// Begins the key of an entry that holds the file which a flag of the API server names. kubeadm ignores these.
+const FLAG_FILE: &str = "kubewright.flag.";
+
+/// The contents of files, by the API server's flag that names each.
+pub type FlagFiles = BTreeMap<String, Vec<u8>>;
+
+/// Encrypts and stores `files` and `flag_files`. They are deleted when `owner`, a token that is made for the purpose, expires.
 pub async fn upload(
     api: &Api,
     cluster: &ClusterConfiguration,
     files: &[(SharedFile, Vec<u8>)],
+    flag_files: &FlagFiles,
     key: &CertificateKey,
     owner: Token,
 ) -> Result<()> {
@@ -20,9 +27,12 @@ pub async fn upload(
     let encrypted = files.iter().map(seal).collect::<Result<BTreeMap<_, _>>>()?;
     let owner = tokens::create(api, &objects::certs_owner_token(owner)).await?;
     let metadata = |field| owner["metadata"][field].as_str().unwrap_or_default();
-    let mut wanted = objects::certs_rbac();
-    wanted.push(objects::certs_secret(cluster, &encrypted, metadata("name"), metadata("uid")));
-    api.converge_all(&wanted).await
+    let mut secret = objects::certs_secret(cluster, &encrypted, metadata("name"), metadata("uid"));
+    for (flag, content) in flag_files {
+        let sealed = pki::cipher::encrypt(key.as_bytes(), content)?;
+        secret["data"][format!("{FLAG_FILE}{flag}")] = BASE64_STANDARD.encode(sealed).into();
+    }
+    api.converge_all(&[objects::certs_rbac(), vec![secret]].concat()).await
 }
 
 /// Fetches and decrypts the files. Those that the uploader did not have, such as an external CA's key, are left out.
@@ -30,19 +40,24 @@ pub async fn download(
     api: &Api,
     cluster: &ClusterConfiguration,
     key: &CertificateKey,
-) -> Result<Vec<(SharedFile, Vec<u8>)>> {
+) -> Result<(Vec<(SharedFile, Vec<u8>)>, FlagFiles)> {
     let address = Address::system("Secret", KUBEADM_CERTS);
     let secret = api.get(&address).await?.ok_or_else(|| Error::Missing(address.clone()))?;
-    let mut files = Vec::new();
-    for file in objects::shared_files(cluster) {
-        let lacking = || Error::malformed(&address, format!("it has no valid entry {}", file.key));
-        let text = secret["data"].get(file.key).ok_or_else(lacking)?.as_str().unwrap_or_default();
+    let open = |entry: &str| {
+        let lacking = || Error::malformed(&address, format!("it has no valid entry {entry}"));
+        let text = secret["data"].get(entry).ok_or_else(lacking)?.as_str().unwrap_or_default();
         let sealed = BASE64_STANDARD.decode(text).map_err(|_| lacking())?;
-        if !sealed.is_empty() {
-            let content = pki::cipher::decrypt(key.as_bytes(), &sealed);
-            let content = content.map_err(|_| Error::WrongCertificateKey(file.key.to_owned()))?;
-            files.push((file, content));
+        let content = (!sealed.is_empty()).then(|| pki::cipher::decrypt(key.as_bytes(), &sealed));
+        content.transpose().map_err(|_| Error::WrongCertificateKey(entry.to_owned()))
+    };
+    let (mut files, mut flag_files) = (Vec::new(), FlagFiles::new());
+    for file in objects::shared_files(cluster) {
+        files.extend(open(file.key)?.map(|content| (file, content)));
+    }
+    for entry in secret["data"].as_object().into_iter().flat_map(|data| data.keys()) {
+        if let Some(flag) = entry.strip_prefix(FLAG_FILE) {
+            flag_files.extend(open(entry)?.map(|content| (flag.to_owned(), content)));
         }
     }
-    Ok(files)
+    Ok((files, flag_files))
 }

@@ -6,10 +6,11 @@ use cluster::{Access, Address, Api, Deadline};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use render::{
     kubeconfig::Kubeconfig,
+    objects::KUBEADM_CONFIG,
     paths::{ADMIN_CONF, SUPER_ADMIN_CONF},
 };
 
-use crate::{Failure, Result, balancer::Members, pods};
+use crate::{Failure, Report, Result, balancer::Members, pods};
 
 /// How long an API server has to answer before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(500);
@@ -65,24 +66,31 @@ pub async fn first_success<T, E>(tries: impl Iterator<Item = impl Future<Output 
     }
 }
 
-/// Gives `admin.conf`, which `api` uses, its rights if it has none yet. Only `super-admin.conf` can.
-pub async fn grant_rights(api: &Api, patience: Duration) -> Result {
-    let binding = render::objects::cluster_admins();
+/// An administrator's client for `init`. In a new cluster this first gives `admin.conf` its RBAC.
+///
+/// `init` makes that binding before it stores `kubeadm-config`. So a cluster that has only the ConfigMap has had the
+/// binding deleted, which is how a leaked `admin.conf` is cut off, and the binding is not made again.
+pub async fn connect_with_rbac(patience: Duration, report: &dyn Report) -> Result<Api> {
+    let (api, binding) = (connect(ADMIN_CONF, patience).await?, render::objects::cluster_admins());
     let address = Address::of(&binding);
-    match api.get(&address).await {
-        Ok(Some(_)) => return Ok(()),
-        Ok(None) => return Ok(api.create(&binding).await.map(drop)?),
+    let (privileged, its_file) = match api.get(&address).await {
+        Ok(Some(_)) => return Ok(api),
+        Ok(None) => (api.clone(), ADMIN_CONF),
         Err(error) if error.status() != Some(403) => return Err(error.into()),
         Err(error) if !Path::new(SUPER_ADMIN_CONF).exists() => {
-            return Err(
-                Failure::from(error).line(format!("{SUPER_ADMIN_CONF}, which could grant the right, does not exist"))
-            );
+            return Err(Failure::from(error).line(format!("this host has no {SUPER_ADMIN_CONF}")));
         }
-        Err(_) => {}
+        Err(_) => (connect(SUPER_ADMIN_CONF, patience).await?, SUPER_ADMIN_CONF),
+    };
+    let is_initialized = privileged.get(&Address::system("ConfigMap", KUBEADM_CONFIG)).await?.is_some();
+    // An API server may refuse for a moment after the binding has been made.
+    if is_initialized && privileged.get(&address).await?.is_none() {
+        report.warn(&format!("warning: the {address} has been deleted, and stays so; using {its_file}"));
+        return Ok(privileged);
     }
-    connect(SUPER_ADMIN_CONF, patience).await?.create(&binding).await?;
+    privileged.create(&binding).await?;
     Deadline::after(patience).retry(async || api.get(&address).await, cluster::Error::may_settle).await?;
-    Ok(())
+    Ok(api)
 }
 
 #[cfg(test)]

@@ -22,7 +22,8 @@ const PING: &str = "/livez/ping";
 
 const SETTINGS_FILE: &str = "balancer.json";
 const MEMBERS_FILE: &str = "balancer-members.json";
-const UNIT: Unit = Unit {
+/// Its service.
+pub const UNIT: Unit = Unit {
     name: "kubewright-balancer",
     description: "Loopback proxy from the kubelet to every Kubernetes API server",
     arguments: "balancer",

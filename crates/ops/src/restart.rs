@@ -1,6 +1,7 @@
 //! Restarting and replacing control-plane components, and taking turns to do so.
 
 mod change;
+mod drain;
 mod swap;
 
 use std::time::Duration;
@@ -79,12 +80,23 @@ pub async fn running(runtime: &Runtime, node: &Node, component: Component) -> Re
 pub async fn turn(api: &Api, holder: &str, timeout: Duration, report: &dyn Report) -> Result<Lease> {
     let (mut lease, deadline) = (Lease::new(api, DISRUPTION_LEASE, holder), Deadline::after(timeout));
     let delays = Delays::new(report);
-    while let Turn::Theirs(other) = lease.try_take().await? {
+    loop {
+        let other = match lease.try_take().await {
+            Ok(Turn::Theirs(other)) => other,
+            Ok(Turn::Ours) => return Ok(lease),
+            // Nobody can take or renew the Lease then, and the restart may be what raises the quota.
+            Err(error) if error.is_etcd_full() => {
+                report.warn(&format!(
+                    "[restart] WARNING: etcd is full, so {DISRUPTION_LEASE} cannot be taken: change one node at a time"
+                ));
+                return Ok(lease);
+            }
+            Err(error) => return Err(error.into()),
+        };
         if deadline.passed() {
             return Err(Failure::new(format!("{other} still holds the Lease {DISRUPTION_LEASE} after {timeout:?}")));
         }
         delays.note(format!("[restart] Waiting for {other} to finish"));
         tokio::time::sleep(Duration::from_millis(500)).await;
     }
-    Ok(lease)
 }

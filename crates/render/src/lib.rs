@@ -7,6 +7,7 @@
 pub mod assets;
 pub mod certificates;
 mod component_config;
+pub mod encryption;
 mod error;
 mod flags;
 pub mod images;

@@ -163,6 +163,11 @@ impl Api {
         Ok(unless(404, self.send(Method::DELETE, &address.path(), None).await)?.is_some())
     }
 
+    /// Sets the verbosity of the server's log until it restarts. A server that has profiling off refuses.
+    pub async fn set_log_verbosity(&self, level: u8) -> Result<()> {
+        self.send(Method::PUT, "/debug/flags/v", Some(&level.into())).await.map(drop)
+    }
+
     pub(crate) async fn edit_through(
         &self,
         address: &Address,
@@ -387,6 +392,18 @@ mod tests {
         let error = script.api().patient(Duration::from_secs(60)).get(&Address::node("a")).await.unwrap_err();
         assert_eq!(error.status(), Some(403));
         assert!(error.to_string().contains("not for you"), "{error}");
+    }
+
+    #[tokio::test]
+    async fn a_refusal_that_waiting_does_not_cure_says_what_does() {
+        for (code, message, advice) in [
+            (500, "etcdserver: mvcc: database space exceeded", "raise quota-backend-bytes"),
+            (403, r#"nodes is forbidden: User "kubernetes-admin" cannot get resource"#, "super-admin.conf"),
+        ] {
+            let script = Script::new([(code, json!({"message": message}))]);
+            let error = script.api().patient(Duration::from_secs(60)).get(&Address::node("a")).await.unwrap_err();
+            assert!(error.to_string().contains(advice), "{error}");
+        }
     }
 
     #[tokio::test(start_paused = true)]

@@ -30,8 +30,18 @@ impl Etcd {
 
     /// Ends every alarm. etcd raises `NOSPACE` again if its cause remains.
     pub async fn disarm(&self, endpoint: &str) -> Result<()> {
+        self.disarm_only(endpoint, &[AlarmType::Nospace, AlarmType::Corrupt]).await
+    }
+
+    /// Ends the `NOSPACE` alarms, and leaves any other.
+    pub async fn disarm_no_space(&self, endpoint: &str) -> Result<()> {
+        self.disarm_only(endpoint, &[AlarmType::Nospace]).await
+    }
+
+    async fn disarm_only(&self, endpoint: &str, kinds: &[AlarmType]) -> Result<()> {
         let disarm = async |client: &mut Client| {
-            for raised in client.alarm(AlarmAction::Get, AlarmType::None, None).await?.alarms() {
+            let listed = client.alarm(AlarmAction::Get, AlarmType::None, None).await?;
+            for raised in listed.alarms().iter().filter(|raised| kinds.contains(&raised.alarm())) {
                 let mut options = AlarmOptions::new();
                 options.with_member(raised.member_id());
                 client.alarm(AlarmAction::Deactivate, raised.alarm(), Some(options)).await?;

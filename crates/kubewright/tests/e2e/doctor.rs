@@ -1,5 +1,7 @@
 //! `doctor`, on a cluster that is broken in one way after another.
 
+mod soak;
+
 use serde_json::{Value, json};
 
 use crate::harness::{Host, Lab, eventually, secs};

@@ -17,16 +17,13 @@ use jiff::Timestamp;
 use render::{objects::KUBE_SYSTEM, pods::Component};
 use serde_json::{Value, json};
 
-use super::{Restarter, present};
+use super::{Restarter, drain::Drain, present};
 use crate::{
     Result, kubelet,
-    pods::Manifest,
     watch::{Blame, Watch},
 };
 
 const STAND_IN: &str = "kubewright.dev/restarted-at";
-/// An API server stops listening at once, and would then wait for its watches until it is killed.
-const DRAIN: Duration = Duration::from_secs(2);
 /// Enough for etcd to hand its leadership over.
 const GRACE: Duration = Duration::from_secs(10);
 /// From the end of a pod's sandbox until the kubelet has let go of its name, which cannot be seen. Being early costs
@@ -120,31 +117,38 @@ impl Restarter<'_> {
         if old.is_empty() && is_stand_in(&manifest.pod) {
             return Ok(Ended::Earlier);
         }
-        let stop = async |grace| -> Result {
-            for container in runtime.pod_containers(KUBE_SYSTEM, &name).await? {
-                if container.state == ContainerState::Running && old.contains(&container.pod.uid) {
-                    runtime.stop_container(&container.id, grace).await?;
+        let drain = (component == Component::ApiServer).then(|| Drain::of(&manifest));
+        // After SIGTERM, a cluster's only server would empty the Service `kubernetes`, and each kube-proxy would
+        // notice its return long after the outage. Clients retry a request that is cut, but audit events would be lost.
+        let kills = drain.as_ref().is_some_and(|drain| !drain.audits) && self.is_only_server().await;
+        let stop = async || -> Result {
+            let mut containers = runtime.pod_containers(KUBE_SYSTEM, &name).await?;
+            containers.retain(|it| it.state == ContainerState::Running && old.contains(&it.pod.uid));
+            for container in containers {
+                match &drain {
+                    _ if kills => runtime.stop_container(&container.id, Duration::ZERO).await?,
+                    Some(drain) if container.name == component.name() => drain.stop(&runtime, &container).await?,
+                    _ => runtime.stop_container(&container.id, GRACE).await?,
                 }
             }
             Ok(())
         };
-        let grace = grace(&manifest);
         if let Some(metadata) = manifest.pod.get_mut("metadata") {
             json_patch::merge(metadata, &json!({"annotations": {STAND_IN: Timestamp::now()}}));
         }
         let mut stand_in = Pending::update(component.manifest_path(), files::PRIVATE)?;
         stand_in.append(yaml::to_string(&manifest.pod).as_bytes())?;
-        if component == Component::ApiServer && self.is_only_server().await {
-            // Asked to stop, it would empty the Service `kubernetes`. Every kube-proxy would hear of that, and only
-            // long after the outage that the address is back.
-            stop(Duration::ZERO).await?;
+        if kills {
+            stop().await?;
+        } else if let Some(drain) = &drain {
+            drain.prepare(self.api).await;
         }
         stand_in.commit()?;
-        stop(grace).await?;
+        stop().await?;
         let deadline = Deadline::after(STUCK);
         while live().await?.iter().any(|uid| old.contains(uid)) {
             // The kubelet may have started it again before it saw the stand-in.
-            stop(grace).await?;
+            stop().await?;
             if !deadline.pause().await {
                 return Ok(Ended::Never);
             }
@@ -189,14 +193,4 @@ pub(super) fn without_mark(mut pod: Value) -> Value {
 
 fn is_stand_in(pod: &Value) -> bool {
     !pod["metadata"]["annotations"][STAND_IN].is_null()
-}
-
-fn grace(manifest: &Manifest) -> Duration {
-    if manifest.component != Component::ApiServer {
-        return GRACE;
-    }
-    // An operator sets these so that a load balancer has the time to turn away, and watches to end one by one.
-    let asked = ["shutdown-delay-duration", "shutdown-watch-termination-grace-period"].into_iter();
-    let asked = asked.filter_map(|flag| manifest.flag(flag)?.parse().ok()).map(config::Duration::as_std);
-    asked.fold(DRAIN, Duration::saturating_add)
 }

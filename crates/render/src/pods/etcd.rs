@@ -24,7 +24,8 @@ use crate::{
 pub const ETCD_CLIENT_PORT: u16 = 2379;
 /// Where etcd's members reach each other.
 pub const ETCD_PEER_PORT: u16 = 2380;
-const METRICS_PORT: u16 = 2381;
+/// Where etcd serves its metrics and health, on loopback.
+pub const ETCD_METRICS_PORT: u16 = 2381;
 
 /// The client URL of the member on the control plane with this address.
 pub fn etcd_client_url(address: IpAddr) -> String {
@@ -53,7 +54,7 @@ pub(super) fn pod(cluster: &ClusterConfiguration, node: &Node, members: &[(Strin
         .set("initial-cluster", format!("{}={peer_url}", node.name))
         .set("key-file", ETCD_SERVER.key_path(cluster))
         .set("listen-client-urls", format!("{},{client_url}", etcd_client_url(loopback)))
-        .set("listen-metrics-urls", url("http", loopback, METRICS_PORT))
+        .set("listen-metrics-urls", url("http", loopback, ETCD_METRICS_PORT))
         .set("listen-peer-urls", &peer_url)
         .set("name", &node.name)
         .set("peer-cert-file", ETCD_PEER.cert_path(cluster))
@@ -80,7 +81,7 @@ pub(super) fn pod(cluster: &ClusterConfiguration, node: &Node, members: &[(Strin
     let args = flags.with(&local.extra_args, cluster);
 
     let metrics = Arg::last(&args, "listen-metrics-urls").and_then(first_listener);
-    let (scheme, host, port) = metrics.unwrap_or(("HTTP", loopback.to_string(), METRICS_PORT));
+    let (scheme, host, port) = metrics.unwrap_or(("HTTP", loopback.to_string(), ETCD_METRICS_PORT));
     let mut volumes = Volumes::default();
     volumes.writable_dir("etcd-data", &local.data_dir);
     volumes.writable_dir("etcd-certs", &format!("{}/etcd", cluster.certificates_dir));
@@ -96,7 +97,7 @@ pub(super) fn pod(cluster: &ClusterConfiguration, node: &Node, members: &[(Strin
 }
 
 /// The loopback address of the node's family.
-pub(super) fn loopback(endpoint: ApiEndpoint) -> IpAddr {
+pub fn loopback(endpoint: ApiEndpoint) -> IpAddr {
     if endpoint.advertise_address.is_ipv6() { Ipv6Addr::LOCALHOST.into() } else { Ipv4Addr::LOCALHOST.into() }
 }
 
@@ -109,5 +110,5 @@ fn first_listener(urls: &str) -> Option<(&'static str, String, u16)> {
     let (scheme, rest) = urls.split(',').next()?.split_once("://")?;
     let endpoint: Endpoint = rest.split('/').next()?.parse().ok()?;
     let scheme = if scheme == "https" { "HTTPS" } else { "HTTP" };
-    Some((scheme, endpoint.host().to_owned(), endpoint.port().unwrap_or(METRICS_PORT)))
+    Some((scheme, endpoint.host().to_owned(), endpoint.port().unwrap_or(ETCD_METRICS_PORT)))
 }

@@ -9,7 +9,7 @@ mod volumes;
 use std::fmt;
 
 use config::ClusterConfiguration;
-pub use etcd::{ETCD_CLIENT_PORT, ETCD_PEER_PORT, etcd_client_url, etcd_peer_url};
+pub use etcd::{ETCD_CLIENT_PORT, ETCD_METRICS_PORT, ETCD_PEER_PORT, etcd_client_url, etcd_peer_url, loopback};
 pub(crate) use readiness::dialable;
 pub use readiness::readiness_url;
 use serde::{Deserialize, Serialize};

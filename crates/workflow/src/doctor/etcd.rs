@@ -1,14 +1,15 @@
 //! etcd's quorum, members and alarms, asked of etcd itself.
 
 use cluster::etcd::Health;
-use ops::{Result, etcd::Reach};
+use ops::{Result, etcd::Reach, pods::Manifest};
+use render::pods::Component;
 
 use super::Finding;
 
 const RESTORE: &str = "bring its members back or, if they are lost, run 'kubewright etcd snapshot restore FILE'";
 
 pub async fn check() -> Result<Vec<Finding>> {
-    let Reach { etcd, endpoints, .. } = Reach::from_this_host()?;
+    let Reach { etcd, endpoints, seat } = Reach::from_this_host()?;
     let members = match etcd.health(&endpoints).await {
         Ok(members) => members,
         Err(error) => return Ok(vec![Finding::failure(format!("no etcd member answers: {error}"), RESTORE)]),
@@ -22,13 +23,22 @@ pub async fn check() -> Result<Vec<Finding>> {
             findings.push(Finding::failure(
                 format!("etcd takes no writes: its member {name} has raised the alarm {alarm}"),
                 match alarm {
-                    "NOSPACE" => "etcdctl compact REVISION; etcdctl defrag --cluster; etcdctl alarm disarm".to_owned(),
-                    _ => format!("run 'kubewright reset' on {name}, 'etcdctl alarm disarm', and join it again"),
+                    "NOSPACE" if seat.is_some() => cluster::RAISE_QUOTA.to_owned(),
+                    "NOSPACE" => format!("raise each member's --quota-backend-bytes, then run: {}", disarm(leader)?),
+                    _ => format!("take {name} out of etcd, join it again with no data, and run: {}", disarm(leader)?),
                 },
             ));
         }
     }
     Ok(findings)
+}
+
+/// The command that ends etcd's alarms, with the API server's credentials.
+fn disarm(endpoint: &str) -> Result<String> {
+    let server = Manifest::read(Component::ApiServer)?;
+    let option = |(option, flag)| Some(format!(" --{option} {}", server.as_ref()?.flag(flag)?));
+    let tls = [("cacert", "etcd-cafile"), ("cert", "etcd-certfile"), ("key", "etcd-keyfile")].map(option);
+    Ok(format!("etcdctl --endpoints {endpoint}{} alarm disarm", String::from_iter(tls.into_iter().flatten())))
 }
 
 fn judge(members: &[Health]) -> Vec<Finding> {

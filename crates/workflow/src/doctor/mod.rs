@@ -8,7 +8,9 @@ mod control_plane;
 mod etcd;
 mod node;
 mod nodes;
+mod pods;
 mod redact;
+mod state;
 
 use std::{path::Path, time::Duration};
 
@@ -66,6 +68,8 @@ struct Patient {
     is_control_plane: bool,
     /// The administrator's client on a control plane, and the kubelet's elsewhere.
     api: Result<Api>,
+    /// Whether `api` is the super-admin's, because `admin.conf` has no RBAC.
+    is_super_admin: bool,
     stored: Option<Stored>,
 }
 
@@ -86,16 +90,23 @@ pub async fn run(bundle: Option<&Path>) -> Result<Diagnosis> {
     note("cgroup-driver", status.as_ref().ok().map(node::cgroup_driver));
     note("pod-network", status.as_ref().ok().map(|status| Ok(node::pod_network(status))));
     note("services", Some(node::services()));
+    note("records", Some(state::records()));
     note("certificates", Some(certificates::on_disk(patient)));
     if patient.is_control_plane {
         note("certificates-in-use", given(runtime, async |_| certificates::in_use(patient).await).await);
         note("components", given(runtime, async |runtime| control_plane::components(patient, runtime).await).await);
         note("etcd", Some(etcd::check().await));
         note("drift", patient.stored.as_ref().map(control_plane::drift));
+        note("agent", Some(state::agent_jobs().await));
+        note("snapshots", Some(state::newest_snapshot()));
     }
     note("api", Some(Ok(node::api(patient).await)));
     note("requests", given(api, nodes::requests).await);
     note("nodes", given(api, async |api| nodes::readiness(patient, api).await).await);
+    if patient.is_control_plane {
+        note("control-planes", given(api, async |api| pods::other_control_planes(patient, api).await).await);
+        note("dns", given(api, async |api| pods::dns_service(patient, api).await).await);
+    }
     note("versions", given(api, async |api| nodes::versions(patient, api).await).await);
     note("clocks", given(api, async |api| nodes::clocks(patient, api).await).await);
 
@@ -127,16 +138,20 @@ impl Patient {
             let socket = host::cri::detect_endpoint().unwrap_or_else(|_| host::cri::DEFAULT_ENDPOINT.to_owned());
             ops::this_node::named(&host::net::hostname(), &socket)
         });
-        let connect = async {
-            let kubeconfig = if is_control_plane { paths::ADMIN_CONF } else { paths::KUBELET_CONF };
+        let connect = async |kubeconfig| {
             let api = ops::admin::connect(kubeconfig, Duration::ZERO).await?;
             // An API server tells its version even with no etcd.
-            api.get(&cluster::Address::node(&node.registered_name())).await?;
-            Ok(api)
+            Ok::<_, Failure>(api.get(&cluster::Address::node(&node.registered_name())).await.map(|_| api))
         };
-        let api: Result<Api> = connect.await;
+        let mut answer = connect(if is_control_plane { paths::ADMIN_CONF } else { paths::KUBELET_CONF }).await;
+        let is_forbidden = matches!(&answer, Ok(Err(error)) if error.status() == Some(403));
+        let is_super_admin = is_control_plane && is_forbidden && files::exists(paths::SUPER_ADMIN_CONF)?;
+        if is_super_admin {
+            answer = connect(paths::SUPER_ADMIN_CONF).await;
+        }
+        let api = answer.and_then(|answer| Ok(answer?));
         let stored = ops::snapshot::configuration(api.as_ref().ok()).await.ok();
-        Ok(Self { node, is_control_plane, api, stored })
+        Ok(Self { node, is_control_plane, api, is_super_admin, stored })
     }
 }
 

@@ -95,10 +95,19 @@ pub fn services() -> Result<Vec<Finding>> {
 }
 
 pub async fn api(patient: &Patient) -> Vec<Finding> {
-    let fix = "mend what is found above, or run 'kubewright doctor' on a control plane";
+    let fix = match patient.is_control_plane {
+        true => "repair what is found above; if nothing is, check the route to the server that is named",
+        false => "repair what is found above, or run 'kubewright doctor' on a control plane",
+    };
     let cause = match (&patient.api, ops::kubelet::working_client(&patient.node).await) {
         (_, Err(error)) => format!("the kubelet cannot use the API: {error}"),
         (Err(failure), _) => format!("the API cannot be used: {failure}"),
+        _ if patient.is_super_admin => {
+            let fix = "add --kubeconfig /etc/kubernetes/super-admin.conf to commands; unless admin.conf has leaked, use \
+                       it for: kubectl create clusterrolebinding kubeadm:cluster-admins --clusterrole cluster-admin \
+                       --group kubeadm:cluster-admins";
+            return vec![Finding::warning("admin.conf has no RBAC, so these checks used super-admin.conf", fix)];
+        }
         _ => return Vec::new(),
     };
     vec![Finding::failure(cause, fix)]

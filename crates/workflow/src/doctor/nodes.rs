@@ -27,10 +27,13 @@ pub async fn readiness(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
     let absent = absent.then(|| Finding::failure(format!("there is no Node {own}"), "systemctl restart kubelet"));
     let finding = |node: &Value| {
         let (name, condition) = (name(node), cluster::nodes::ready_condition(node).cloned().unwrap_or_default());
-        Finding::failure(
-            format!("the Node {name} is not Ready: {}", condition["message"].as_str().unwrap_or("it has not reported")),
-            format!("run 'kubewright doctor' on {name} or, if it is gone for good, 'kubewright node remove {name}'"),
-        )
+        let fix = match name == own {
+            true => "repair what is found above, or see journalctl -eu kubelet".to_owned(),
+            false if condition["status"] == "False" => format!("run 'kubewright doctor' on {name}"),
+            false => format!("run 'kubewright doctor' on {name}; only if it is gone, 'kubewright node remove {name}'"),
+        };
+        let why = condition["message"].as_str().unwrap_or("it has not reported");
+        Finding::failure(format!("the Node {name} is not Ready: {why}"), fix)
     };
     Ok(nodes.iter().filter(|node| !cluster::nodes::is_ready(node)).map(finding).chain(absent).collect())
 }

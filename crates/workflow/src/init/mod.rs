@@ -336,10 +336,10 @@ impl Init {
             return Ok(api.clone());
         }
         let (kubeconfig, patience) = (self.admin_kubeconfig(), self.site.patience());
-        let api = ops::admin::connect(&kubeconfig, patience).await?;
-        if kubeconfig == paths::ADMIN_CONF {
-            ops::admin::grant_rights(&api, patience).await?;
-        }
+        let api = match kubeconfig == paths::ADMIN_CONF {
+            true => ops::admin::connect_with_rbac(patience, &*self.site.report).await?,
+            false => ops::admin::connect(&kubeconfig, patience).await?,
+        };
         Ok(self.api.insert(api).clone())
     }
 

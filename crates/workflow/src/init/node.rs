@@ -22,7 +22,9 @@ pub async fn preflight(init: &mut Init) -> Result {
     preflight.run(vec![Check::IsPrivilegedUser], Vec::new()).await?;
     let (checks, findings) = preflight.control_plane_checks(&init.cluster, true).await?;
     let (more_checks, more_findings) = preflight.version_checks(&init.cluster)?;
-    preflight.run([checks, preflight.host_checks(), more_checks].concat(), [findings, more_findings].concat()).await?;
+    let ports = preflight.loopback_port_checks(&init.cluster, &init.extras)?;
+    let checks = [checks, ports, preflight.host_checks(), more_checks].concat();
+    preflight.run(checks, [findings, more_findings].concat()).await?;
     preflight.pull_images(&init.cluster, Kind::Init).await
 }
 

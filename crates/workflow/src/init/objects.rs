@@ -6,7 +6,7 @@ use ops::{Failure, Result};
 use render::{certificates::CA, objects};
 
 use super::Init;
-use crate::steps::{control_plane, kubelet};
+use crate::steps::{control_plane, flag_files, kubelet};
 
 pub async fn cluster_config(init: &mut Init) -> Result {
     init.site.say(r#"[upload-config] Storing the configuration used in ConfigMap "kubeadm-config" in the "kube-system" Namespace"#);
@@ -60,8 +60,12 @@ pub async fn shared_certificates(init: &mut Init) -> Result {
             return Err(Failure::new(format!("there is no {ca} to upload"))
                 .line("give --config if certificatesDir is elsewhere"));
         }
-        let api = init.api().await?;
-        cluster::shared_certs::upload(&api, &init.cluster, &found, &key, ops::secrets::token()?).await?;
+        let named_by_flags = match init.site.program {
+            crate::Program::Kubewright => flag_files::read(&init.site)?,
+            crate::Program::Kubeadm => Default::default(),
+        };
+        let (api, owner) = (init.api().await?, ops::secrets::token()?);
+        cluster::shared_certs::upload(&api, &init.cluster, &found, &named_by_flags, &key, owner).await?;
     }
     if !init.options.skip_certificate_key_print {
         init.site.say(format!("[upload-certs] Using certificate key:\n{}", key.expose()));

@@ -147,7 +147,9 @@ async fn as_super_admin(init: &Init, wants_agent: bool) -> Result {
     if !init.site.will_run("upload-config/kubeadm") || !init.site.will_run("upload-config/kubelet") {
         return Err(Failure::new("the agent would find no configuration"));
     }
-    let others = [objects::kubelet_config(&init.kubelet), vec![objects::cluster_admins()]].concat();
+    // Ahead of the configuration, as `connect_with_rbac` expects.
+    api.converge(&objects::cluster_admins()).await?;
+    let others = objects::kubelet_config(&init.kubelet);
     futures::try_join!(cluster::stored::store_cluster(&api, None, &init.cluster), api.converge_all(&others))?;
     // The approver gives a node the API server's names only once it has the label.
     if init.site.will_run("mark-control-plane") {

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     site::Site,
-    steps::{certificates::Issuing, control_plane, kubelet},
+    steps::{certificates::Issuing, control_plane, flag_files, kubelet},
 };
 
 /// The kubelet gets its own by TLS bootstrap, and only the first control plane has a super-admin.
@@ -54,7 +54,8 @@ pub async fn download_certificates(join: &mut Join) -> Result {
     site.say(
         r#"[download-certs] Downloading the certificates in Secret "kubeadm-certs" in the "kube-system" Namespace"#,
     );
-    let shared = cluster::shared_certs::download(&found.api, cluster, &key).await.map_err(|error| {
+    let downloaded = cluster::shared_certs::download(&found.api, cluster, &key).await;
+    let (shared, named_by_flags) = downloaded.map_err(|error| {
         let upload =
             format!("'{} init phase upload-certs --upload-certs' on a control plane gives a new key", site.program);
         let gone = matches!(error, Error::Missing(_) | Error::Refused { code: 403, .. });
@@ -71,6 +72,8 @@ pub async fn download_certificates(join: &mut Join) -> Result {
                 .line("move it away, and run the same command again"));
         }
     }
+    // First, since a resumed join goes by the certificates alone.
+    flag_files::write_missing(site, cluster, &named_by_flags)?;
     for (file, content) in shared {
         files::write(place(&file.path), content, if file.private { files::PRIVATE } else { files::PUBLIC })?;
     }

@@ -2,37 +2,20 @@
 
 use std::path::Path;
 
-use cluster::{Address, nodes};
+use cluster::{Address, nodes, shared_certs};
 use config::{DiscoveryMethod, Kind};
-use host::preflight::{self, Check, Finding};
+use host::preflight::{self, Check};
 use ops::{
     Failure, Result,
     pki::{Folders, Pki},
-    pods::Manifest,
 };
-use render::{paths, pods::Component};
-use serde_json::Value;
+use render::paths;
 
 use super::{Join, discovery::Found};
 use crate::{
     site::Site,
-    steps::preflight::{Preflight, error},
+    steps::{flag_files, preflight::Preflight},
 };
-
-/// The API server's flags that name a file which the operator supplies.
-const FILE_FLAGS: [&str; 11] = [
-    "admission-control-config-file",
-    "audit-policy-file",
-    "audit-webhook-config-file",
-    "authentication-config",
-    "authentication-token-webhook-config-file",
-    "authorization-config",
-    "authorization-webhook-config-file",
-    "egress-selector-config-file",
-    "encryption-provider-config",
-    "token-auth-file",
-    "tracing-config-file",
-];
 
 pub async fn check(join: &mut Join) -> Result {
     join.site.say("[preflight] Running pre-flight checks");
@@ -45,7 +28,8 @@ pub async fn check(join: &mut Join) -> Result {
     }
 
     let preflight = Preflight::new(&join.site, &join.config.node_registration);
-    let (checks, findings) = preflight.version_checks(cluster)?;
+    let (mut checks, findings) = preflight.version_checks(cluster)?;
+    checks.extend(preflight.loopback_port_checks(cluster, &found.stored.extras)?);
     let Some(control_plane) = &join.config.control_plane else { return preflight.run(checks, findings).await };
 
     join.site.say("[preflight] Running pre-flight checks before initializing the new control plane instance");
@@ -60,26 +44,18 @@ pub async fn check(join: &mut Join) -> Result {
     let (more_checks, mut more_findings) = preflight.control_plane_checks(cluster, copied_by_hand).await?;
     // Between phases that are run one by one, the files may still be written.
     if join.site.will_run("kubelet-start") {
-        let api_server = render::pods::manifest(Component::ApiServer, cluster, &join.site.node, &Default::default())?;
-        more_findings.extend(missing_files(api_server));
+        let key = control_plane.certificate_key.as_ref();
+        let uploaded = match key.filter(|_| join.site.will_run("control-plane-prepare/download-certs")) {
+            // The phase that downloads reports a failure, with its remedy.
+            Some(key) => shared_certs::download(&found.api, cluster, key).await.ok().map(|(_, files)| files),
+            None => Some(Default::default()),
+        };
+        if let Some(uploaded) = uploaded {
+            more_findings.extend(flag_files::review(&join.site, cluster, &uploaded)?);
+        }
     }
     preflight.run([checks, more_checks].concat(), [findings, more_findings].concat()).await?;
     preflight.pull_images(cluster, Kind::Join).await
-}
-
-/// Without one of these the API server exits, by when this node's etcd is a voting member.
-fn missing_files(api_server: Value) -> Vec<Finding> {
-    // An init container may make them.
-    if !api_server["spec"]["initContainers"].is_null() {
-        return Vec::new();
-    }
-    let manifest = Manifest { component: Component::ApiServer, pod: api_server, written: Default::default() };
-    let missing = |flag: &str| {
-        let file = ops::etcd::on_host(&manifest.pod, manifest.flag(flag).filter(|value| !value.is_empty())?)?;
-        let why = format!("{file} does not exist, and the API server's --{flag} names it");
-        (!Path::new(&file).exists()).then(|| error("APIServerFiles", &why, "copy it from another control plane"))
-    };
-    FILE_FLAGS.into_iter().filter_map(missing).collect()
 }
 
 async fn check_host(join: &Join) -> Result {
@@ -114,23 +90,4 @@ async fn refuse_taken_name(site: &Site, found: &Found) -> Result {
         )));
     }
     Ok(())
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    #[test]
-    fn a_file_that_the_api_server_reads_has_to_be_on_the_host() {
-        let dir = tempfile::tempdir().unwrap();
-        host::files::write(dir.path().join("audit.yaml"), "", 0o600).unwrap();
-        let flags =
-            ["--audit-policy-file=/in/audit.yaml", "--audit-log-path=/in/log", "--encryption-provider-config=/in/keys"];
-        let found = super::missing_files(json!({"spec": {
-            "containers": [{"command": ["kube-apiserver"], "args": flags, "volumeMounts": [{"name": "a", "mountPath": "/in"}]}],
-            "volumes": [{"name": "a", "hostPath": {"path": dir.path()}}],
-        }}));
-        let expected = format!("{}/keys does not exist", dir.path().display());
-        assert!(matches!(&found[..], [one] if one.message.starts_with(&expected)), "{found:?}");
-    }
 }

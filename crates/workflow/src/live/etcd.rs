@@ -83,6 +83,28 @@ pub async fn review(live: &Live, before: &Manifest, after: &Manifest, again: &st
     Review { step, is_held: !route.waits_for.is_empty(), outlook, findings: Vec::new() }
 }
 
+/// Whether a component is etcd, and gets another quota.
+pub fn changes_quota(before: &Manifest, after: &Manifest) -> bool {
+    before.flag("quota-backend-bytes") != after.flag("quota-backend-bytes")
+}
+
+/// Ends etcd's NOSPACE alarm during and after `restart`, since an API server has to write in order to start.
+/// A member that is still over its quota raises the alarm again.
+pub async fn disarm_no_space_during(seat: &Seat, restart: impl Future<Output = Result>) -> Result {
+    let (etcd, own) = (seat.client()?, seat.endpoints.first().map_or("", String::as_str));
+    let keep_disarming = async {
+        loop {
+            etcd.disarm_no_space(own).await.ok();
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        }
+    };
+    tokio::select! {
+        restarted = restart => restarted?,
+        never = keep_disarming => never,
+    }
+    Ok(etcd.disarm_no_space(own).await?)
+}
+
 /// Which other members are still to move, once this one has gone as far as it can.
 fn outlook(members: &[Running], wanted: &Version, route: &Route) -> Option<String> {
     if !route.waits_for.is_empty() {

@@ -2,7 +2,7 @@
 
 pub mod addons;
 pub mod diff;
-mod dns;
+pub mod dns;
 pub mod etcd;
 pub mod kubelet;
 pub mod losses;

@@ -250,7 +250,12 @@ impl Plan {
             restart::turn(elsewhere.as_ref().unwrap_or(&live.api), &holder, live.timeout(), &*site.report).await?;
         turn.hold_during(async {
             self.back_up(live).await?;
-            restarter.change(&steps, &|component, line| site.blame(component, line)).await?;
+            let blame = |component, line: &str| site.blame(component, line);
+            let change = restarter.change(&steps, &blame);
+            match self.restarting().find(|due| etcd::changes_quota(&due.before, &due.after)) {
+                Some(member) => etcd::disarm_no_space_during(&Seat::of(&member.after), change).await?,
+                None => change.await?,
+            }
             if self.due.iter().any(|due| !due.restarts) {
                 for behind in ops::uptake::behind(&site.node, start - Duration::from_secs(1)).await? {
                     ops::uptake::catch_up(&restarter, behind).await?;

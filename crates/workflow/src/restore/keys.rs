@@ -5,7 +5,7 @@ use host::files;
 use ops::{Failure, Report, Result, etcd::on_host, pods::Manifest, snapshot::Snapshot};
 use pki::Certificate;
 use render::pods::Component;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 /// The flag that lets a restore go on regardless.
 pub const FLAG: &str = "--allow-other-keys";
@@ -85,7 +85,8 @@ impl Keys {
     /// A rotation that has added a key and kept the old one is no problem.
     fn problems_with(&self, saved: &Self) -> Vec<String> {
         let mut problems = Vec::new();
-        if !can_decrypt(self.encryption.as_ref(), saved.encryption.as_ref()) {
+        let [own, theirs] = [self, saved].map(|keys| keys.encryption.as_ref().map(|file| file.content.as_slice()));
+        if !render::encryption::can_decrypt(own, theirs) {
             problems.push(match (&self.encryption, &saved.encryption) {
                 (Some(own), Some(_)) => {
                     format!("{} lacks a key or provider that the snapshot's Secrets need", own.path)
@@ -109,72 +110,12 @@ impl Keys {
     }
 }
 
-/// Whether the `own` EncryptionConfiguration reads all that the `saved` one could.
-fn can_decrypt(own: Option<&File>, saved: Option<&File>) -> bool {
-    let parse = |file: Option<&File>| file.map_or(Some(Value::Null), |file| yaml::from_slice(&file.content).ok());
-    let (Some(own), Some(saved)) = (parse(own), parse(saved)) else {
-        return own.map(|file| &file.content) == saved.map(|file| &file.content);
-    };
-    let entries = [&own, &saved].into_iter().flat_map(|config| list(&config["resources"]));
-    let mut resources = entries.flat_map(|entry| list(&entry["resources"])).filter_map(Value::as_str);
-    resources.all(|resource| {
-        let available = providers(&own, resource);
-        providers(&saved, resource).iter().all(|needed| available.contains(needed))
-    })
-}
-
-/// Each way in which `config` reads a resource: one for each key. The first entry that matches counts.
-fn providers(config: &Value, resource: &str) -> Vec<Value> {
-    let group = format!("*.{}", resource.split_once('.').map_or("", |(_, group)| group));
-    let matches =
-        |entry: &&Value| list(&entry["resources"]).iter().any(|it| it == resource || *it == *group || it == "*.*");
-    let Some(entry) = list(&config["resources"]).iter().find(matches) else { return vec![json!("identity")] };
-    let kinds = list(&entry["providers"]).iter().filter_map(Value::as_object).flatten();
-    let ways = |(kind, settings): (&String, &Value)| match kind.as_str() {
-        "identity" => vec![json!("identity")],
-        "kms" => vec![json!([kind, settings["name"]])],
-        _ => list(&settings["keys"]).iter().map(|key| json!([kind, key["name"], key["secret"]])).collect(),
-    };
-    kinds.flat_map(ways).collect()
-}
-
-fn list(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
 
     fn file(text: &str) -> Option<File> {
         (!text.is_empty()).then(|| File { path: "/a".into(), content: text.into() })
-    }
-
-    #[test]
-    fn an_encryption_configuration_must_read_what_the_saved_one_did() {
-        let config = |resource: &str, providers: &[&str]| {
-            let provider = |name: &&str| match name.split_once('=') {
-                Some((name, secret)) => json!({"aescbc": {"keys": [{"name": name, "secret": secret}]}}),
-                None => json!({"identity": {}}),
-            };
-            let providers: Vec<_> = providers.iter().map(provider).collect();
-            json!({"resources": [{"resources": [resource], "providers": providers}]}).to_string()
-        };
-        let (first, none) = (config("secrets", &["a=1"]), String::new());
-        for (what, own, saved, fits) in [
-            ("a comment", format!("# new\n{first}"), &first, true),
-            ("a key added", config("secrets", &["b=2", "a=1"]), &first, true),
-            ("a wildcard", config("*.", &["a=1", "identity"]), &first, true),
-            ("encryption turned on", config("secrets", &["a=1", "identity"]), &none, true),
-            ("another secret", config("secrets", &["a=2"]), &first, false),
-            ("a key retired", config("secrets", &["b=2"]), &first, false),
-            ("another resource", config("configmaps", &["a=1", "identity"]), &first, false),
-            ("plain text no longer read", first.clone(), &none, false),
-            ("encryption turned off", none.clone(), &first, false),
-            ("a damaged file", "{".to_owned(), &first, false),
-        ] {
-            assert_eq!(can_decrypt(file(&own).as_ref(), file(saved).as_ref()), fits, "{what}");
-        }
     }
 
     #[test]

@@ -3,5 +3,6 @@
 pub mod agent;
 pub mod certificates;
 pub mod control_plane;
+pub mod flag_files;
 pub mod kubelet;
 pub mod preflight;

@@ -1,14 +1,22 @@
 //! Checking the host, and pulling its images.
 
-use std::{net::IpAddr, path::Path};
+use std::{
+    net::{IpAddr, SocketAddr},
+    path::Path,
+};
 
-use config::{Arg, ClusterConfiguration, Etcd, ExternalEtcd, Kind, NodeRegistration, Release, Version};
+use config::{
+    Arg, ClusterConfiguration, Etcd, ExternalEtcd, Extras, Kind, LocalEtcd, NodeRegistration, Release, Version,
+};
 use host::{
     cri::Runtime,
     preflight::{self, Check, Finding, Ignored, Listeners, Severity},
 };
 use ops::{Failure, Report, Result, images::Pull};
-use render::{paths, pods::Component};
+use render::{
+    paths,
+    pods::{Component, ETCD_CLIENT_PORT, ETCD_METRICS_PORT},
+};
 use serde_json::Value;
 
 use crate::site::Site;
@@ -53,6 +61,28 @@ impl<'a> Preflight<'a> {
         // A kubelet may be older than its cluster. It is slow to ask, and only its own flags depend on the answer.
         let kubelet = (!node.kubelet_extra_args.is_empty()).then(ops::facts::kubelet_version).flatten();
         Ok((checks, unknown.into_iter().chain(removed_node_flags(node, cluster, kubelet.as_ref())?).collect()))
+    }
+
+    /// The checks of the loopback ports that kubeadm does not check: those of our services, and of etcd's metrics.
+    pub fn loopback_port_checks(&self, cluster: &ClusterConfiguration, extras: &Extras) -> Result<Vec<Check>> {
+        let (endpoint, mut checks) = (self.site.node.local_api_endpoint, Vec::new());
+        for (is_wanted, unit, address) in [
+            (extras.balancer.enabled, ops::balancer::UNIT, ops::balancer::ADDRESS),
+            (endpoint.is_some() && ops::agent::is_needed(extras), ops::agent::UNIT, ops::agent::ADDRESS),
+        ] {
+            // `kubeadm reset` leaves our own services running.
+            if is_wanted && !unit.exists()? {
+                let address: SocketAddr = address.parse()?;
+                checks.push(Check::Port(address.port(), Some(address.ip())));
+            }
+        }
+        let is_default = |etcd: &LocalEtcd| Arg::last(&etcd.extra_args, "listen-metrics-urls").is_none();
+        // A caller that expects this node's etcd to be running already names only the ports that kubeadm checks.
+        let may_run = self.ignored.contains(&Check::Port(ETCD_CLIENT_PORT, None).name());
+        if let Some(endpoint) = endpoint.filter(|_| cluster.etcd.local().is_some_and(is_default) && !may_run) {
+            checks.push(Check::Port(ETCD_METRICS_PORT, Some(render::pods::loopback(endpoint))));
+        }
+        Ok(checks)
     }
 
     /// The check of the container runtime's age, in the releases that have it.

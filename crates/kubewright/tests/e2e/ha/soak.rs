@@ -177,3 +177,61 @@ fn a_worker_behind_an_endpoint_that_routes_by_tls_name_goes_without_the_balancer
     worker.run("kubectl --kubeconfig /etc/kubernetes/kubelet.conf get node worker-1");
     worker.run("test ! -e /etc/systemd/system/kubewright-balancer.service");
 }
+
+#[test]
+fn a_control_plane_gets_the_api_servers_files_and_loses_no_audit_event() {
+    let lab = Lab::bare("flag-files", 2, 0);
+    let (one, two) = (lab.host("cp-1"), lab.host("cp-2"));
+    let keys = |secret: &str| {
+        format!(
+            "{{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{{resources: [secrets], \
+             providers: [{{secretbox: {{keys: [{{name: a, secret: {}=}}]}}}}]}}]}}",
+            secret.repeat(43)
+        )
+    };
+    one.write("/etc/api/keys.yaml", &keys("A"));
+    let rules = "[{level: Metadata, resources: [{resources: [configmaps]}], namespaces: [default]}]";
+    one.write("/etc/api/audit.yaml", &format!("{{apiVersion: audit.k8s.io/v1, kind: Policy, rules: {rules}}}"));
+    let fields = "apiServer:
+  extraVolumes: [{name: api, hostPath: /etc/api, mountPath: /etc/api}]
+  extraArgs:
+  - {name: encryption-provider-config, value: /etc/api/keys.yaml}
+  - {name: audit-policy-file, value: /etc/api/audit.yaml}
+  - {name: audit-log-path, value: /etc/api/audit.log}
+  - {name: audit-log-mode, value: batch}
+  - {name: audit-log-batch-max-size, value: '1000'}
+  - {name: audit-log-batch-max-wait, value: 1h}
+  - {name: event-ttl, value: 1h}";
+    configure(&one, |config| with_cluster_fields(&config, fields));
+    one.run(&init_with_upload("kubewright"));
+    one.kubectl("create secret generic kept --from-literal a=b");
+
+    // The only API server has this event in its buffer when it is restarted.
+    one.kubectl("create configmap audited");
+    one.run(
+        "sed -i 's/event-ttl, value: 1h/event-ttl, value: 2h/' /root/cluster.yaml; ! grep audited /etc/api/audit.log",
+    );
+    one.run("kubewright reconfigure --config /root/cluster.yaml --yes; grep audited /etc/api/audit.log");
+
+    let join = control_plane_join(&one);
+    two.write("/etc/api/keys.yaml", &keys("E"));
+    two.run("for port in 2381 6445 6446; do systemd-run --unit port-$port busybox httpd -f -p 127.0.0.1:$port; done");
+    let refused = two.try_run(&join);
+    for finding in ["APIServerFiles]: /etc/api/keys.yaml has other keys", "Port-2381]", "Port-6445]", "Port-6446]"] {
+        refused.failure(&format!("[ERROR {finding}"));
+    }
+    assert_etcd(&one, &["cp-1"]);
+    two.run("systemctl stop 'port-*'; rm /etc/api/keys.yaml");
+    two.run(&join);
+    assert_eq!(two.run("stat -c %a /etc/api/*.yaml"), "600\n600");
+    assert_eq!(two.run("kubectl --server https://cp-2:6443 get secret kept -o jsonpath={.data.a}"), "Yg==");
+
+    // kubeadm ignores the further entries of the upload.
+    two.run("kubewright reset --force");
+    two.run(&format!("kubeadm join phase control-plane-prepare download-certs {}", without_preflight(&join)));
+}
+
+/// The arguments of a `join` command, less the flag that phases other than `preflight` do not take.
+fn without_preflight(join: &str) -> String {
+    join.replacen("kubewright join ", "", 1).replace(crate::harness::IGNORE, "")
+}

@@ -1,0 +1,78 @@
+//! What the pods of `kube-system` show of the whole cluster: the other control planes, and Services.
+
+use std::net::IpAddr;
+
+use cluster::{Address, Api, Deadline};
+use ops::Result;
+use serde_json::Value;
+
+use super::{Finding, PATIENCE, Patient};
+use crate::live::{dns, servers::name};
+
+pub async fn other_control_planes(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
+    let own = patient.node.registered_name();
+    let pods = labelled(api, "tier=control-plane").await?;
+    Ok(pods.iter().filter(|pod| pod["spec"]["nodeName"] != *own).filter_map(cannot_start).collect())
+}
+
+/// A DNS pod that answers this host shows that the pod network works. The DNS Service then has to answer too.
+pub async fn dns_service(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
+    let (own, mut proxies) = (patient.node.registered_name(), labelled(api, "k8s-app=kube-proxy").await?);
+    // Other implementations of Services need not serve the host itself.
+    proxies.retain(|pod| pod["spec"]["nodeName"] == *own);
+    let service = api.get(&Address::system("Service", "kube-dns")).await?.unwrap_or_default();
+    let (Some(proxy), Some(service), Some(stored)) =
+        (proxies.first(), ip(&service["spec"]["clusterIP"]), &patient.stored)
+    else {
+        return Ok(Vec::new());
+    };
+    let question = format!("kubernetes.default.svc.{}", stored.cluster.networking.dns_domain);
+    let deadline = Deadline::after(PATIENCE);
+    while !dns::answers(service, &question).await {
+        if deadline.pause().await {
+            continue;
+        }
+        let servers = labelled(api, "k8s-app=kube-dns").await?;
+        let ready = servers.iter().filter(|pod| pod["status"]["containerStatuses"][0]["ready"] == true);
+        let asked = ready.filter_map(|pod| ip(&pod["status"]["podIP"])).map(|pod| dns::answers(pod, &question));
+        if !futures::future::join_all(asked).await.contains(&true) {
+            return Ok(servers.iter().filter_map(cannot_start).collect());
+        }
+        return Ok(vec![Finding::failure(
+            format!("Services do not work on this node: a DNS pod answers, but its Service at {service} does not"),
+            format!("kubectl -n kube-system logs {0}; kubectl -n kube-system delete pod {0}", name(proxy)),
+        )]);
+    }
+    Ok(Vec::new())
+}
+
+async fn labelled(api: &Api, selector: &str) -> Result<Vec<Value>> {
+    Ok(api.list(&Address::system("Pod", ""), &[("labelSelector", selector)]).await?)
+}
+
+fn ip(text: &Value) -> Option<IpAddr> {
+    text.as_str()?.parse().ok()
+}
+
+fn cannot_start(pod: &Value) -> Option<Finding> {
+    let statuses = pod["status"]["containerStatuses"].as_array()?.iter();
+    let mut reasons = statuses.filter_map(|status| status["state"]["waiting"]["reason"].as_str());
+    let reason = reasons.find(|reason| reason.ends_with("BackOff") || reason.contains("Err"))?;
+    let fix = format!("kubectl -n kube-system describe pod {0}; kubectl -n kube-system logs {0}", name(pod));
+    Some(Finding::failure(format!("the pod {} does not start: {reason}", name(pod)), fix))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    #[test]
+    fn a_pod_that_is_only_starting_is_no_finding() {
+        let found = |reason| {
+            let pod = json!({"status": {"containerStatuses": [{"state": {"waiting": {"reason": reason}}}]}});
+            super::cannot_start(&pod).is_some()
+        };
+        let reasons = ["CrashLoopBackOff", "ErrImagePull", "CreateContainerError", "ContainerCreating"];
+        assert_eq!(reasons.map(found), [true, true, true, false]);
+    }
+}

@@ -46,9 +46,8 @@ fn a_server_that_never_answers_is_given_up(host: &Host) {
 
 fn renewal_waits_for_the_lock_and_touches_one_pair(host: &Host) {
     let before = snapshot(host, "/srv/pki /etc/kubernetes");
-    // reset holds the lock while it waits for an answer.
-    let mut holder = host.spawn("sleep 600 | kubeadm reset 2>&1");
-    holder.wait_for_line("[reset]", secs(60));
+    let mut holder = host.spawn("exec 3>>/run/kubewright.lock; flock 3; echo locked; exec sleep 600");
+    holder.wait_for_line("locked", secs(60));
     let mut renewal = host.spawn("kubeadm certs renew etcd-peer --config /c.yaml");
     renewal.wait_for_line("Waiting for another run on this host", secs(60));
     assert_eq!(snapshot(host, "/srv/pki /etc/kubernetes"), before);

@@ -63,7 +63,7 @@ fn output_is_that_of_kubeadm() {
         assert_eq!(ours, theirs, "{format}");
     }
     for command in [
-        "config images list --kubernetes-version 1.34.1 --image-repository mirror.test/k8s -o JSON",
+        "config images list --kubernetes-version 1.34.2 --image-repository mirror.test/k8s -o JSON",
         "config print init-defaults --component-configs KubeProxyConfiguration,KubeletConfiguration",
         "config print join-defaults",
         "config print reset-defaults",

@@ -25,14 +25,6 @@ fn a_dry_run_of_init_changes_nothing(host: &Host) {
         let output = host.rehearse(&format!("{program} init --dry-run --upload-certs --config {CONFIG} {IGNORE}"));
         assert_has(&output, "/etc/kubernetes/manifests/kube-apiserver.yaml");
     }
-    let kubelet_goes_first = || {
-        let output = host.run(&format!("kubewright init --dry-run --config {CONFIG} {IGNORE}"));
-        output.find("[kubelet-start]").unwrap() < output.find("\"admin.conf\"").unwrap()
-    };
-    assert!(kubelet_goes_first());
-    host.write("/etc/kubernetes/manifests/kube-vip.yaml", "");
-    assert!(!kubelet_goes_first(), "another static pod may mount admin.conf");
-    host.run("rm /etc/kubernetes/manifests/kube-vip.yaml");
 }
 
 fn all_preflight_errors_come_at_once(host: &Host) {

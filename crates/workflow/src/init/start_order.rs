@@ -59,8 +59,7 @@ pub struct StartOrder {
 /// Files that someone has supplied are all checked before anything starts, and kubeadm's callers get its order of lines.
 /// So does a host with another static pod: kube-vip's mounts a kubeconfig, and the runtime would make a directory there.
 pub fn arrange(init: &Init, schedule: &mut Schedule<Init>) -> Result {
-    let is_new = files::list(&init.cluster.certificates_dir)?.is_empty()
-        && !files::list(paths::MANIFESTS_DIR)?.iter().any(|file| is_manifest(file));
+    let is_new = files::list(&init.cluster.certificates_dir)?.is_empty() && !has_static_pods(paths::MANIFESTS_DIR)?;
     if is_new && init.site.program == Program::Kubewright && init.site.will_run("wait-control-plane") {
         schedule.advance(|path| path.starts_with("certs") || path.starts_with("control-plane"));
         for first in FIRST.iter().rev() {
@@ -71,8 +70,9 @@ pub fn arrange(init: &Init, schedule: &mut Schedule<Init>) -> Result {
 }
 
 /// The kubelet reads every file that is not hidden. Its own package brings one that is.
-fn is_manifest(file: &Path) -> bool {
-    file.file_name().is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
+fn has_static_pods(directory: impl AsRef<Path>) -> Result<bool> {
+    let files = files::list(directory)?;
+    Ok(files.iter().filter_map(|file| file.file_name()).any(|name| !name.as_encoded_bytes().starts_with(b".")))
 }
 
 /// Waits for the control plane, and starts the components that were held back.
@@ -189,5 +189,19 @@ pub async fn sign_for_kubelet(init: &Init) -> Infallible {
             tracing::debug!("could not sign the kubelet's request: {error}");
         }
         sleep(cluster::POLL).await;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_file_that_the_kubelet_reads_is_a_static_pod() {
+        let directory = tempfile::tempdir().unwrap();
+        for (added, expected) in [(".kubelet-keep", false), ("kube-vip.yml", true)] {
+            files::write(directory.path().join(added), "", files::PRIVATE).unwrap();
+            assert_eq!(has_static_pods(&directory).unwrap(), expected, "{added}");
+        }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{ArgMatches, Command};
 use ops::Result;
 use workflow::Program;
 
@@ -12,7 +12,6 @@ const ALPHA: &str = "Where kubeadm kept its experimental commands";
 
 /// The whole tree.
 pub fn command(name: &'static str) -> Command {
-    let sandbox = commands::sandbox::Args::augment_args(Command::new("sandbox"));
     group(name, "Turn Linux hosts into a Kubernetes cluster, and keep it alive")
         .bin_name(name)
         .args_override_self(true)
@@ -37,7 +36,7 @@ pub fn command(name: &'static str) -> Command {
             commands::render::command(),
             commands::version::command(),
             commands::completion::command(),
-            sandbox.about("Run a cluster of unprivileged hosts on this machine"),
+            commands::sandbox::command(),
             Command::new("alpha").about(ALPHA).subcommand(commands::selfhosting::command()).hide(true),
             Command::new("balancer").about("Run the node-local balancer, as its unit does").hide(true),
         ])
@@ -63,8 +62,7 @@ pub fn run(mut arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
     };
     if name == "sandbox" {
         globals::refuse(name, &matches)?;
-        // It enters namespaces, which a process with threads cannot.
-        return Ok(commands::sandbox::run(commands::sandbox::Args::from_arg_matches(inner)?)?);
+        return commands::sandbox::run(inner).map(|()| ExitCode::SUCCESS);
     }
     let is_service = name == "balancer" || name == "agent" && inner.subcommand().is_none();
     globals::apply(&matches, u32::from(is_service))?;

@@ -1,6 +1,6 @@
 //! The command reference, made from the tree of commands, and the test that keeps the committed page current.
 
-use clap::{Arg, Command};
+use clap::{Arg, Command, CommandFactory};
 
 use crate::cli;
 
@@ -16,7 +16,7 @@ const TABULATED: [&str; 2] = ["phase", "renew"];
 
 #[test]
 fn the_page_is_current() {
-    let root = cli::command("kubewright");
+    let root = cli::command("kubewright").mut_subcommand("sandbox", |_| sandbox::cli::Args::command());
     let row = |command: &Command| format!("| [`{0}`](#{0}) | {1} |\n", command.get_name(), about(command));
     let contents: String = subcommands(&root).map(row).collect();
     let mut page = format!("{INTRODUCTION}\n| Command | What it does |\n| --- | --- |\n{contents}\n## Global flags\n");

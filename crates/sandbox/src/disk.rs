@@ -11,7 +11,7 @@ use crate::spec::Node;
 use crate::{Debian, Result, Spec, cluster, files, network, tool};
 
 /// This program, on a host and in the sandbox's layer.
-pub const PROGRAM: &str = "usr/local/bin/kubewright";
+const PROGRAM: &str = "usr/local/bin/kubewright";
 /// Holds a folder of node programs for each version.
 pub const RELEASES: &str = "opt/kubernetes";
 /// The folder that all hosts share, on a host and in the sandbox's folder.
@@ -30,6 +30,17 @@ const HOST_FILES: [(&str, &str); 5] = host_files![
     "etc/systemd/system/kubelet.service.d/10-kubeadm.conf",
 ];
 
+/// The copy of this program in a sandbox's directory, which its long-lived processes run.
+pub const OWN_COPY: &str = "kubewright-sandbox";
+/// Set by `kubewright sandbox` to its own path.
+const CALLER_VARIABLE: &str = "KUBEWRIGHT_SANDBOX_CALLER";
+
+/// The binary that the hosts get.
+pub fn kubewright() -> Result<std::path::PathBuf> {
+    let unset = || crate::Error::Invalid("run this as `kubewright sandbox`, which gives the hosts that binary".into());
+    std::env::var_os(CALLER_VARIABLE).map(Into::into).ok_or_else(unset)
+}
+
 /// Writes into the sandbox's folder `dir` what is the same for all its hosts.
 pub fn create_common(dir: &Path, spec: &Spec, fetched: &Fetched) -> Result<()> {
     files::symlink(&fetched.debian, &dir.join("debian"))?;
@@ -41,8 +52,10 @@ pub fn create_common(dir: &Path, spec: &Spec, fetched: &Fetched) -> Result<()> {
     files::write(&layer.join("etc/hosts"), network::etc_hosts(spec))?;
     files::write(&layer.join("etc/resolv.conf"), network::resolv_conf(spec))?;
     // Through /proc, this is the running program even if a build has replaced its file.
-    files::copy(Path::new("/proc/self/exe"), &layer.join(PROGRAM))?;
-    files::make_executable(&layer.join(PROGRAM))?;
+    for (program, copy) in [(kubewright()?, layer.join(PROGRAM)), ("/proc/self/exe".into(), dir.join(OWN_COPY))] {
+        files::copy(&program, &copy)?;
+        files::make_executable(&copy)?;
+    }
     if spec.debian == Debian::Testing {
         let [(path, content)] = host_files!["usr/local/sbin/runc",];
         files::write(&layer.join(path), content)?;

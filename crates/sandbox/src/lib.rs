@@ -7,6 +7,7 @@
 mod boot;
 mod cache;
 mod cgroup;
+pub mod cli;
 mod cluster;
 mod disk;
 mod error;
@@ -25,11 +26,11 @@ mod slow;
 mod spec;
 mod tool;
 
-pub use error::Error;
-pub use progress::Progress;
-pub use sandbox::{NodeStatus, Sandbox, Status};
-pub use slow::Slowness;
-pub use spec::{Debian, IpFamily, Name, Programs, Role, Spec, Version};
+use error::Error;
+use progress::Progress;
+use sandbox::Sandbox;
+use slow::Slowness;
+use spec::{Debian, IpFamily, Name, Programs, Role, Spec, Version};
 
 /// The machine's user and group id that the hosts see as root.
 const OWNER: u32 = 1_000_000;

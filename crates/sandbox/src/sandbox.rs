@@ -235,12 +235,13 @@ impl Sandbox {
     /// Appends a call of the sandbox's own copy of this program, and keeps the caller's environment from it.
     pub(crate) fn call_self<'c>(&self, command: &'c mut Command, subcommand: &str) -> &'c mut Command {
         command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
-        command.env(HOME_VARIABLE, &self.home).current_dir("/").arg(self.dir().join("layer").join(disk::PROGRAM));
-        command.args(["sandbox", subcommand, "--name", &self.name.to_string()])
+        command.env(HOME_VARIABLE, &self.home).current_dir("/").arg(self.dir().join(disk::OWN_COPY));
+        command.args([subcommand, "--name", &self.name.to_string()])
     }
 
     fn check_machine(&self, spec: &Spec) -> Result<()> {
         tool::require(&["ip", "nsenter", "setpriv", "setsid", "unshare"])?;
+        disk::kubewright()?;
         if spec.ip_family != IpFamily::Ipv4 && !network::kernel_has_ipv6() {
             return Err(Error::Invalid("this kernel has no IPv6".into()));
         }

@@ -88,7 +88,7 @@ fn what_we_cannot_do_is_refused_by_name() {
         ("version --vmodule=init=4", "--vmodule <VALUE>': its patterns name kubeadm's Go source files"),
         ("config --kubeconfig /a images list", "no config command talks to a cluster"),
         ("config images list --kubeconfig /a", "no config command talks to a cluster"),
-        ("sandbox status --rootfs /a", "--rootfs does not apply to sandbox"),
+        ("--rootfs /a sandbox status", "--rootfs does not apply to sandbox"),
         ("certs", "Usage: kubeadm certs"),
     ] {
         let outcome = kubeadm(&line.split(' ').collect::<Vec<_>>());

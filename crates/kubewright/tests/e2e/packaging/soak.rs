@@ -13,10 +13,12 @@ const INSTALL: &str = "dpkg --install /shared/kubewright.deb";
 #[test]
 fn the_package_makes_a_cluster_that_outlives_it() {
     let built = on_the_machine("scripts/package");
-    let package = built.lines().find(|path| path.ends_with(".deb")).unwrap();
+    let package = built.lines().find(|path| path.contains("/kubewright_")).unwrap();
+    let sandbox_package = built.lines().find(|path| path.contains("/kubewright-sandbox_")).unwrap();
     let lab = Lab::bare("package", 1, 1);
     let shared = lab.status()["shared"].as_str().unwrap().to_owned();
     std::fs::copy(package, format!("{shared}/kubewright.deb")).unwrap();
+    std::fs::copy(sandbox_package, format!("{shared}/sandbox.deb")).unwrap();
     let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
     for host in [&cp, &worker] {
         // As on a host that has never had kubeadm. The sandbox leaves out dpkg's database.
@@ -26,6 +28,8 @@ fn the_package_makes_a_cluster_that_outlives_it() {
     }
     assert_eq!(cp.run(&format!("ldd {PACKAGED}")).trim(), "statically linked");
     manual_and_completions_load(&cp, &shared);
+    cp.try_run("kubewright sandbox status").failure("kubewright-sandbox is not installed");
+    cp.run("dpkg --install /shared/sandbox.deb; kubewright sandbox up --help; dpkg --purge kubewright-sandbox");
 
     cp.run(&format!("kubewright init --config {CONFIG} {IGNORE}"));
     // A program that obeys this file cannot find the endpoint's name.
@@ -64,7 +68,7 @@ fn what_cargo_installs_makes_a_cluster_outside_the_checkout() {
            mkdir "$build"; cp -a "${{CARGO_TARGET_DIR:-target}}"/{{release,"$triple"}} "$build"
            rm -r "$build/$triple"/release/{{.fingerprint,deps}}/*kubewright*
            export AWS_LC_SYS_NO_JITTER_ENTROPY=1 RUSTFLAGS="-C target-feature=+crt-static"
-           cargo install --locked --git "file://$PWD" kubewright \
+           cargo install --locked --git "file://$PWD" kubewright kubewright-sandbox \
              --root '{folder}' --target "$triple" --target-dir "$build""#
     ));
 

@@ -1,0 +1,5 @@
+//! The program that `kubewright sandbox` runs.
+
+fn main() -> std::process::ExitCode {
+    kubewright_sandbox::cli::main()
+}

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use ops::{
     Failure, Result,
     agent::KUBECONFIG,
-    pki::{Leaf, Pki, Standing},
+    pki::{CertificateStatus, Leaf, Pki},
 };
 use tokio::time::{Instant, sleep};
 
@@ -33,7 +33,7 @@ struct Renewer<'a> {
 /// What one look at the files found.
 #[derive(Default)]
 struct Survey {
-    leaves: Vec<(Leaf, Standing)>,
+    leaves: Vec<(Leaf, CertificateStatus)>,
     /// A file that cannot be read keeps no other from being renewed.
     unreadable: Option<Failure>,
 }
@@ -61,7 +61,7 @@ impl Renewer<'_> {
         }
         self.publish(&pki, &survey);
         renewed.and(survey.unreadable.map_or(Ok(()), Err))?;
-        let next = survey.leaves.iter().filter_map(|(_, standing)| standing.due).min();
+        let next = survey.leaves.iter().filter_map(|(_, status)| status.due).min();
         Ok(next.map_or(LOOK_EVERY, |due| due.duration_since(Timestamp::now()).try_into().unwrap_or_default()))
     }
 
@@ -69,17 +69,17 @@ impl Renewer<'_> {
         let (mut result, mut recovered) = (Ok(()), false);
         let due: Vec<_> = survey.due().collect();
         pki.prepare_keys(due.len());
-        for (leaf, standing) in due {
+        for (leaf, status) in due {
             let (name, now, (pki, own)) = (leaf.name(), Timestamp::now(), (pki.clone(), leaf.clone()));
             match tokio::task::spawn_blocking(move || pki.renew_leaf(&own, now)).await? {
                 Ok(()) => {
                     recovered |= match leaf {
-                        Leaf::Listed(_) => !standing.validity.contains(now),
+                        Leaf::Listed(_) => !status.validity.contains(now),
                         Leaf::Agent(_) => false,
                         Leaf::Kubelet => true,
                     };
                     self.agent.metrics.count(&RENEWALS, name);
-                    let message = format!("renewed {name}, which was valid until {}", standing.validity.not_after);
+                    let message = format!("renewed {name}, which was valid until {}", status.validity.not_after);
                     self.agent.tell_of_node(false, "CertificateRenewed", message);
                 }
                 Err(error) => result = Err(Failure::new(format!("could not renew {name}: {error}"))),
@@ -97,7 +97,7 @@ impl Renewer<'_> {
     fn publish(&mut self, pki: &Pki, survey: &Survey) {
         let metrics = &self.agent.metrics;
         [&EXPIRY, &EXTERNAL, &CA_AGEING].into_iter().for_each(|metric| metrics.clear(metric));
-        for (leaf, Standing { validity, external, .. }) in &survey.leaves {
+        for (leaf, CertificateStatus { validity, external, .. }) in &survey.leaves {
             let (name, end) = (leaf.name(), validity.not_after);
             metrics.set(&EXPIRY, name, end.as_second());
             metrics.set(&EXTERNAL, name, (*external).into());
@@ -140,11 +140,11 @@ impl Survey {
     fn take(pki: &Pki, enabled: bool) -> Self {
         let mut survey = Self::default();
         for leaf in pki.leaves().chain([Leaf::Agent(KUBECONFIG.into())]) {
-            match pki.standing(&leaf, Timestamp::now()) {
+            match pki.status(&leaf, Timestamp::now()) {
                 Ok(None) => {}
-                Ok(Some(standing)) => {
-                    let due = standing.due.filter(|_| enabled || matches!(leaf, Leaf::Agent(_)));
-                    survey.leaves.push((leaf, Standing { due, ..standing }));
+                Ok(Some(status)) => {
+                    let due = status.due.filter(|_| enabled || matches!(leaf, Leaf::Agent(_)));
+                    survey.leaves.push((leaf, CertificateStatus { due, ..status }));
                 }
                 Err(error) => survey.unreadable = Some(error.into()),
             }
@@ -152,8 +152,8 @@ impl Survey {
         survey
     }
 
-    fn due(&self) -> impl Iterator<Item = &(Leaf, Standing)> {
+    fn due(&self) -> impl Iterator<Item = &(Leaf, CertificateStatus)> {
         let now = Timestamp::now();
-        self.leaves.iter().filter(move |(_, standing)| standing.due.is_some_and(|due| due <= now))
+        self.leaves.iter().filter(move |(_, status)| status.due.is_some_and(|due| due <= now))
     }
 }

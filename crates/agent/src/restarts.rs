@@ -6,8 +6,8 @@ use config::Timeouts;
 use jiff::Timestamp;
 use ops::{
     Result,
+    reload::{self, StaleMount},
     restart::{self, Restarter},
-    uptake::{self, StaleMount},
 };
 
 use crate::{context::Agent, metrics::RESTARTS};
@@ -35,7 +35,7 @@ pub async fn run(agent: &Agent) -> Infallible {
 async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
     let settings = agent.settings();
     let node = ops::this_node::named(&settings.node_name, &settings.cri_socket);
-    let behind = uptake::behind(&node, since).await?;
+    let behind = reload::behind(&node, since).await?;
     let others = StaleMount::find(&node, &settings.pki(), since).await?;
     if behind.is_empty() && others.is_empty() {
         return Ok(true);
@@ -49,7 +49,7 @@ async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
         let Some(_lock) = agent.try_lock()? else { return Ok(false) };
         for one in behind.iter().filter(|one| one.expired == recovery) {
             let component = one.component;
-            let restarted = uptake::catch_up(&restarter, *one).await.inspect_err(|failure| {
+            let restarted = reload::catch_up(&restarter, *one).await.inspect_err(|failure| {
                 agent.tell_of_node(true, "RestartFailed", format!("{component}: {failure}"));
             })?;
             if restarted {
@@ -68,5 +68,5 @@ async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
     if recovery {
         return work.await;
     }
-    restart::turn(&api, &settings.node_name, timeout, agent).await?.hold_during(work).await
+    restart::acquire_lease(&api, &settings.node_name, timeout, agent).await?.hold_during(work).await
 }

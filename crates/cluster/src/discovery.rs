@@ -8,7 +8,7 @@ use render::{
 };
 use serde_json::Value;
 
-use crate::{Access, Address, Api, Error, Result};
+use crate::{Access, Api, Error, ObjectRef, Result};
 
 /// What `cluster-info` says.
 #[derive(Debug, PartialEq, Eq)]
@@ -20,8 +20,8 @@ pub struct ClusterInfo {
 }
 
 /// Where `cluster-info` is.
-pub fn address() -> Address {
-    Address::new("v1", "ConfigMap", Some(KUBE_PUBLIC), CLUSTER_INFO)
+pub fn address() -> ObjectRef {
+    ObjectRef::new("v1", "ConfigMap", Some(KUBE_PUBLIC), CLUSTER_INFO)
 }
 
 /// Fetches `cluster-info` from a stranger, checks the token's signature and the pins, and fetches it again over TLS.

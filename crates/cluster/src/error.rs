@@ -21,9 +21,9 @@ pub enum Error {
     #[error("{what} cannot be used: {why}")]
     Malformed { what: String, why: String },
     #[error("{0} does not exist")]
-    Missing(crate::Address),
+    Missing(crate::ObjectRef),
     #[error("the {0} was changed by someone else while this command ran, and was left so; run the command again")]
-    ChangedMeanwhile(crate::Address),
+    ChangedMeanwhile(crate::ObjectRef),
     #[error("etcd at {endpoint}: {cause}")]
     Etcd { endpoint: String, cause: String },
     #[error("the cluster at {server} does not know the token with the id {id:?}: it is wrong, or has expired")]

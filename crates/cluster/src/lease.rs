@@ -5,7 +5,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::{Address, Api, Result};
+use crate::{Api, ObjectRef, Result};
 
 const DURATION: Duration = Duration::from_secs(15);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
@@ -16,7 +16,7 @@ const RENEW_EVERY: Duration = Duration::from_secs(2);
 /// disagree do no harm. A holder that was cut off is not told: what the lock guards must bear being done twice.
 pub struct Lease {
     api: Api,
-    address: Address,
+    address: ObjectRef,
     name: String,
     holder: String,
     last_change: Option<(Value, Instant)>,
@@ -24,7 +24,7 @@ pub struct Lease {
 
 /// The result of asking for a [`Lease`].
 #[derive(Debug, PartialEq, Eq)]
-pub enum Turn {
+pub enum LeaseState {
     /// We hold it.
     Ours,
     /// Someone else does, whose name this is.
@@ -34,28 +34,28 @@ pub enum Turn {
 impl Lease {
     /// The lock called `name`, for the party called `holder`. A party that starts again finds its own lock still its own.
     pub fn new(api: &Api, name: &str, holder: &str) -> Self {
-        let address = Address::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), name);
+        let address = ObjectRef::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), name);
         Self { api: api.clone(), address, name: name.to_owned(), holder: holder.to_owned(), last_change: None }
     }
 
     /// Takes the lock if it is free, ours already, or abandoned.
-    pub async fn try_take(&mut self) -> Result<Turn> {
+    pub async fn try_take(&mut self) -> Result<LeaseState> {
         loop {
             let Some(mut lease) = self.api.get(&self.address).await? else {
                 let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
                     "metadata": {"namespace": "kube-system", "name": self.name}, "spec": self.spec()});
                 match self.api.create(&lease).await? {
-                    Some(_) => return Ok(Turn::Ours),
+                    Some(_) => return Ok(LeaseState::Ours),
                     None => continue,
                 }
             };
             let holder = holder_of(&lease).to_owned();
             if !holder.is_empty() && holder != self.holder && self.unchanged_for(&lease["spec"]) < DURATION {
-                return Ok(Turn::Theirs(holder));
+                return Ok(LeaseState::Theirs(holder));
             }
             lease["spec"] = self.spec();
             if self.api.replace(&lease).await?.is_some() {
-                return Ok(Turn::Ours);
+                return Ok(LeaseState::Ours);
             }
         }
     }
@@ -88,7 +88,7 @@ impl Lease {
                 lease["spec"] = spec.clone();
             }
         };
-        if let Err(error) = self.api.hasty(Duration::from_secs(5)).edit(&self.address, change).await {
+        if let Err(error) = self.api.with_timeout(Duration::from_secs(5)).edit(&self.address, change).await {
             tracing::debug!("could not write {}: {error}", self.address);
         }
     }
@@ -129,16 +129,19 @@ mod tests {
         let script = Script::new([held("b", "1"), held("b", "2"), held("b", "2"), held("a", "3")]);
         let mut lease = Lease::new(&script.api(), "lock", "a");
         for _ in 0..2 {
-            assert_eq!(lease.try_take().await.unwrap(), Turn::Theirs("b".to_owned()));
+            assert_eq!(lease.try_take().await.unwrap(), LeaseState::Theirs("b".to_owned()));
             sleep(DURATION).await;
         }
-        assert_eq!(lease.try_take().await.unwrap(), Turn::Ours);
+        assert_eq!(lease.try_take().await.unwrap(), LeaseState::Ours);
         assert_eq!(script.last_body()["spec"]["holderIdentity"], "a");
     }
 
     #[tokio::test]
     async fn of_two_that_find_the_lock_free_one_gets_it() {
         let script = Script::new([held("", "1"), (409, json!({})), held("b", "2")]);
-        assert_eq!(Lease::new(&script.api(), "lock", "a").try_take().await.unwrap(), Turn::Theirs("b".to_owned()));
+        assert_eq!(
+            Lease::new(&script.api(), "lock", "a").try_take().await.unwrap(),
+            LeaseState::Theirs("b".to_owned())
+        );
     }
 }

@@ -18,8 +18,8 @@ pub mod tls;
 pub mod tokens;
 mod wait;
 
-pub use api::{Access, Address, Api, Mirror};
+pub use api::{Access, Api, ObjectRef, Store};
 pub use error::{Error, RAISE_QUOTA, Result};
-pub use lease::{Lease, Turn};
+pub use lease::{Lease, LeaseState};
 pub use members::{api_servers, etcd_endpoints, server_version};
 pub use wait::{Deadline, POLL};

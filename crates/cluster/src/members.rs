@@ -6,7 +6,7 @@ use config::Version;
 use render::pods::{ETCD_CLIENT_URLS_ANNOTATION, etcd_client_url};
 use serde_json::Value;
 
-use crate::{Address, Api, Error, Result};
+use crate::{Api, Error, ObjectRef, Result};
 
 /// The version of the API server that answers.
 pub async fn server_version(api: &Api) -> Result<Version> {
@@ -17,7 +17,8 @@ pub async fn server_version(api: &Api) -> Result<Version> {
 
 /// The API servers that are serving now. Any kubelet may ask this, which is not so of EndpointSlices.
 pub async fn api_servers(api: &Api) -> Result<Vec<SocketAddr>> {
-    let endpoints = api.get(&Address::new("v1", "Endpoints", Some("default"), "kubernetes")).await?.unwrap_or_default();
+    let endpoints =
+        api.get(&ObjectRef::new("v1", "Endpoints", Some("default"), "kubernetes")).await?.unwrap_or_default();
     let in_subset = |subset: &Value| -> Option<Vec<SocketAddr>> {
         let port = u16::try_from(subset["ports"][0]["port"].as_u64()?).ok()?;
         let addresses = subset["addresses"].as_array()?.iter();
@@ -32,7 +33,7 @@ pub async fn api_servers(api: &Api) -> Result<Vec<SocketAddr>> {
 
 /// Client URLs at which members of a stacked etcd may answer.
 pub async fn etcd_endpoints(api: &Api) -> Result<Vec<String>> {
-    let (pods, selector) = (Address::system("Pod", ""), [("labelSelector", "component=etcd,tier=control-plane")]);
+    let (pods, selector) = (ObjectRef::system("Pod", ""), [("labelSelector", "component=etcd,tier=control-plane")]);
     // A mirror pod appears some time after its member does, and an API server is listed at once.
     let (pods, servers) = futures::try_join!(api.list(&pods, &selector), api_servers(api))?;
     let annotated = pods.iter().filter_map(|pod| pod["metadata"]["annotations"][ETCD_CLIENT_URLS_ANNOTATION].as_str());

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr};
 use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
-use crate::{Address, Api, Result};
+use crate::{Api, ObjectRef, Result};
 
 const RESET_REASON: &str = "NodeReset";
 /// A kubelet registers within seconds of getting its certificate. One that has not after this long is not coming.
@@ -38,7 +38,7 @@ pub async fn mark_reset(api: &Api, name: &str) -> Result<()> {
                 "message": "the host was reset", "lastHeartbeatTime": now, "lastTransitionTime": now});
         }
     };
-    api.edit_status(&Address::node(name), mark).await.map(drop)
+    api.edit_status(&ObjectRef::node(name), mark).await.map(drop)
 }
 
 /// The names of the kubelets that have lately asked for a client certificate, as one does just before it registers.

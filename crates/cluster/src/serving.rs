@@ -5,7 +5,7 @@ use pki::{RequestError, SigningRequest};
 use render::serving::SIGNER;
 use serde_json::{Value, json};
 
-use crate::{Address, Api, Result};
+use crate::{Api, ObjectRef, Result};
 
 const API_VERSION: &str = "certificates.k8s.io/v1";
 const KIND: &str = "CertificateSigningRequest";
@@ -43,7 +43,7 @@ pub enum Verdict {
 }
 
 /// The collection, and the field selector that picks this signer's requests from it.
-pub fn collection() -> (Address, String) {
+pub fn collection() -> (ObjectRef, String) {
     (address(""), format!("spec.signerName={SIGNER}"))
 }
 
@@ -150,8 +150,8 @@ fn decision(object: &Value) -> Option<&Value> {
     object["status"]["conditions"].as_array()?.iter().find(is_final)
 }
 
-fn address(name: &str) -> Address {
-    Address::new(API_VERSION, KIND, None, name)
+fn address(name: &str) -> ObjectRef {
+    ObjectRef::new(API_VERSION, KIND, None, name)
 }
 
 #[cfg(test)]

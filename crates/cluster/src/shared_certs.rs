@@ -6,7 +6,7 @@ use base64::prelude::*;
 use config::{CertificateKey, ClusterConfiguration, Token};
 use render::objects::{self, KUBEADM_CERTS, SharedFile};
 
-use crate::{Address, Api, Error, Result, tokens};
+use crate::{Api, Error, ObjectRef, Result, tokens};
 
 /// Begins the key of an entry that holds the file which a flag of the API server names. kubeadm ignores these.
 const FLAG_FILE: &str = "kubewright.flag.";
@@ -41,7 +41,7 @@ pub async fn download(
     cluster: &ClusterConfiguration,
     key: &CertificateKey,
 ) -> Result<(Vec<(SharedFile, Vec<u8>)>, FlagFiles)> {
-    let address = Address::system("Secret", KUBEADM_CERTS);
+    let address = ObjectRef::system("Secret", KUBEADM_CERTS);
     let secret = api.get(&address).await?.ok_or_else(|| Error::Missing(address.clone()))?;
     let open = |entry: &str| {
         let lacking = || Error::malformed(&address, format!("it has no valid entry {entry}"));

@@ -10,7 +10,7 @@ use render::{
 };
 use serde_json::{Value, json};
 
-use crate::{Address, Api, Error, Result};
+use crate::{Api, Error, ObjectRef, Result};
 
 /// All that a node needs to know of its cluster.
 #[derive(Clone, Debug, PartialEq)]
@@ -89,7 +89,7 @@ async fn store(
         if api.create(wanted).await?.is_some() {
             continue;
         }
-        let (address, mut expected) = (Address::of(wanted), true);
+        let (address, mut expected) = (ObjectRef::of(wanted), true);
         let change = |stored: &mut Value| {
             expected = is_expected(stored);
             let entries = data.map_or_else(|| wanted["data"].clone(), |data| data(stored));
@@ -107,19 +107,19 @@ async fn store(
 
 fn read_cluster(object: &Value) -> Result<ClusterConfiguration> {
     let read = ClusterConfiguration::from_stored(entry(object, KUBEADM_CONFIG_KEY));
-    read.map_err(|problems| Error::malformed(Address::of(object), problems))
+    read.map_err(|problems| Error::malformed(ObjectRef::of(object), problems))
 }
 
 fn read_kubelet(object: &Value) -> Result<Value> {
     match yaml::from_slice(entry(object, KUBELET_CONFIG_KEY).as_bytes()) {
         Ok(document) if document.is_object() => Ok(document),
-        Ok(_) => Err(Error::malformed(Address::of(object), "it holds no KubeletConfiguration")),
-        Err(error) => Err(Error::malformed(Address::of(object), error)),
+        Ok(_) => Err(Error::malformed(ObjectRef::of(object), "it holds no KubeletConfiguration")),
+        Err(error) => Err(Error::malformed(ObjectRef::of(object), error)),
     }
 }
 
 async fn extras(api: &Api) -> Result<Extras> {
-    match api.get(&Address::system("ConfigMap", EXTRAS_CONFIG)).await {
+    match api.get(&ObjectRef::system("ConfigMap", EXTRAS_CONFIG)).await {
         Ok(Some(object)) => read_extras(&object),
         Ok(None) => Ok(Extras::NONE),
         // Its RBAC is made together with it.
@@ -129,7 +129,7 @@ async fn extras(api: &Api) -> Result<Extras> {
 }
 
 fn read_extras(object: &Value) -> Result<Extras> {
-    let address = Address::of(object);
+    let address = ObjectRef::of(object);
     if entry(object, FORMAT_VERSION_KEY).parse::<u64>().is_ok_and(|format| format > FORMAT_VERSION) {
         return Err(Error::malformed(address, "a newer kubewright wrote it; use that one on this node too"));
     }
@@ -138,7 +138,7 @@ fn read_extras(object: &Value) -> Result<Extras> {
 }
 
 async fn required(api: &Api, name: &str) -> Result<Value> {
-    let address = Address::system("ConfigMap", name);
+    let address = ObjectRef::system("ConfigMap", name);
     api.get(&address).await?.ok_or(Error::Missing(address))
 }
 

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use render::objects::{TOKEN_SECRET_TYPE, read_token_secret, signature_key, token_secret, token_secret_name};
 use serde_json::Value;
 
-use crate::{Address, Api, Error, Result, discovery};
+use crate::{Api, Error, ObjectRef, Result, discovery};
 
 /// Stores a new token, and returns its Secret. A node can join with it at once.
 pub async fn create(api: &Api, token: &BootstrapToken) -> Result<Value> {
@@ -29,11 +29,11 @@ pub async fn create(api: &Api, token: &BootstrapToken) -> Result<Value> {
 /// Every token, or for each Secret that is not a valid one, the reason.
 pub async fn list(api: &Api) -> Result<Vec<render::Result<BootstrapToken>>> {
     let selector = format!("type={TOKEN_SECRET_TYPE}");
-    let secrets = api.list(&Address::system("Secret", ""), &[("fieldSelector", &selector)]).await?;
+    let secrets = api.list(&ObjectRef::system("Secret", ""), &[("fieldSelector", &selector)]).await?;
     Ok(secrets.iter().map(read_token_secret).collect())
 }
 
 /// Deletes the token with this id, and says whether there was one.
 pub async fn delete(api: &Api, id: &str) -> Result<bool> {
-    api.delete(&Address::system("Secret", &token_secret_name(id))).await
+    api.delete(&ObjectRef::system("Secret", &token_secret_name(id))).await
 }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, path::Path, time::Duration};
 
-use cluster::{Access, Address, Api, Deadline};
+use cluster::{Access, Api, Deadline, ObjectRef};
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
 use render::{
     kubeconfig::Kubeconfig,
@@ -26,7 +26,7 @@ pub async fn connect(kubeconfig: &str, patience: Duration) -> Result<Api> {
     let named = access.clone().client()?;
     let admin = host::files::read(ADMIN_CONF).ok().and_then(|bytes| Kubeconfig::parse(&bytes).ok());
     let own = admin.is_some_and(|admin| admin.server().trim_end_matches('/') == named.server());
-    let Some(local) = pods::local_api_server().filter(|_| own) else { return Ok(named.patient(patience)) };
+    let Some(local) = pods::local_api_server().filter(|_| own) else { return Ok(named.with_retry(patience)) };
     let at = |address| access.clone().at(&format!("https://{address}"))?.client();
     let mut servers = vec![at(local)?, named.clone()];
     // The list is only a cache, so the first two must do if it is damaged.
@@ -36,7 +36,7 @@ pub async fn connect(kubeconfig: &str, patience: Duration) -> Result<Api> {
     let deadline = Deadline::after(patience);
     let round = async || {
         let timeout = deadline.elapsed().max(FIRST_TRY);
-        let ask = async |api: &Api, path| api.hasty(timeout).text(path).await.map(|_| api.patient(patience));
+        let ask = async |api: &Api, path| api.with_timeout(timeout).text(path).await.map(|_| api.with_retry(patience));
         match first_success(servers.iter().map(|api| ask(api, "/readyz")))
             .await
             .map_err(|errors| errors.into_iter().nth(1))
@@ -72,7 +72,7 @@ pub async fn first_success<T, E>(tries: impl Iterator<Item = impl Future<Output 
 /// binding deleted, which is how a leaked `admin.conf` is cut off, and the binding is not made again.
 pub async fn connect_with_rbac(patience: Duration, report: &dyn Report) -> Result<Api> {
     let (api, binding) = (connect(ADMIN_CONF, patience).await?, render::objects::cluster_admins());
-    let address = Address::of(&binding);
+    let address = ObjectRef::of(&binding);
     let (privileged, its_file) = match api.get(&address).await {
         Ok(Some(_)) => return Ok(api),
         Ok(None) => (api.clone(), ADMIN_CONF),
@@ -82,7 +82,7 @@ pub async fn connect_with_rbac(patience: Duration, report: &dyn Report) -> Resul
         }
         Err(_) => (connect(SUPER_ADMIN_CONF, patience).await?, SUPER_ADMIN_CONF),
     };
-    let is_initialized = privileged.get(&Address::system("ConfigMap", KUBEADM_CONFIG)).await?.is_some();
+    let is_initialized = privileged.get(&ObjectRef::system("ConfigMap", KUBEADM_CONFIG)).await?.is_some();
     // An API server may refuse for a moment after the binding has been made.
     if is_initialized && privileged.get(&address).await?.is_none() {
         report.warn(&format!("warning: the {address} has been deleted, and stays so; using {its_file}"));

@@ -174,8 +174,8 @@ pub fn remove() -> Result {
 /// One that is left from an earlier cluster, or is damaged, is replaced: nobody else has any use for it.
 fn ensure_identity(settings: &Settings, server: &str) -> Result {
     let (pki, now) = (settings.pki(), Timestamp::now());
-    let standing = pki.standing(&Leaf::Agent(KUBECONFIG.into()), now).ok().flatten();
-    if standing.is_some_and(|standing| !standing.external && standing.validity.contains(now)) {
+    let status = pki.status(&Leaf::Agent(KUBECONFIG.into()), now).ok().flatten();
+    if status.is_some_and(|status| !status.external && status.validity.contains(now)) {
         return Ok(());
     }
     let organizations = &[objects::AGENTS_GROUP.to_owned()];

@@ -143,11 +143,15 @@ pub async fn as_kubelet(address: &str) -> cluster::Result<Api> {
 /// The balancer dials directly and asks for the name `kubernetes`, so it gets through neither a proxy nor an endpoint that
 /// routes by TLS name. If the server answers in neither way, that is an outage and no obstacle.
 pub async fn obstacle(access: Access, timeout: Duration) -> Result<Option<cluster::Error>> {
-    let usual = access.clone().client()?.hasty(timeout);
+    let usual = access.clone().client()?.with_timeout(timeout);
     if usual.server() == url() {
         return Ok(None);
     }
-    Ok(only_directly_unreachable(&usual, &access.at(usual.server())?.named(SERVER_NAME).client()?.hasty(timeout)).await)
+    Ok(only_directly_unreachable(
+        &usual,
+        &access.at(usual.server())?.named(SERVER_NAME).client()?.with_timeout(timeout),
+    )
+    .await)
 }
 
 async fn only_directly_unreachable(usual: &Api, direct: &Api) -> Option<cluster::Error> {
@@ -184,7 +188,7 @@ pub fn launch(settings: &Settings) -> Result {
 
 /// Returns once a request has passed through the balancer. A server that forbids or throttles it has received it too.
 pub async fn until_open(timeout: Duration) -> Result {
-    let through = async || match as_kubelet(ADDRESS).await?.hasty(timeout).text(PING).await {
+    let through = async || match as_kubelet(ADDRESS).await?.with_timeout(timeout).text(PING).await {
         Err(error) if !matches!(error.status(), Some(403 | 429)) => Err(error),
         _ => Ok(()),
     };

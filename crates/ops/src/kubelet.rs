@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use cluster::{Access, Address, Api, Deadline};
+use cluster::{Access, Api, Deadline, ObjectRef};
 use host::{files, systemd};
 use jiff::Timestamp;
 use render::{
@@ -73,22 +73,22 @@ pub fn edit_kubeconfig(change: impl FnOnce(&mut Kubeconfig) -> render::Result<()
 pub async fn working_client(node: &Node) -> cluster::Result<Api> {
     let access = Access::from_file(Path::new(KUBELET_CONF)).await?;
     let api = access.client()?;
-    api.get(&Address::node(&node.registered_name())).await?;
+    api.get(&ObjectRef::node(&node.registered_name())).await?;
     Ok(api)
 }
 
 /// Waits for what the kubelet brings about, and stops waiting when the kubelet exits.
-pub struct Vigil {
+pub struct KubeletMonitor {
     last_check: Instant,
 }
 
-impl Default for Vigil {
+impl Default for KubeletMonitor {
     fn default() -> Self {
         Self { last_check: Instant::now() }
     }
 }
 
-impl Vigil {
+impl KubeletMonitor {
     /// Fails, quoting its log, if the kubelet has exited for a cause that its next start will meet too. Most calls do
     /// nothing.
     pub fn check(&mut self) -> Result {
@@ -105,7 +105,7 @@ impl Vigil {
             (active, Some(status)) if active == "failed" || state.sub.starts_with("auto-restart") => status,
             _ => return Ok(()),
         };
-        let words = last_words();
+        let words = exit_reason();
         if state.active != "failed" && words.as_deref().is_some_and(logs::is_transient) {
             return Ok(());
         }
@@ -130,7 +130,7 @@ impl Vigil {
             self.check()?;
             if !deadline.pause().await {
                 let failure = Failure::new(format!("waited {timeout:?} in vain for {what}")).line(obstacle);
-                return Err(failure.lines(last_words()));
+                return Err(failure.lines(exit_reason()));
             }
         }
     }
@@ -139,17 +139,17 @@ impl Vigil {
 /// Waits until the kubelet answers at `url`.
 pub async fn wait_healthy(url: &str, timeout: Duration) -> Result {
     let probe = crate::watch::Probe::new(url).await?;
-    Vigil::default().until("a healthy kubelet", timeout, async || probe.ask().await).await
+    KubeletMonitor::default().until("a healthy kubelet", timeout, async || probe.ask().await).await
 }
 
 /// Waits until this host's kubelet has registered its Node, and returns that.
 pub async fn wait_registered(api: &Api, node: &Node, timeout: Duration) -> Result<Value> {
-    let address = Address::node(&node.registered_name());
+    let address = ObjectRef::node(&node.registered_name());
     let registered = async || match api.get(&address).await? {
         Some(found) if !cluster::nodes::is_marked_reset(&found) => Ok(found),
         _ => Err(cluster::Error::Missing(address.clone())),
     };
-    Vigil::default().until("the kubelet to register its Node", timeout, registered).await
+    KubeletMonitor::default().until("the kubelet to register its Node", timeout, registered).await
 }
 
 /// The kubelet's log since a moment.
@@ -158,7 +158,7 @@ pub(crate) fn log(since: Timestamp) -> Vec<String> {
 }
 
 /// The line of the last minute's log that most likely says why the kubelet fails.
-pub fn last_words() -> Option<String> {
+pub fn exit_reason() -> Option<String> {
     let since = Timestamp::now().checked_sub(Duration::from_secs(60)).ok()?;
     logs::cause(&log(since)).map(|line| format!("the kubelet's log says: {line}"))
 }

@@ -15,6 +15,7 @@ pub mod kubelet;
 pub mod logs;
 pub mod pki;
 pub mod pods;
+pub mod reload;
 mod report;
 pub mod restart;
 pub mod secrets;
@@ -25,7 +26,6 @@ pub mod state;
 pub mod tarball;
 pub mod this_node;
 pub mod units;
-pub mod uptake;
 pub mod watch;
 
 pub use failure::{Failure, Result};

@@ -7,7 +7,7 @@ mod swap;
 use std::time::Duration;
 
 pub use change::{Step, forget_change};
-use cluster::{Api, Deadline, Lease, Turn};
+use cluster::{Api, Deadline, Lease, LeaseState};
 use host::cri::{Container, ContainerState, Runtime};
 use jiff::{SignedDuration, Timestamp};
 use render::{
@@ -27,7 +27,7 @@ const GRACE: Duration = Duration::from_secs(30);
 /// The kubelet delays the restart of a container that it has restarted within this time.
 const BACK_OFF_MEMORY: SignedDuration = SignedDuration::from_mins(11);
 
-/// Restarts the components of one node. The caller holds the host's lock and, where there is an API, the [`turn`].
+/// Restarts the components of one node. The caller holds the host's lock and, where there is an API, the [`acquire_lease`].
 pub struct Restarter<'a> {
     /// This node.
     pub node: &'a Node,
@@ -77,13 +77,13 @@ pub async fn running(runtime: &Runtime, node: &Node, component: Component) -> Re
 }
 
 /// Waits until no other node's control plane is being disturbed. Do the work within [`Lease::hold_during`].
-pub async fn turn(api: &Api, holder: &str, timeout: Duration, report: &dyn Report) -> Result<Lease> {
+pub async fn acquire_lease(api: &Api, holder: &str, timeout: Duration, report: &dyn Report) -> Result<Lease> {
     let (mut lease, deadline) = (Lease::new(api, DISRUPTION_LEASE, holder), Deadline::after(timeout));
     let delays = Delays::new(report);
     loop {
         let other = match lease.try_take().await {
-            Ok(Turn::Theirs(other)) => other,
-            Ok(Turn::Ours) => return Ok(lease),
+            Ok(LeaseState::Theirs(other)) => other,
+            Ok(LeaseState::Ours) => return Ok(lease),
             // Nobody can take or renew the Lease then, and the restart may be what raises the quota.
             Err(error) if error.is_etcd_full() => {
                 report.warn(&format!(

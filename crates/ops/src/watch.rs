@@ -31,7 +31,7 @@ pub struct Watch<'a> {
     pods: Vec<Watched>,
     since: Timestamp,
     blame: Blame<'a>,
-    vigil: kubelet::Vigil,
+    monitor: kubelet::KubeletMonitor,
     last_log_read: Instant,
     last_reminder: Instant,
 }
@@ -63,8 +63,8 @@ impl<'a> Watch<'a> {
             pods.push(Watched { manifest, pod_name, settled, exits: Exits::default(), newest: None });
         }
         let runtime = Runtime::connect(&node.cri_socket).await?;
-        let (since, now, vigil) = (Timestamp::now(), Instant::now(), kubelet::Vigil::default());
-        Ok(Self { runtime, pods, since, blame, vigil, last_log_read: now, last_reminder: now })
+        let (since, now, monitor) = (Timestamp::now(), Instant::now(), kubelet::KubeletMonitor::default());
+        Ok(Self { runtime, pods, since, blame, monitor, last_log_read: now, last_reminder: now })
     }
 
     /// Accepts only pods that the kubelet has made since their manifests were written, however long that takes.
@@ -80,7 +80,7 @@ impl<'a> Watch<'a> {
 
     /// Takes one look. Fails if the kubelet or a container cannot start, for a cause that waiting does not cure.
     pub async fn look(&mut self) -> Result {
-        self.vigil.check()?;
+        self.monitor.check()?;
         for pod in &mut self.pods {
             let mut containers = self.runtime.pod_containers(KUBE_SYSTEM, &pod.pod_name).await?;
             pod.stop_replaced(&self.runtime, &containers).await?;
@@ -88,7 +88,7 @@ impl<'a> Watch<'a> {
             let port_is_held = containers.iter().any(|it| it.state == ContainerState::Running && is_old(it));
             containers.retain(|container| pod.is_current(container));
             for exited in containers.iter().rev().filter(|it| it.finished_at.is_some_and(|end| end >= self.since)) {
-                pod.exits.note(exited, port_is_held, || last_words(exited));
+                pod.exits.note(exited, port_is_held, || exit_reason(exited));
             }
             if let Some(last) = pod.exits.crash_loop() {
                 return Err(pod.crash_loop(last, self.since, self.blame));
@@ -158,7 +158,7 @@ impl<'a> Watch<'a> {
                 let late = pending.iter().filter(|wait| wait.answered.is_none());
                 let lines = late.flat_map(|wait| {
                     let newest = self.pods.get(wait.index).and_then(|pod| pod.newest.as_ref());
-                    let log = newest.filter(|it| it.state != ContainerState::Exited).and_then(last_words);
+                    let log = newest.filter(|it| it.state != ContainerState::Exited).and_then(exit_reason);
                     [
                         Some(format!("{}: {}", wait.component, wait.obstacle)),
                         log.map(|line| format!("  its log ends: {line}")),
@@ -259,7 +259,7 @@ impl Probe {
     }
 
     fn through(api: &Api, path: &str) -> Self {
-        Self { api: api.hasty(PROBE_TIMEOUT), path: path.to_owned() }
+        Self { api: api.with_timeout(PROBE_TIMEOUT), path: path.to_owned() }
     }
 
     /// A component's readiness endpoint, if it has one. `api` is for this host's API server.
@@ -280,7 +280,7 @@ pub fn split_url(url: &str) -> (&str, &str) {
 }
 
 /// The line of a container's log that most likely says why it fails.
-pub fn last_words(container: &Container) -> Option<String> {
+pub fn exit_reason(container: &Container) -> Option<String> {
     let log = container.log_tail(1000).unwrap_or_default();
     logs::cause(&log).or_else(|| Some(logs::shorten(&container.message)).filter(|message| !message.is_empty()))
 }

@@ -5,14 +5,14 @@ use jiff::Timestamp;
 use ops::{
     Report, Result,
     pki::{Leaf, Pki},
+    reload::{self, StaleMount},
     restart::{self, Restarter},
-    uptake::{self, StaleMount},
 };
 
 /// Returns when every component that runs here uses the certificates on disk. The caller holds the host's lock.
 pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result {
     let now = Timestamp::now();
-    if pki.standing(&Leaf::Kubelet, now)?.and_then(|standing| standing.due).is_some_and(|due| due <= now) {
+    if pki.status(&Leaf::Kubelet, now)?.and_then(|status| status.due).is_some_and(|due| due <= now) {
         pki.renew_leaf(&Leaf::Kubelet, now)?;
         report.say("[certs] The kubelet's client certificate had expired, and was renewed too");
         if ops::kubelet::is_managed()? {
@@ -21,21 +21,21 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
     }
     let (node, timeouts) = (ops::this_node::read()?, Timeouts::default());
     let (mut behind, timeout) =
-        (uptake::behind(&node, Timestamp::MIN).await?, timeouts.control_plane_component_health_check.as_std());
+        (reload::behind(&node, Timestamp::MIN).await?, timeouts.control_plane_component_health_check.as_std());
     let others = StaleMount::find(&node, pki, Timestamp::MIN).await?;
     if !behind.is_empty() || !others.is_empty() {
         let local = &ops::pods::local_client(kubeconfig).await?;
         let restarter = Restarter { node: &node, api: local, timeout, report };
-        let catch_up = async |these: Vec<uptake::Behind>| -> Result {
+        let catch_up = async |these: Vec<reload::StaleComponent>| -> Result {
             for one in these {
-                uptake::catch_up(&restarter, one).await?;
+                reload::catch_up(&restarter, one).await?;
             }
             Ok(())
         };
         // These may be why there is no API to take turns in.
         catch_up(behind.extract_if(.., |one| one.expired).collect()).await?;
         let api = ops::admin::connect(kubeconfig, timeouts.kubernetes_api_call.as_std()).await?;
-        let turn = restart::turn(&api, &format!("{} (certs renew)", node.name), timeout, report).await?;
+        let turn = restart::acquire_lease(&api, &format!("{} (certs renew)", node.name), timeout, report).await?;
         let restart_all = async {
             catch_up(behind).await?;
             for other in &others {

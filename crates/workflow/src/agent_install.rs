@@ -1,6 +1,6 @@
 //! `agent install`: the agent on a control plane that was made without it, as by kubeadm.
 
-use cluster::{Address, Api, stored::Stored};
+use cluster::{Api, ObjectRef, stored::Stored};
 use config::{Arg, ClusterConfiguration, Release, Timeouts, gates, yaml};
 use futures::StreamExt;
 use host::files;
@@ -22,7 +22,7 @@ use serde_json::Value;
 
 use crate::{
     Run,
-    site::Site,
+    context::RunContext,
     steps::{self, agent},
 };
 
@@ -36,8 +36,8 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
         return Err(Failure::new(format!("the agent runs on control planes, and this host has no {missing}")));
     };
     let _lock = run.lock()?;
-    let site = Site::new(&run, ops::this_node::read()?, Timeouts::default(), None)?;
-    let api = ops::admin::connect(kubeconfig, site.patience()).await?;
+    let context = RunContext::new(&run, ops::this_node::read()?, Timeouts::default(), None)?;
+    let api = ops::admin::connect(kubeconfig, context.patience()).await?;
     let Stored { cluster, kubelet, extras: mut defaults } = Stored::fetch(&api).await?;
     let ca = Pki::new(&cluster, Folders::of(&cluster)).load_ca(&CA)?;
     if !ops::agent::is_needed(&defaults) {
@@ -50,14 +50,14 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
     }
     let extras = document.over(defaults);
     api.converge_all(&objects::extras_config(&extras)).await?;
-    agent::install(&site, &api, &cluster, extras).await?;
+    agent::install(&context, &api, &cluster, extras).await?;
     if extras.serving_certificates.enabled {
-        request_certificates(&site, &api, kubelet).await?;
+        request_certificates(&context, &api, kubelet).await?;
     }
     // This restarts the kubelet, which then reads its new configuration too.
     if extras.balancer.enabled {
         steps::kubelet::use_balancer(
-            &site,
+            &context,
             &ops::this_node::control_plane()?.cluster_url(&cluster)?,
             &CA.cert_path(&cluster),
         )
@@ -67,15 +67,15 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
         return Ok(());
     }
     if ops::kubelet::is_managed()? && !ops::kubelet::is_current(paths::KUBELET_CONFIG)? {
-        site.say("[agent] Restarting the kubelet");
+        context.say("[agent] Restarting the kubelet");
         ops::kubelet::restart()?;
     }
-    agent::wait_for_certificate(&site, &cluster, &CA.cert_path(&cluster)).await?;
-    verify_kubelets(&site, &api, cluster, manifest, &ca.bundle).await
+    agent::wait_for_certificate(&context, &cluster, &CA.cert_path(&cluster)).await?;
+    verify_kubelets(&context, &api, cluster, manifest, &ca.bundle).await
 }
 
 /// Has this host's kubelet ask for a certificate when it next starts, and every other when it next reads the cluster's configuration.
-async fn request_certificates(site: &Site, api: &Api, cluster_document: Value) -> Result {
+async fn request_certificates(context: &RunContext, api: &Api, cluster_document: Value) -> Result {
     let asking = |document: Value| {
         let mut config = ComponentConfig { document, user_supplied: true, warnings: Vec::new() };
         (config.document[BOOTSTRAP_FIELD] != true).then(|| {
@@ -84,11 +84,11 @@ async fn request_certificates(site: &Site, api: &Api, cluster_document: Value) -
         })
     };
     if let Some(config) = asking(cluster_document) {
-        site.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in the ConfigMap {:?}", objects::KUBELET_CONFIG));
+        context.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in the ConfigMap {:?}", objects::KUBELET_CONFIG));
         api.converge_all(&objects::kubelet_config(&config)).await?;
     }
     if let Some(config) = asking(ops::kubelet::config()?) {
-        site.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in {:?}", paths::KUBELET_CONFIG));
+        context.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in {:?}", paths::KUBELET_CONFIG));
         files::write(paths::KUBELET_CONFIG, config.to_yaml(), files::PUBLIC)?;
     }
     Ok(())
@@ -96,7 +96,7 @@ async fn request_certificates(site: &Site, api: &Api, cluster_document: Value) -
 
 /// Has the API server verify kubelets, unless that would cut one off.
 pub(crate) async fn verify_kubelets(
-    site: &Site,
+    context: &RunContext,
     api: &Api,
     mut cluster: ClusterConfiguration,
     mut manifest: Manifest,
@@ -106,7 +106,7 @@ pub(crate) async fn verify_kubelets(
     serving::verify_kubelets(&mut cluster);
     let Some(ca_file) = Arg::last(&cluster.api_server.component.extra_args, VERIFY_FLAG) else { return Ok(()) };
     if cluster == before && manifest.flag(VERIFY_FLAG).is_some() {
-        site.say("[agent] This API server verifies kubelets already");
+        context.say("[agent] This API server verifies kubelets already");
         return Ok(());
     }
     let check = async |node: Value| {
@@ -114,13 +114,13 @@ pub(crate) async fn verify_kubelets(
         Some(format!("\n  {}: {failure}", node["metadata"]["name"].as_str().unwrap_or_default()))
     };
     // kubeadm's join returns before the Node exists.
-    let (mut joining, nodes) = (cluster::nodes::newcomers(api).await?, api.list(&Address::node(""), &[]).await?);
+    let (mut joining, nodes) = (cluster::nodes::newcomers(api).await?, api.list(&ObjectRef::node(""), &[]).await?);
     joining.retain(|name| nodes.iter().all(|node| node["metadata"]["name"] != **name));
     let checks = futures::stream::iter(nodes).map(check).buffered(PARALLEL_CHECKS).collect::<Vec<_>>().await;
     let joining = joining.iter().map(|name| format!("\n  {name}: it is joining, and has no Node yet"));
     let lacking: String = checks.into_iter().flatten().chain(joining).collect();
     if !lacking.is_empty() {
-        site.report.warn(&format!(
+        context.report.warn(&format!(
             "[agent] The API server does not verify kubelets yet, as these have no signed certificate:{lacking}\n\
              Run 'kubewright reconfigure' on each such worker. Then run this command again on every control plane."
         ));
@@ -133,7 +133,9 @@ pub(crate) async fn verify_kubelets(
     }
     if ops::selfhosting::is_self_hosted() {
         let daemon_set = render::selfhosting::name(Component::ApiServer);
-        site.report.warn(&format!("[agent] To have kubelets verified, add --{VERIFY_FLAG}={ca_file} to {daemon_set}"));
+        context
+            .report
+            .warn(&format!("[agent] To have kubelets verified, add --{VERIFY_FLAG}={ca_file} to {daemon_set}"));
         return Ok(());
     }
     let command = manifest.pod.pointer_mut("/spec/containers/0/command").and_then(Value::as_array_mut);
@@ -144,12 +146,15 @@ pub(crate) async fn verify_kubelets(
     let later = later.filter(|_| !Release::appends_extra_args(&cluster.kubernetes_version));
     command.insert(later.map_or(command.len(), |index| index.saturating_add(1)), flag.into());
 
-    site.say(format!("[agent] Every kubelet has a signed certificate: restarting the API server with --{VERIFY_FLAG}"));
+    context
+        .say(format!("[agent] Every kubelet has a signed certificate: restarting the API server with --{VERIFY_FLAG}"));
     let (local, timeout) = (
         ops::pods::local_client(paths::ADMIN_CONF).await?,
-        site.timeouts.control_plane_component_health_check.as_std(),
+        context.timeouts.control_plane_component_health_check.as_std(),
     );
-    let restarter = Restarter { node: &site.node, api: &local, timeout, report: &*site.report };
-    let turn = restart::turn(api, &format!("{} (agent install)", site.node.name), timeout, &*site.report).await?;
+    let restarter = Restarter { node: &context.node, api: &local, timeout, report: &*context.report };
+    let turn =
+        restart::acquire_lease(api, &format!("{} (agent install)", context.node.name), timeout, &*context.report)
+            .await?;
     turn.hold_during(restarter.replace(Component::ApiServer, &yaml::to_string(&manifest.pod))).await
 }

@@ -1,7 +1,7 @@
 //! `etcd members`: who is in etcd, and how they are.
 
 use cluster::etcd::Health;
-use ops::{Result, etcd::Reach};
+use ops::{Result, etcd::EtcdConnection};
 
 /// etcd's members, and what they have raised.
 pub struct Listing {
@@ -13,12 +13,12 @@ pub struct Listing {
 
 /// Asks etcd. It needs no API server, and no quorum.
 pub async fn list() -> Result<Listing> {
-    let reach = Reach::from_this_host()?;
-    let mut members = reach.etcd.health(&reach.endpoints).await?;
+    let connection = EtcdConnection::from_this_host()?;
+    let mut members = connection.etcd.health(&connection.endpoints).await?;
     members.sort_by_key(|health| health.member.label());
     // Listing alarms takes a quorum. With no leader, every member is unhealthy anyway.
     let alarms = match members.iter().find(|health| health.leads()).and_then(Health::voting_endpoint) {
-        Some(leader) => reach.etcd.alarms(leader).await.map_err(|error| error.to_string()),
+        Some(leader) => connection.etcd.alarms(leader).await.map_err(|error| error.to_string()),
         None => Ok(Vec::new()),
     };
     Ok(Listing { members, alarms })

@@ -57,7 +57,7 @@ pub struct Journal {
     /// The key of the uploaded certificates, until `init` has finished.
     pub certificate_key: Option<CertificateKey>,
     /// Set before this host asks to become an etcd member, so that `reset` can undo that with no manifest to go by.
-    pub etcd: Option<ops::etcd::Seat>,
+    pub etcd: Option<ops::etcd::LocalEtcdMember>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -6,6 +6,7 @@
 pub mod after_renewal;
 pub mod agent_install;
 pub mod assets;
+mod context;
 mod difference;
 pub mod doctor;
 pub mod etcd_members;
@@ -21,7 +22,6 @@ pub mod reset;
 pub mod restore;
 mod run;
 pub mod selfhosting;
-mod site;
 mod steps;
 pub mod upgrade;
 

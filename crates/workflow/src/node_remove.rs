@@ -2,11 +2,11 @@
 
 use std::{path::Path, time::Duration};
 
-use cluster::{Access, Address, Api, Deadline, etcd::Member};
+use cluster::{Access, Api, Deadline, ObjectRef, etcd::Member};
 use config::{Endpoint, Timeouts};
 use ops::{
     Failure, Report, Result,
-    etcd::{Departed, Departure, QUORUM_FLAG, Reach, learners},
+    etcd::{EtcdConnection, MemberRemove, MemberRemoveOutcome, QUORUM_FLAG, learners},
     serving::ledger,
 };
 use render::{objects::KUBEADM_CONFIG, paths};
@@ -27,29 +27,31 @@ pub struct Options<'a> {
 
 /// Removes the etcd member, the Node and our records of `name`, which may also be the id of a member that has no name.
 pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Result {
-    let (reach, timeouts) = (Reach::from_this_host()?, Timeouts::default());
+    let (connection, timeouts) = (EtcdConnection::from_this_host()?, Timeouts::default());
     let is_target = |member: &Member| member.name == name || format!("{:x}", member.id) == name;
-    let mut departure = Departure {
-        etcd: &reach.etcd,
-        endpoints: reach.endpoints.clone(),
+    let mut removal = MemberRemove {
+        etcd: &connection.etcd,
+        endpoints: connection.endpoints.clone(),
         is_target: &is_target,
         grace: GRACE,
         timeout: timeouts.etcd_api_call.as_std(),
         report,
     };
     let judge = |outcome| match outcome {
-        Departed::Removed | Departed::NotListed => Ok(()),
-        Departed::Last => Err(untouched(Failure::new(format!("{name} is etcd's only voting member")))),
-        Departed::Refused(failure) | Departed::Unreachable(failure) if options.allow_quorum_loss => {
+        MemberRemoveOutcome::Removed | MemberRemoveOutcome::NotListed => Ok(()),
+        MemberRemoveOutcome::Last => Err(untouched(Failure::new(format!("{name} is etcd's only voting member")))),
+        MemberRemoveOutcome::Refused(failure) | MemberRemoveOutcome::Unreachable(failure)
+            if options.allow_quorum_loss =>
+        {
             report.warn(&format!("[node] The etcd member stays, and {QUORUM_FLAG} lets the rest go on: {failure}"));
             Ok(())
         }
-        Departed::Refused(failure) | Departed::Unreachable(failure) => Err(untouched(failure)),
+        MemberRemoveOutcome::Refused(failure) | MemberRemoveOutcome::Unreachable(failure) => Err(untouched(failure)),
     };
-    let had_member = is_other_member(&reach, is_target, name).await.map_err(untouched)?;
+    let had_member = is_other_member(&connection, is_target, name).await.map_err(untouched)?;
     let mut removable = None;
     if had_member {
-        removable = departure.check().await.map(Some).or_else(|outcome| judge(outcome).map(|()| None))?;
+        removable = removal.check().await.map(Some).or_else(|outcome| judge(outcome).map(|()| None))?;
     }
 
     let kubeconfig = options.kubeconfig.unwrap_or(paths::ADMIN_CONF);
@@ -57,7 +59,9 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
     if !options.yes {
         let sign = match &removable {
             Some(health) if health.status.is_ok() => Some("etcd member"),
-            _ => kubelet_answers(&api.get(&Address::node(name)).await?.unwrap_or_default()).await.then_some("kubelet"),
+            _ => {
+                kubelet_answers(&api.get(&ObjectRef::node(name)).await?.unwrap_or_default()).await.then_some("kubelet")
+            }
         };
         if let Some(sign) = sign {
             report.warn(&format!("[node] WARNING: {name} is not gone: its {sign} answers"));
@@ -70,11 +74,11 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
         }
     }
     if removable.is_some() {
-        judge(departure.carry_out().await)?;
+        judge(removal.carry_out().await)?;
     }
     learners::forget(&api, name).await?;
     ops::selfhosting::objects::release(&api, name, &render::pods::Component::KUBERNETES).await?;
-    let had_node = api.delete(&Address::node(name)).await?;
+    let had_node = api.delete(&ObjectRef::node(name)).await?;
     if had_node {
         report.say(&format!("[node] Deleted the Node {name}"));
     }
@@ -92,13 +96,16 @@ fn untouched(failure: Failure) -> Failure {
 }
 
 /// Whether etcd lists such a member. This host's own is an error.
-async fn is_other_member(reach: &Reach, is_target: impl Fn(&Member) -> bool, name: &str) -> Result<bool> {
+async fn is_other_member(connection: &EtcdConnection, is_target: impl Fn(&Member) -> bool, name: &str) -> Result<bool> {
     // An external etcd's members are not nodes.
-    let Some(seat) = &reach.seat else { return Ok(false) };
-    let members = Deadline::after(GRACE).retry(async || reach.etcd.members(&reach.endpoints).await, |_| true).await?;
+    let Some(local_member) = &connection.local_member else { return Ok(false) };
+    let members =
+        Deadline::after(GRACE).retry(async || connection.etcd.members(&connection.endpoints).await, |_| true).await?;
     match members.into_iter().find(is_target) {
-        Some(member) if member.has_peer_url(&seat.peer_url) => Err(Failure::new(format!("{name} is this host"))
-            .line("'kubewright reset' takes a host that is still there out of its cluster")),
+        Some(member) if member.has_peer_url(&local_member.peer_url) => {
+            Err(Failure::new(format!("{name} is this host"))
+                .line("'kubewright reset' takes a host that is still there out of its cluster"))
+        }
         found => Ok(found.is_some()),
     }
 }
@@ -108,7 +115,7 @@ async fn this_cluster(kubeconfig: &str, patience: Duration, report: &dyn Report)
     let _busy = report.busy("Waiting for the API");
     let api = ops::admin::connect(kubeconfig, patience).await?;
     let uid = async |api: Api| {
-        let config = api.get(&Address::system("ConfigMap", KUBEADM_CONFIG)).await?;
+        let config = api.get(&ObjectRef::system("ConfigMap", KUBEADM_CONFIG)).await?;
         Ok::<_, Failure>(config.map(|config| config["metadata"]["uid"].clone()))
     };
     let theirs = uid(api.clone()).await?;
@@ -124,7 +131,7 @@ async fn this_cluster(kubeconfig: &str, patience: Duration, report: &dyn Report)
     if ways.is_empty() {
         return Err(unknown().line(format!("{} cannot be used", paths::KUBELET_CONF)));
     }
-    let own = futures::future::select_ok(ways.into_iter().map(|way| Box::pin(uid(way.patient(patience))))).await;
+    let own = futures::future::select_ok(ways.into_iter().map(|way| Box::pin(uid(way.with_retry(patience))))).await;
     if own.map_err(|cause| unknown().line(cause))?.0 != theirs {
         return Err(Failure::new(format!("{kubeconfig} leads to {}, which is not this host's cluster", api.server()))
             .line("run the command on a control plane of that cluster, or name another --kubeconfig"));

@@ -3,12 +3,12 @@
 //! It watches this signer's requests, the Nodes and the ledger, and writes verdicts and the ledger. Two approvers at
 //! once, as around a takeover, do no harm: the API server takes only writes that are based on what it has.
 
-mod desk;
+mod csrs;
 
 use std::{convert::Infallible, rc::Rc, time::Duration};
 
-use cluster::{Address, Api, Lease, Turn, serving};
-use desk::{Desk, Mirrors};
+use cluster::{Api, Lease, LeaseState, ObjectRef, serving};
+use csrs::{CsrApprover, Mirrors};
 use ops::{
     Result,
     serving::{NodeFacts, ledger, of_a_node},
@@ -51,7 +51,7 @@ async fn stand(agent: &Agent) -> Result {
     let mut lease = Lease::new(&api, APPROVER_LEASE, &agent.settings().node_name);
     let mut while_it_is = async |ours: bool| -> Result<bool> {
         while Rc::ptr_eq(&api, &agent.api().await?) && agent.settings().extras.serving_certificates.enabled {
-            if (lease.try_take().await? == Turn::Ours) != ours {
+            if (lease.try_take().await? == LeaseState::Ours) != ours {
                 return Ok(true);
             }
             if !ours {
@@ -74,13 +74,13 @@ async fn stand(agent: &Agent) -> Result {
 
 async fn lead(agent: &Agent, api: &Api) -> Result<Infallible> {
     let mirrors = Mirrors::default();
-    let ((all_requests, ours), all_nodes, the_ledger) = (serving::collection(), Address::node(""), ledger::address());
+    let ((all_requests, ours), all_nodes, the_ledger) = (serving::collection(), ObjectRef::node(""), ledger::address());
     let (briefly, by_name) = (api.metadata_only(), format!("metadata.name={LEDGER}"));
     let undecided = |object: &_| of_a_node(object).map(Rc::new);
     tokio::select! {
-        failed = api.follow(&all_requests, &ours, undecided, &mirrors.requests) => Ok(failed?),
-        failed = api.follow(&all_nodes, "", |node| Some(NodeFacts::of(node)), &mirrors.nodes) => Ok(failed?),
-        failed = briefly.follow(&the_ledger, &by_name, |it| ledger::version(it).ok(), &mirrors.ledger) => Ok(failed?),
+        failed = api.watch(&all_requests, &ours, undecided, &mirrors.requests) => Ok(failed?),
+        failed = api.watch(&all_nodes, "", |node| Some(NodeFacts::of(node)), &mirrors.nodes) => Ok(failed?),
+        failed = briefly.watch(&the_ledger, &by_name, |it| ledger::version(it).ok(), &mirrors.ledger) => Ok(failed?),
         never = react(agent, api, &mirrors) => Ok(never),
     }
 }
@@ -88,14 +88,14 @@ async fn lead(agent: &Agent, api: &Api) -> Result<Infallible> {
 async fn react(agent: &Agent, api: &Api, mirrors: &Mirrors) -> Infallible {
     let (mut requests, mut nodes, mut ledger) =
         (mirrors.requests.subscribe(), mirrors.nodes.subscribe(), mirrors.ledger.subscribe());
-    let mut desk = Desk::new(agent, api);
+    let mut approver = CsrApprover::new(agent, api);
     loop {
         ledger.mark_unchanged();
         let mut again = Duration::MAX;
         if requests.borrow_and_update().listed && nodes.borrow_and_update().listed {
             let waiting = requests.borrow().members.len();
             agent.metrics.set(&PENDING, "", waiting.try_into().unwrap_or(i64::MAX));
-            match agent.outcome(JOB, desk.round(mirrors).await) {
+            match agent.outcome(JOB, approver.round(mirrors).await) {
                 None => again = RETRY,
                 Some(()) if waiting > 0 => again = REVIEW_HELD_EVERY,
                 Some(()) => {}

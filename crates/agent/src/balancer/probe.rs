@@ -85,7 +85,7 @@ impl<C: AsyncFn(&str) -> cluster::Result<Api>> Prober<C> {
                 answer => return answer.map(|_| api),
             }
         }
-        let api = (self.connect)(&self.address).await?.hasty(TIMEOUT);
+        let api = (self.connect)(&self.address).await?.with_timeout(TIMEOUT);
         api.text("/readyz").await.map(|_| api)
     }
 
@@ -106,7 +106,7 @@ impl<C: AsyncFn(&str) -> cluster::Result<Api>> Prober<C> {
         if self.version_read.is_some_and(|at| at.elapsed() < VERSION_EVERY) {
             return;
         }
-        let minor = match cluster::server_version(&api.hasty(self.patience())).await {
+        let minor = match cluster::server_version(&api.with_timeout(self.patience())).await {
             Ok(version) => version.minor(),
             Err(error) => return tracing::debug!("{error}"),
         };

@@ -3,14 +3,14 @@
 //! It goes by the records and by CRI, so it needs no API to start a checkpoint, and it finds its place again after
 //! being killed anywhere. On a host with no records it does nothing.
 
-mod keeper;
+mod component;
+mod readiness;
 mod rest;
-mod trial;
 
 use std::{convert::Infallible, time::Duration};
 
+use component::{Checkpointer, Pace};
 use host::{cri::Runtime, files};
-use keeper::{Keeper, Pace};
 use ops::{
     Result,
     selfhosting::{self, Record, objects},
@@ -35,7 +35,7 @@ pub async fn run(agent: &Agent) -> Infallible {
 }
 
 async fn keep(agent: &Agent) -> Infallible {
-    let (mut keepers, mut runtime) = (Component::KUBERNETES.map(Keeper::new), None);
+    let (mut keepers, mut runtime) = (Component::KUBERNETES.map(Checkpointer::new), None);
     let mut rests = Component::KUBERNETES.map(|_| None::<Rest>);
     loop {
         let mut pace = Pace::Calm;
@@ -51,10 +51,11 @@ async fn keep(agent: &Agent) -> Infallible {
         }
         for (index, rest) in rests.iter_mut().enumerate().filter(|(_, rest)| rest.is_none()) {
             // One component at a time is without its port.
-            let others_busy = keepers.iter().enumerate().any(|(other, keeper)| other != index && keeper.is_moving());
-            let Some(keeper) = keepers.get_mut(index) else { continue };
-            let outcome = step(agent, keeper, rest, &mut runtime, others_busy).await;
-            pace = pace.max(agent.outcome(keeper.job(), outcome).unwrap_or(Pace::Calm));
+            let others_busy =
+                keepers.iter().enumerate().any(|(other, checkpointer)| other != index && checkpointer.is_moving());
+            let Some(checkpointer) = keepers.get_mut(index) else { continue };
+            let outcome = step(agent, checkpointer, rest, &mut runtime, others_busy).await;
+            pace = pace.max(agent.outcome(checkpointer.job(), outcome).unwrap_or(Pace::Calm));
         }
         sleep(if pace == Pace::Busy { BUSY_PAUSE } else { CALM_PAUSE }).await;
     }
@@ -62,13 +63,13 @@ async fn keep(agent: &Agent) -> Infallible {
 
 async fn step(
     agent: &Agent,
-    keeper: &mut Keeper,
+    checkpointer: &mut Checkpointer,
     rest: &mut Option<Rest>,
     runtime: &mut Option<Runtime>,
     others_busy: bool,
 ) -> Result<Pace> {
-    if !Record::exists(keeper.component) {
-        keeper.forget(agent);
+    if !Record::exists(checkpointer.component) {
+        checkpointer.forget(agent);
         return Ok(Pace::Calm);
     }
     let runtime = match runtime {
@@ -76,9 +77,9 @@ async fn step(
         None => runtime.insert(Runtime::connect(&agent.settings().cri_socket).await?),
     };
     let _lock = selfhosting::lock().await?;
-    let Some(record) = Record::load(keeper.component)? else { return Ok(Pace::Calm) };
+    let Some(record) = Record::load(checkpointer.component)? else { return Ok(Pace::Calm) };
     let possible = Rest::of(&record);
-    let pace = keeper.step(agent, runtime, record, others_busy).await?;
+    let pace = checkpointer.step(agent, runtime, record, others_busy).await?;
     *rest = possible.filter(|_| pace == Pace::Calm);
     Ok(pace)
 }
@@ -106,7 +107,7 @@ async fn follow_files(agent: &Agent) -> Infallible {
             continue;
         }
         let publish = async {
-            let api = agent.api().await?.hasty(Duration::from_secs(3));
+            let api = agent.api().await?.with_timeout(Duration::from_secs(3));
             for record in records.iter().filter(|record| Record::exists(record.component())) {
                 objects::publish(&api, &record.origin).await?;
             }

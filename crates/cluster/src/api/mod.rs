@@ -1,13 +1,13 @@
 //! A client for the Kubernetes API that keeps objects as JSON, so that no field it does not know is lost.
 
-mod address;
 mod connect;
-mod follow;
 mod kubeconfig;
+mod object_ref;
 #[cfg(test)]
 pub(crate) mod scripted;
 mod throttle;
 mod transport;
+mod watch;
 
 use std::{
     pin::pin,
@@ -18,14 +18,14 @@ use std::{
     time::Duration,
 };
 
-pub use address::Address;
 pub use connect::Access;
-pub use follow::Mirror;
 use http::{
     Method, Request,
     header::{ACCEPT, CONTENT_TYPE},
 };
+pub use object_ref::ObjectRef;
 use serde_json::Value;
+pub use watch::Store;
 
 use crate::{Error, Result, error::root_cause, wait::Deadline};
 
@@ -38,7 +38,7 @@ const SILENCE: Duration = Duration::from_secs(5);
 
 /// A connection to one API server, and to any others that [`Api::or_else`] adds.
 ///
-/// A request that fails in a way that may pass is repeated for as long as [`Api::patient`] allows; by default, never.
+/// A request that fails in a way that may pass is repeated for as long as [`Api::with_retry`] allows; by default, never.
 #[derive(Clone)]
 pub struct Api {
     client: kube::Client,
@@ -59,7 +59,7 @@ impl Api {
     }
 
     /// The same connection, riding out outages of up to `patience`.
-    pub fn patient(&self, patience: Duration) -> Self {
+    pub fn with_retry(&self, patience: Duration) -> Self {
         Self { patience, ..self.clone() }
     }
 
@@ -69,7 +69,7 @@ impl Api {
     }
 
     /// The same connection, with one try of at most `timeout` for each request.
-    pub fn hasty(&self, timeout: Duration) -> Self {
+    pub fn with_timeout(&self, timeout: Duration) -> Self {
         Self { patience: Duration::ZERO, request_timeout: timeout, ..self.clone() }
     }
 
@@ -95,34 +95,35 @@ impl Api {
     }
 
     /// The object, if it exists.
-    pub async fn get(&self, address: &Address) -> Result<Option<Value>> {
+    pub async fn get(&self, address: &ObjectRef) -> Result<Option<Value>> {
         unless(404, self.json(&address.path()).await)
     }
 
     /// The members of a collection, narrowed by selectors such as `("labelSelector", "tier=control-plane")`.
-    pub async fn list(&self, address: &Address, selectors: &[(&str, &str)]) -> Result<Vec<Value>> {
-        let query: Vec<_> = selectors.iter().map(|(key, value)| format!("{key}={}", address::escape(value))).collect();
+    pub async fn list(&self, address: &ObjectRef, selectors: &[(&str, &str)]) -> Result<Vec<Value>> {
+        let query: Vec<_> =
+            selectors.iter().map(|(key, value)| format!("{key}={}", object_ref::escape(value))).collect();
         Ok(self.list_pages(&format!("{}?{}", address.collection(), query.join("&")), PAGE, Some).await?.0)
     }
 
     /// Creates the object and returns it as stored, or returns nothing if its name is taken.
     pub async fn create(&self, object: &Value) -> Result<Option<Value>> {
-        unless(409, self.exchange(Method::POST, &Address::of(object).collection(), Some(object)).await)
+        unless(409, self.exchange(Method::POST, &ObjectRef::of(object).collection(), Some(object)).await)
     }
 
     /// Stores an object that was read before, or returns nothing if someone else has changed it since.
     pub async fn replace(&self, object: &Value) -> Result<Option<Value>> {
-        unless(409, self.exchange(Method::PUT, &Address::of(object).path(), Some(object)).await)
+        unless(409, self.exchange(Method::PUT, &ObjectRef::of(object).path(), Some(object)).await)
     }
 
     /// Applies a JSON merge patch, or returns nothing if that names a `resourceVersion` which is no longer the object's.
-    pub async fn merge(&self, address: &Address, patch: &Value) -> Result<Option<Value>> {
+    pub async fn merge(&self, address: &ObjectRef, patch: &Value) -> Result<Option<Value>> {
         unless(409, self.exchange(Method::PATCH, &address.path(), Some(patch)).await)
     }
 
     /// Makes the cluster hold `wanted`, and returns what is stored. An object that already agrees is not written.
     pub async fn converge(&self, wanted: &Value) -> Result<Value> {
-        let address = Address::of(wanted);
+        let address = ObjectRef::of(wanted);
         loop {
             let invalid = match self.create(wanted).await {
                 Ok(Some(created)) => return Ok(created),
@@ -149,17 +150,17 @@ impl Api {
     }
 
     /// Changes an object, starting over if someone else writes it meanwhile. Returns nothing if it does not exist.
-    pub async fn edit(&self, address: &Address, change: impl FnMut(&mut Value)) -> Result<Option<Value>> {
+    pub async fn edit(&self, address: &ObjectRef, change: impl FnMut(&mut Value)) -> Result<Option<Value>> {
         self.edit_through(address, "", change).await
     }
 
     /// As [`Api::edit`], for the object's status.
-    pub async fn edit_status(&self, address: &Address, change: impl FnMut(&mut Value)) -> Result<Option<Value>> {
+    pub async fn edit_status(&self, address: &ObjectRef, change: impl FnMut(&mut Value)) -> Result<Option<Value>> {
         self.edit_through(address, "/status", change).await
     }
 
     /// Deletes the object, and says whether it existed.
-    pub async fn delete(&self, address: &Address) -> Result<bool> {
+    pub async fn delete(&self, address: &ObjectRef) -> Result<bool> {
         Ok(unless(404, self.send(Method::DELETE, &address.path(), None).await)?.is_some())
     }
 
@@ -170,7 +171,7 @@ impl Api {
 
     pub(crate) async fn edit_through(
         &self,
-        address: &Address,
+        address: &ObjectRef,
         subresource: &str,
         mut change: impl FnMut(&mut Value),
     ) -> Result<Option<Value>> {
@@ -200,7 +201,8 @@ impl Api {
     ) -> Result<(Vec<T>, String)> {
         let (mut members, mut rest) = (Vec::new(), String::new());
         loop {
-            let mut page = match self.json(&format!("{path}&limit={size}&continue={}", address::escape(&rest))).await {
+            let mut page = match self.json(&format!("{path}&limit={size}&continue={}", object_ref::escape(&rest))).await
+            {
                 // etcd has compacted away the state that the first page showed.
                 Err(error) if error.status() == Some(410) && !rest.is_empty() => {
                     (members, rest) = Default::default();
@@ -381,7 +383,7 @@ mod tests {
     async fn a_forbidden_edit_starts_over_only_if_the_object_has_changed() {
         let (old, new, forbidden) = ((200, config_map("old")), (200, config_map("new")), (403, json!({})));
         let script = Script::new([old, forbidden.clone(), new.clone(), new.clone(), forbidden, new]);
-        let error = script.api().edit(&Address::node("a"), |object| object["x"] = json!(1)).await.unwrap_err();
+        let error = script.api().edit(&ObjectRef::node("a"), |object| object["x"] = json!(1)).await.unwrap_err();
         assert_eq!(error.status(), Some(403));
         assert_eq!(script.methods(), ["GET", "PUT", "GET", "GET", "PUT", "GET"]);
     }
@@ -389,7 +391,7 @@ mod tests {
     #[tokio::test]
     async fn patience_outlasts_an_outage_but_not_a_refusal() {
         let script = Script::new([(503, json!({})), (429, json!({})), (403, json!({"message": "not for you"}))]);
-        let error = script.api().patient(Duration::from_secs(60)).get(&Address::node("a")).await.unwrap_err();
+        let error = script.api().with_retry(Duration::from_secs(60)).get(&ObjectRef::node("a")).await.unwrap_err();
         assert_eq!(error.status(), Some(403));
         assert!(error.to_string().contains("not for you"), "{error}");
     }
@@ -401,7 +403,7 @@ mod tests {
             (403, r#"nodes is forbidden: User "kubernetes-admin" cannot get resource"#, "super-admin.conf"),
         ] {
             let script = Script::new([(code, json!({"message": message}))]);
-            let error = script.api().patient(Duration::from_secs(60)).get(&Address::node("a")).await.unwrap_err();
+            let error = script.api().with_retry(Duration::from_secs(60)).get(&ObjectRef::node("a")).await.unwrap_err();
             assert!(error.to_string().contains(advice), "{error}");
         }
     }
@@ -412,11 +414,14 @@ mod tests {
             Script::new([(429, json!({"details": {"retryAfterSeconds": 7}})), (200, json!({})), (200, json!({}))]);
         let (api, start) = (script.api(), tokio::time::Instant::now());
         for _ in 0..2 {
-            assert_eq!(api.hasty(Duration::from_secs(1)).json("/version").await.unwrap_err().status(), Some(429));
+            assert_eq!(
+                api.with_timeout(Duration::from_secs(1)).json("/version").await.unwrap_err().status(),
+                Some(429)
+            );
         }
         api.text("/readyz").await.unwrap();
         assert_eq!(script.methods().len(), 2);
-        api.patient(Duration::from_secs(60)).json("/version").await.unwrap();
+        api.with_retry(Duration::from_secs(60)).json("/version").await.unwrap();
         assert_eq!(start.elapsed().as_secs(), 7);
     }
 
@@ -426,7 +431,7 @@ mod tests {
         let spare = Script::new([(200, json!({})), (200, json!({}))]);
         let api = failing.api().or_else([spare.api()]);
         assert_eq!(api.json("/version").await.unwrap_err().status(), Some(504));
-        api.patient(Duration::from_secs(60)).json("/version").await.unwrap();
+        api.with_retry(Duration::from_secs(60)).json("/version").await.unwrap();
         api.json("/version").await.unwrap();
         assert_eq!([failing.methods().len(), spare.methods().len()], [2, 2]);
     }
@@ -435,7 +440,7 @@ mod tests {
     async fn a_list_comes_in_pages_and_starts_over_if_they_expire() {
         let page = |item: u8, rest: &str| (200, json!({"metadata": {"continue": rest}, "items": [item]}));
         let script = Script::new([page(1, "more"), (410, json!({})), page(2, "more"), page(3, "")]);
-        assert_eq!(script.api().list(&Address::node(""), &[]).await.unwrap(), [2, 3]);
+        assert_eq!(script.api().list(&ObjectRef::node(""), &[]).await.unwrap(), [2, 3]);
     }
 
     #[test]

@@ -6,7 +6,7 @@ use clap::{Arg, ArgMatches, Command};
 use config::{Kind::Init, Timeouts};
 use ops::{
     Failure, Report, Result,
-    etcd::Seat,
+    etcd::LocalEtcdMember,
     snapshot::{self, Output, Prepared},
 };
 use workflow::{
@@ -66,7 +66,7 @@ pub async fn run(matches: &ArgMatches) -> Result {
 
 async fn save(file: &str, given: Given<'_>) -> Result {
     Output::check_name(file)?;
-    ops::etcd::Reach::from_this_host()?;
+    ops::etcd::EtcdConnection::from_this_host()?;
     // Opening a pipe waits for its reader, so it comes before the lock.
     let output = Output::named(file)?;
     let (name, report) =
@@ -74,8 +74,9 @@ async fn save(file: &str, given: Given<'_>) -> Result {
     let _lock = workflow::lock_host(&report)?;
     let busy = report.busy("Saving a snapshot");
     if given.switch("etcd-only") {
-        let seat = Seat::on_this_host()?.ok_or_else(|| Failure::new("this host runs no etcd member"))?;
-        snapshot::write_etcd(&seat, output).await?;
+        let local_member =
+            LocalEtcdMember::on_this_host()?.ok_or_else(|| Failure::new("this host runs no etcd member"))?;
+        snapshot::write_etcd(&local_member, output).await?;
     } else {
         // Where the agent knows the configuration, an API that is down is not worth waiting for.
         let has_agent = ops::agent::Settings::load().is_ok();

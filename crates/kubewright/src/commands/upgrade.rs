@@ -8,7 +8,7 @@ use ops::Result;
 use serde_json::json;
 use workflow::{
     Program, Run,
-    upgrade::{self, ComponentVersion, Outlook},
+    upgrade::{self, ComponentVersion, UpgradePlan},
 };
 
 use crate::{
@@ -88,7 +88,7 @@ fn load(command: &str, given: Given) -> Result<Documents> {
     Ok(documents)
 }
 
-fn show(program: Program, format: &Format, Outlook { current, target, components }: &Outlook) -> Result {
+fn show(program: Program, format: &Format, UpgradePlan { current, target, components }: &UpgradePlan) -> Result {
     let description = format!("version in the v{}.{} series", current.major(), current.minor());
     let description = if target.minor() == current.minor() { description } else { "stable version".to_owned() };
     let upgrades = (!components.is_empty()).then(|| json!({"description": description, "components": components}));

@@ -61,7 +61,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::etcd::Seat;
+    use crate::etcd::LocalEtcdMember;
 
     fn manifest(flags: &[&str]) -> Manifest {
         let pod = json!({"spec": {
@@ -93,7 +93,7 @@ mod tests {
         ] {
             let found = Directories::of(&manifest(flags)).unwrap();
             assert_eq!((found.data.as_str(), found.wal.as_deref()), (data, wal), "{flags:?}");
-            assert_eq!(Seat::of(&manifest(flags)).data_dir, data);
+            assert_eq!(LocalEtcdMember::of(&manifest(flags)).data_dir, data);
         }
         let mut etcd = manifest(&[]);
         etcd.pod["spec"]["containers"][0]["env"] = json!([{"name": "ETCD_WAL_DIR", "value": "/var/lib/etcd/wal"}]);

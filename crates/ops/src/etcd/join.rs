@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use cluster::{
-    Api, Deadline, Lease, Turn,
+    Api, Deadline, Lease, LeaseState,
     etcd::{Etcd, Health, Member},
 };
 use host::{cri::Runtime, files};
@@ -11,7 +11,7 @@ use render::{Node, pods::Component};
 use tokio::time::sleep;
 
 use super::{
-    Seat,
+    LocalEtcdMember,
     learners::{self, Learners},
 };
 use crate::{
@@ -24,9 +24,9 @@ const TURN: &str = "kubewright-etcd-join";
 const ROUND: Duration = Duration::from_millis(100);
 
 /// A request to join.
-pub struct Arrival<'a> {
+pub struct MemberAdd<'a> {
     /// The place to take.
-    pub seat: &'a Seat,
+    pub local_member: &'a LocalEtcdMember,
     /// The node that takes it.
     pub node: &'a Node,
     /// An administrator's client, for the turn and the record of learners.
@@ -44,16 +44,26 @@ pub struct Arrival<'a> {
 /// Returns once every voter but `seat` itself answers, and names at once those that do not.
 ///
 /// etcd admits nobody while a member is dead, and does not say which.
-pub async fn check_members(etcd: &Etcd, seat: &Seat, timeout: Duration, report: &dyn Report) -> Result {
-    await_members(etcd, seat, timeout, report).await.map(drop)
+pub async fn check_members(
+    etcd: &Etcd,
+    local_member: &LocalEtcdMember,
+    timeout: Duration,
+    report: &dyn Report,
+) -> Result {
+    await_members(etcd, local_member, timeout, report).await.map(drop)
 }
 
-async fn await_members(etcd: &Etcd, seat: &Seat, timeout: Duration, report: &dyn Report) -> Result<Vec<Health>> {
+async fn await_members(
+    etcd: &Etcd,
+    local_member: &LocalEtcdMember,
+    timeout: Duration,
+    report: &dyn Report,
+) -> Result<Vec<Health>> {
     let delays = Delays::new(report);
     let check = async || {
-        let members = etcd.health(&seat.endpoints).await?;
+        let members = etcd.health(&local_member.endpoints).await?;
         // A voter at this host's address is one that an earlier run made, unless its data is gone.
-        let is_resumed = |member: &Member| member.has_peer_url(&seat.peer_url) && seat.has_data();
+        let is_resumed = |member: &Member| member.has_peer_url(&local_member.peer_url) && local_member.has_data();
         let dead: Vec<_> = super::dead_voters(&members).filter(|(member, _)| !is_resumed(member)).collect();
         let lines = dead.iter().flat_map(|(member, why)| [format!("{member}: {why}"), super::retire_advice(member)]);
         for (member, _) in &dead {
@@ -68,11 +78,11 @@ async fn await_members(etcd: &Etcd, seat: &Seat, timeout: Duration, report: &dyn
     Deadline::after(timeout).retry(check, |_| true).await
 }
 
-impl Arrival<'_> {
+impl MemberAdd<'_> {
     /// Returns when this host's etcd is a voting member.
     pub async fn carry_out(&self) -> Result {
-        let etcd = self.seat.client()?;
-        let members = await_members(&etcd, self.seat, self.timeout, self.report).await?;
+        let etcd = self.local_member.client()?;
+        let members = await_members(&etcd, self.local_member, self.timeout, self.report).await?;
         if self.own(&members).is_some_and(|own| !own.learner) {
             self.report.say("[etcd] This node is a voting member of the etcd cluster already");
             if pods::Manifest::read(Component::Etcd)?.is_none() {
@@ -88,7 +98,7 @@ impl Arrival<'_> {
     /// Each holder's turn is bounded by its own timeout, so the queue as a whole needs none.
     async fn wait_for_turn(&self, lease: &mut Lease) -> Result {
         let delays = Delays::new(self.report);
-        while let Turn::Theirs(holder) = lease.try_take().await? {
+        while let LeaseState::Theirs(holder) = lease.try_take().await? {
             delays.note(format!("[etcd] Waiting for {holder} to finish joining: etcd takes one new member at a time"));
             sleep(ROUND).await;
         }
@@ -99,12 +109,12 @@ impl Arrival<'_> {
         let (mut deadline, delays) = (Deadline::after(self.timeout), Delays::new(self.report));
         let (mut watch, mut is_learner) = (None::<Watch>, false);
         loop {
-            let members = await_members(etcd, self.seat, self.timeout, self.report).await?;
+            let members = await_members(etcd, self.local_member, self.timeout, self.report).await?;
             let own = self.own(&members).cloned();
             if own.as_ref().is_some_and(|own| !own.learner) {
                 self.report.say("[etcd] The new member has caught up, and was promoted to a voting member");
                 // The record is of no use to anyone once its learner is a voter.
-                learners::forget(&self.api.hasty(Duration::from_secs(2)), &self.node.name).await.ok();
+                learners::forget(&self.api.with_timeout(Duration::from_secs(2)), &self.node.name).await.ok();
                 return Ok(());
             }
             if own.is_some() && !std::mem::replace(&mut is_learner, true) {
@@ -113,7 +123,7 @@ impl Arrival<'_> {
             let endpoint = members.iter().find_map(Health::voting_endpoint).unwrap_or_default();
             let step = match &own {
                 // A learner that has run, and whose data is gone, cannot go on under its old id.
-                Some(own) if !own.name.is_empty() && !self.seat.has_data() => {
+                Some(own) if !own.name.is_empty() && !self.local_member.has_data() => {
                     self.drop_learner(etcd, endpoint, own).await
                 }
                 Some(own) => self.catch_up(etcd, endpoint, own, &members, &mut watch).await,
@@ -160,9 +170,9 @@ impl Arrival<'_> {
             return Ok(Some(format!("the learner {other}, which kubewright did not add, is in the way\n{remedy}")));
         }
         self.set_old_data_aside().await?;
-        learners::record(self.api, &self.node.name, &self.seat.peer_url).await?;
+        learners::record(self.api, &self.node.name, &self.local_member.peer_url).await?;
         // etcd refuses for 5 s after the last member came.
-        let refusal = etcd.add_learner(endpoint, &self.seat.peer_url).await.err();
+        let refusal = etcd.add_learner(endpoint, &self.local_member.peer_url).await.err();
         if refusal.is_none() {
             self.report.say("[etcd] Announced new etcd member joining to the existing etcd cluster");
         }
@@ -205,8 +215,8 @@ impl Arrival<'_> {
     /// Data here belongs to a member that was removed, and etcd would start as that member again.
     async fn set_old_data_aside(&self) -> Result {
         pods::retire(&Runtime::connect(&self.node.cri_socket).await?, Component::Etcd).await?;
-        if self.seat.has_data() {
-            let data_dir = &self.seat.data_dir;
+        if self.local_member.has_data() {
+            let data_dir = &self.local_member.data_dir;
             let aside = format!("{data_dir}/member.before-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ"));
             files::rename(format!("{data_dir}/member"), &aside)?;
             self.report.warn(&format!("[etcd] Moved the data of an earlier member to {aside}"));
@@ -216,13 +226,14 @@ impl Arrival<'_> {
 
     fn write_manifest_for(&self, members: impl Iterator<Item = Member>) -> Result {
         let pair = |member: Member| {
-            let name = if member.has_peer_url(&self.seat.peer_url) { self.node.name.clone() } else { member.label() };
+            let name =
+                if member.has_peer_url(&self.local_member.peer_url) { self.node.name.clone() } else { member.label() };
             member.peer_urls.into_iter().map(move |url| (name.clone(), url))
         };
         (self.write_manifest)(members.flat_map(pair).collect())
     }
 
     fn own<'m>(&self, members: &'m [Health]) -> Option<&'m Member> {
-        members.iter().map(|health| &health.member).find(|member| member.has_peer_url(&self.seat.peer_url))
+        members.iter().map(|health| &health.member).find(|member| member.has_peer_url(&self.local_member.peer_url))
     }
 }

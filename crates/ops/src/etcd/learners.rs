@@ -1,6 +1,6 @@
 //! The record of learners that kubewright has added, by which it tells them from those of others.
 
-use cluster::{Address, Api, etcd::Member};
+use cluster::{Api, ObjectRef, etcd::Member};
 use render::objects::{FORMAT_VERSION, FORMAT_VERSION_KEY as VERSION_KEY};
 use serde_json::{Value, json};
 
@@ -14,7 +14,7 @@ pub struct Learners(Vec<String>);
 impl Learners {
     /// Reads the record.
     pub async fn fetch(api: &Api) -> Result<Self> {
-        Ok(Self::of(&api.get(&Address::system("ConfigMap", NAME)).await?.unwrap_or_default()))
+        Ok(Self::of(&api.get(&ObjectRef::system("ConfigMap", NAME)).await?.unwrap_or_default()))
     }
 
     fn of(record: &Value) -> Self {
@@ -30,7 +30,7 @@ impl Learners {
 
 /// Records `node` as the only joiner. The caller holds the turn, and has cleared every other learner.
 pub async fn record(api: &Api, node: &str, peer_url: &str) -> Result {
-    let address = Address::system("ConfigMap", NAME);
+    let address = ObjectRef::system("ConfigMap", NAME);
     let data = json!({VERSION_KEY: FORMAT_VERSION.to_string(), node: peer_url});
     let metadata = json!({"namespace": "kube-system", "name": NAME});
     if api
@@ -46,7 +46,7 @@ pub async fn record(api: &Api, node: &str, peer_url: &str) -> Result {
 /// Drops the entry of `node`.
 pub async fn forget(api: &Api, node: &str) -> Result {
     let drop_entry = |record: &mut Value| drop(record["data"].as_object_mut().map(|data| data.remove(node)));
-    api.edit(&Address::system("ConfigMap", NAME), drop_entry).await?;
+    api.edit(&ObjectRef::system("ConfigMap", NAME), drop_entry).await?;
     Ok(())
 }
 

@@ -1,20 +1,20 @@
 //! Joining and leaving a stacked etcd.
 
+mod connection;
 mod directories;
 mod join;
 pub mod learners;
-mod reach;
 mod remove;
 pub mod versions;
 
 use std::path::Path;
 
 use cluster::etcd::{Etcd, Health, Member};
+pub use connection::EtcdConnection;
 pub use directories::{Directories, on_host};
 use host::files;
-pub use join::{Arrival, check_members};
-pub use reach::Reach;
-pub use remove::{Departed, Departure, QUORUM_FLAG};
+pub use join::{MemberAdd, check_members};
+pub use remove::{MemberRemove, MemberRemoveOutcome, QUORUM_FLAG};
 use render::{
     certificates::{ETCD_CA, ETCD_HEALTHCHECK_CLIENT},
     paths,
@@ -27,7 +27,7 @@ use crate::{Result, pods::Manifest};
 /// This host's place in etcd.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Seat {
+pub struct LocalEtcdMember {
     /// The URL by which other members know this one.
     pub peer_url: String,
     /// Client URLs at which members may answer, its own included.
@@ -38,7 +38,7 @@ pub struct Seat {
     pub certificates_dir: String,
 }
 
-impl Seat {
+impl LocalEtcdMember {
     /// What this host's etcd manifest says, if there is one.
     pub fn on_this_host() -> Result<Option<Self>> {
         Ok(Manifest::read(Component::Etcd)?.as_ref().map(Self::of))
@@ -123,9 +123,10 @@ mod tests {
         let volume = |name, path| json!({"name": name, "hostPath": {"path": path}});
         let volumes = [volume("etcd-certs", "/srv/pki/etcd"), volume("etcd-data", "/srv/data")];
         let pod = json!({"spec": {"containers": [{"command": command}], "volumes": volumes}});
-        let seat = Seat::of(&Manifest { component: Component::Etcd, pod, written: Default::default() });
-        assert_eq!(seat.peer_url, "https://[fd00::2]:2380");
-        assert_eq!(seat.endpoints, ["https://[fd00::2]:12379", "https://[fd00::1]:2379"]);
-        assert_eq!((&*seat.data_dir, &*seat.certificates_dir), ("/srv/data", "/srv/pki"));
+        let local_member =
+            LocalEtcdMember::of(&Manifest { component: Component::Etcd, pod, written: Default::default() });
+        assert_eq!(local_member.peer_url, "https://[fd00::2]:2380");
+        assert_eq!(local_member.endpoints, ["https://[fd00::2]:12379", "https://[fd00::1]:2379"]);
+        assert_eq!((&*local_member.data_dir, &*local_member.certificates_dir), ("/srv/data", "/srv/pki"));
     }
 }

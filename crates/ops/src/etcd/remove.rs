@@ -13,7 +13,7 @@ use crate::{Failure, Report};
 pub const QUORUM_FLAG: &str = "--allow-quorum-loss";
 
 /// A request to remove one member.
-pub struct Departure<'a> {
+pub struct MemberRemove<'a> {
     /// The cluster.
     pub etcd: &'a Etcd,
     /// Client URLs at which some member may answer.
@@ -28,8 +28,8 @@ pub struct Departure<'a> {
     pub report: &'a dyn Report,
 }
 
-/// How a [`Departure`] ended.
-pub enum Departed {
+/// How a [`MemberRemove`] ended.
+pub enum MemberRemoveOutcome {
     /// The others have agreed to its removal, and carry on with a quorum.
     Removed,
     /// The cluster that answers does not list it.
@@ -42,16 +42,18 @@ pub enum Departed {
     Refused(Failure),
 }
 
-impl Departure<'_> {
+impl MemberRemove<'_> {
     /// Hands over leadership, removes the member, and checks that it is no longer listed.
-    pub async fn carry_out(mut self) -> Departed {
+    pub async fn carry_out(mut self) -> MemberRemoveOutcome {
         let deadline = Deadline::after(self.timeout);
         let mut committed = false;
         loop {
             let (target, members) = match self.review(committed).await {
                 Ok(safe) => safe,
                 // The others may be leaving at the same moment.
-                Err(Departed::NotListed | Departed::Unreachable(_)) if committed => return Departed::Removed,
+                Err(MemberRemoveOutcome::NotListed | MemberRemoveOutcome::Unreachable(_)) if committed => {
+                    return MemberRemoveOutcome::Removed;
+                }
                 Err(outcome) => return outcome,
             };
             let result = self.remove(&target, &members).await;
@@ -59,31 +61,31 @@ impl Departure<'_> {
             if !deadline.pause().await {
                 let cause = result.err().map_or("it is still listed".to_owned(), |error| error.to_string());
                 let what = format!("could not remove the etcd member {}", target.member);
-                return Departed::Refused(Failure::new(what).line(cause));
+                return MemberRemoveOutcome::Refused(Failure::new(what).line(cause));
             }
         }
     }
 
     /// Changes nothing. Gives the member if it could be removed now, and else how [`Self::carry_out`] would end.
-    pub async fn check(&mut self) -> Result<Health, Departed> {
+    pub async fn check(&mut self) -> Result<Health, MemberRemoveOutcome> {
         self.review(false).await.map(|(target, _)| target)
     }
 
     /// Waits until the removal is safe, and gives the member and all members.
-    async fn review(&mut self, committed: bool) -> Result<(Health, Vec<Health>), Departed> {
+    async fn review(&mut self, committed: bool) -> Result<(Health, Vec<Health>), MemberRemoveOutcome> {
         let grace = Deadline::after(self.grace);
         loop {
             let obstacle = match self.etcd.health(&self.endpoints).await {
-                Err(error) if committed => return Err(Departed::Unreachable(error.into())),
-                Err(error) => Departed::Unreachable(error.into()),
+                Err(error) if committed => return Err(MemberRemoveOutcome::Unreachable(error.into())),
+                Err(error) => MemberRemoveOutcome::Unreachable(error.into()),
                 Ok(members) => {
                     super::add_endpoints(&mut self.endpoints, &members);
                     let target = members.iter().find(|health| (self.is_target)(&health.member));
-                    let target = target.ok_or(Departed::NotListed)?;
+                    let target = target.ok_or(MemberRemoveOutcome::NotListed)?;
                     match review_removal(&members, target.member.id) {
-                        Removal::LastMember => return Err(Departed::Last),
+                        Removal::LastMember => return Err(MemberRemoveOutcome::Last),
                         Removal::Safe => return Ok((target.clone(), members)),
-                        unsafe_ => Departed::Refused(explain(&unsafe_, target, &members)),
+                        unsafe_ => MemberRemoveOutcome::Refused(explain(&unsafe_, target, &members)),
                     }
                 }
             };

@@ -7,7 +7,7 @@ use config::{EtcdRelease, Version};
 use render::certificates::{ETCD_CA, ETCD_HEALTHCHECK_CLIENT};
 use serde_json::{Value, json};
 
-use super::Seat;
+use super::LocalEtcdMember;
 use crate::{Delays, Failure, Report, Result, pods::tagged_version};
 
 /// Earlier ones can leave a promoted learner recorded as a learner, on which 3.6 refuses to start.
@@ -34,10 +34,14 @@ pub struct Route {
 }
 
 /// The versions that the members run, once every voter answers. A restart beside a dead one may cost the quorum.
-pub async fn of_healthy_members(seat: &Seat, timeout: Duration, report: &dyn Report) -> Result<Vec<Running>> {
-    let (etcd, delays) = (seat.client()?, Delays::new(report));
+pub async fn of_healthy_members(
+    local_member: &LocalEtcdMember,
+    timeout: Duration,
+    report: &dyn Report,
+) -> Result<Vec<Running>> {
+    let (etcd, delays) = (local_member.client()?, Delays::new(report));
     let look = async || {
-        let members = etcd.health(&seat.endpoints).await?;
+        let members = etcd.health(&local_member.endpoints).await?;
         if let Some((member, why)) = super::dead_voters(&members).next() {
             let advice = super::retire_advice(member);
             if !timeout.is_zero() {
@@ -46,7 +50,7 @@ pub async fn of_healthy_members(seat: &Seat, timeout: Duration, report: &dyn Rep
             return Err(Failure::new(format!("the etcd member {member} does not answer: {why}")).line(advice));
         }
         let running = members.iter().filter_map(|health| {
-            let (name, is_own) = (health.member.label(), health.member.has_peer_url(&seat.peer_url));
+            let (name, is_own) = (health.member.label(), health.member.has_peer_url(&local_member.peer_url));
             Some(Running { name, version: health.status.as_ref().ok()?.version.parse().ok()?, is_own })
         });
         Ok(running.collect())
@@ -100,15 +104,15 @@ pub async fn ask(url: &str, ca_file: &str, cert_file: &str, key_file: &str) -> c
 }
 
 /// The highest cluster version that any member announces. It advances when the last member has moved.
-pub(crate) async fn of_cluster(seat: &Seat) -> Option<Version> {
-    let file = |name: &str, ending| format!("{}/{name}.{ending}", seat.certificates_dir);
+pub(crate) async fn of_cluster(local_member: &LocalEtcdMember) -> Option<Version> {
+    let file = |name: &str, ending| format!("{}/{name}.{ending}", local_member.certificates_dir);
     let own = ETCD_HEALTHCHECK_CLIENT.base_name;
     let announced = async |url: &String| {
         let answer = ask(url, &file(ETCD_CA.base_name, "crt"), &file(own, "crt"), &file(own, "key")).await.ok()?;
         tracing::info!("etcd at {url} has the cluster version {}", answer["etcdcluster"]);
         answer["etcdcluster"].as_str()?.parse().ok()
     };
-    futures::future::join_all(seat.endpoints.iter().map(announced)).await.into_iter().flatten().max()
+    futures::future::join_all(local_member.endpoints.iter().map(announced)).await.into_iter().flatten().max()
 }
 
 /// Whether a member that was moved from the image `old` to `new` must not go back.

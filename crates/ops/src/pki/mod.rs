@@ -26,10 +26,10 @@ use render::paths;
 
 pub use error::{Error, Result, Warning};
 pub use kubeconfigs::{User, UserCredentials};
-pub use names::Renaming;
+pub use names::SanChange;
 pub use renewal::{Expiration, Expiry, Renewable, Renewal};
 pub use store::Ca;
-pub use upkeep::{Leaf, Standing};
+pub use upkeep::{CertificateStatus, Leaf};
 
 pub use keys::KeyPool;
 

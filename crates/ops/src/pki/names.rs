@@ -18,7 +18,7 @@ use super::{
 
 /// How a certificate's names and addresses would change.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Renaming {
+pub struct SanChange {
     /// Those that it lacks.
     pub added: Vec<String>,
     /// Those that the configuration does not have.
@@ -27,14 +27,14 @@ pub struct Renaming {
 
 impl Pki {
     /// How a leaf differs from its plan, if it does. One that someone else issued only has to have the names that are used.
-    pub fn renaming(&self, entry: &'static Entry, node: &Node, now: Timestamp) -> Result<Option<Renaming>> {
+    pub fn san_change(&self, entry: &'static Entry, node: &Node, now: Timestamp) -> Result<Option<SanChange>> {
         let Some((certificate, _)) = read_chain(&self.cert_path(entry))? else { return Ok(None) };
         let (has, wanted) = (names(certificate.spec()), names(&entry.spec(&self.cluster, node)?));
-        if self.standing(&Leaf::Listed(Renewable(Place::Files(entry))), now)?.is_none_or(|found| found.external) {
+        if self.status(&Leaf::Listed(Renewable(Place::Files(entry))), now)?.is_none_or(|found| found.external) {
             return self.check_names(entry, node, &certificate).map(|()| None);
         }
         let only = |one: &BTreeSet<String>, other| one.difference(other).cloned().collect();
-        Ok((has != wanted).then(|| Renaming { added: only(&wanted, &has), removed: only(&has, &wanted) }))
+        Ok((has != wanted).then(|| SanChange { added: only(&wanted, &has), removed: only(&has, &wanted) }))
     }
 
     /// Checks that a leaf has each name that it is dialled by, or that the configuration asks for.

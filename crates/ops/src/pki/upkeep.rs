@@ -32,7 +32,7 @@ pub enum Leaf {
 
 /// How a [`Leaf`] stands.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Standing {
+pub struct CertificateStatus {
     /// When it is valid.
     pub validity: Validity,
     /// Whether someone else has to renew it: no CA with its key on this host has signed it, or they keep its file.
@@ -95,7 +95,7 @@ impl Pki {
     }
 
     /// How a leaf stands, if it exists.
-    pub fn standing(&self, leaf: &Leaf, now: Timestamp) -> Result<Option<Standing>> {
+    pub fn status(&self, leaf: &Leaf, now: Timestamp) -> Result<Option<CertificateStatus>> {
         let Some(found) = self.find(leaf)? else { return Ok(None) };
         let (ca, validity) = (self.load_ca(leaf.issuer())?, found.certificate.validity());
         let external = !found.is_ours(&ca);
@@ -112,7 +112,7 @@ impl Pki {
             two_thirds(validity, made)
         };
         let can_sign = !external && ca.certificate.validity().contains(now);
-        Ok(Some(Standing { validity, external, due: can_sign.then_some(due) }))
+        Ok(Some(CertificateStatus { validity, external, due: can_sign.then_some(due) }))
     }
 
     /// Why a leaf cannot work whatever its dates, as the words after its name.
@@ -241,9 +241,9 @@ mod tests {
             ["ours", "theirs"].map(|name| pki::Authority::self_signed(name, key(), life(100)).unwrap());
         let (spec, own_key) = (pki::CertSpec { common_name: "x".into(), ..Default::default() }, key());
         let leaf = pki.leaves().find(|leaf| leaf.name() == CLIENT.name).unwrap();
-        let due = |now| pki.standing(&leaf, at(now)).unwrap().unwrap().due;
+        let due = |now| pki.status(&leaf, at(now)).unwrap().unwrap().due;
         write(&CA, ours.certificate(), ours.key());
-        assert_eq!(pki.standing(&leaf, at(0)).unwrap(), None);
+        assert_eq!(pki.status(&leaf, at(0)).unwrap(), None);
 
         write(&CLIENT, &ours.issue(&spec, &own_key, life(3)).unwrap(), &key());
         assert_eq!(due(60), Some(at(60)), "killed between the key and the certificate");

@@ -11,7 +11,7 @@ use serde_json::Value;
 use super::{Restarter, present, running, swap::without_mark};
 use crate::{
     Failure, Result,
-    etcd::{Seat, versions},
+    etcd::{LocalEtcdMember, versions},
     kubelet,
     pods::{self, Manifest},
     state,
@@ -221,7 +221,7 @@ impl Record {
         let Some(etcd) = self.manifests.get(&Component::Etcd) else { return Ok(false) };
         let (before, now) = (parse(&etcd.original), present(Component::Etcd)?);
         let (old, new) = (pods::image(&before), now.image());
-        let announced = if old == new { None } else { versions::of_cluster(&Seat::of(&now)).await };
+        let announced = if old == new { None } else { versions::of_cluster(&LocalEtcdMember::of(&now)).await };
         Ok(versions::must_stay(old, new, self.etcd_came_up, announced.as_ref()))
     }
 }

@@ -43,7 +43,7 @@ impl Drain {
     /// Has the server log its shutdown. If it refuses, [`Self::stop`] takes the whole grace period.
     pub async fn prepare(&self, api: &Api) {
         if !self.is_verbose {
-            api.hasty(Duration::from_secs(5)).set_log_verbosity(VERBOSITY).await.ok();
+            api.with_timeout(Duration::from_secs(5)).set_log_verbosity(VERBOSITY).await.ok();
         }
     }
 

@@ -7,7 +7,7 @@
 
 use std::time::Duration;
 
-use cluster::{Address, Deadline};
+use cluster::{Deadline, ObjectRef};
 use config::yaml;
 use host::{
     cri::{ContainerState, PodSandbox, Runtime},
@@ -82,7 +82,7 @@ impl Restarter<'_> {
         if let Some(mut lease) = lease {
             // Its successor would wait for it to run out. The write fails if anyone has renewed it since it was read.
             lease["spec"]["holderIdentity"] = json!("");
-            self.api.hasty(Duration::from_secs(2)).replace(&lease).await.ok();
+            self.api.with_timeout(Duration::from_secs(2)).replace(&lease).await.ok();
         }
         if ended != Ended::Never {
             return Ok(files::write(component.manifest_path(), manifest, files::PRIVATE).map(drop)?);
@@ -157,7 +157,9 @@ impl Restarter<'_> {
     }
 
     async fn is_only_server(&self) -> bool {
-        cluster::api_servers(&self.api.hasty(Duration::from_secs(2))).await.is_ok_and(|servers| servers.len() == 1)
+        cluster::api_servers(&self.api.with_timeout(Duration::from_secs(2)))
+            .await
+            .is_ok_and(|servers| servers.len() == 1)
     }
 
     /// The component's leader Lease, if the process that has just been stopped held it.
@@ -167,8 +169,8 @@ impl Restarter<'_> {
         if matches!(component, Component::Etcd | Component::ApiServer) || host != self.node.registered_name() {
             return None;
         }
-        let address = Address::new("coordination.k8s.io/v1", "Lease", Some(KUBE_SYSTEM), component.name());
-        let lease = self.api.hasty(Duration::from_secs(1)).get(&address).await.ok()??;
+        let address = ObjectRef::new("coordination.k8s.io/v1", "Lease", Some(KUBE_SYSTEM), component.name());
+        let lease = self.api.with_timeout(Duration::from_secs(1)).get(&address).await.ok()??;
         lease["spec"]["holderIdentity"].as_str()?.starts_with(&format!("{host}_")).then_some(lease)
     }
 }

@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use cluster::{Address, Api};
+use cluster::{Api, ObjectRef};
 use host::{
     cri::{Container, PodSandbox},
     files,
@@ -35,8 +35,8 @@ pub struct Capture {
 impl Capture {
     /// Reads them. The inner error says why this pod can never be a checkpoint.
     pub async fn take(api: &Api, record: &Record, pod: &PodSandbox) -> Result<Result<Self, String>> {
-        let address = Address::system("Pod", &pod.name);
-        let found = api.hasty(Duration::from_secs(2)).get(&address).await?;
+        let address = ObjectRef::system("Pod", &pod.name);
+        let found = api.with_timeout(Duration::from_secs(2)).get(&address).await?;
         let lasting =
             |found: &Value| found["metadata"]["uid"] == pod.uid && found["metadata"]["deletionTimestamp"].is_null();
         let spec = found.filter(lasting).ok_or(cluster::Error::Missing(address))?["spec"].take();

@@ -20,7 +20,7 @@ use host::{
     files,
     lock::{Attempt, Lock},
 };
-pub use port::{Sight, obituary};
+pub use port::{ComponentContainers, exit_summary};
 pub use probation::Probation;
 pub use record::{Checkpoint, Record, Rejection};
 use render::pods::Component;
@@ -67,19 +67,19 @@ pub async fn ask_ready(manifest: &Manifest, api: &Api) -> Result {
 /// Has a self-hosted component start again with the host's present files, and returns once it is ready.
 pub async fn restart(runtime: &Runtime, component: Component, api: &Api, timeout: Duration) -> Result {
     let old = {
-        let (_lock, sight) = (lock().await?, Sight::take(runtime, component).await?);
+        let (_lock, containers) = (lock().await?, ComponentContainers::take(runtime, component).await?);
         if let Some(record) = Record::load(component)? {
             // Failing that, the agent finds the Secret stale and starts the checkpoint, which reads the host's files.
-            objects::publish(&api.hasty(Duration::from_secs(3)), &record.origin).await.ok();
+            objects::publish(&api.with_timeout(Duration::from_secs(3)), &record.origin).await.ok();
         }
-        if let Some(old) = sight.running() {
+        if let Some(old) = containers.running() {
             port::start_over(runtime, old).await?;
         }
-        sight.running().map(|old| old.id.clone())
+        containers.running().map(|old| old.id.clone())
     };
     let ready = async || {
-        let sight = Sight::take(runtime, component).await?;
-        let new = sight.running().filter(|new| Some(&new.id) != old.as_ref());
+        let containers = ComponentContainers::take(runtime, component).await?;
+        let new = containers.running().filter(|new| Some(&new.id) != old.as_ref());
         match (new, Manifest::read(component)?) {
             (Some(_), Some(manifest)) => ask_ready(&manifest, api).await,
             _ => Err(Failure::new("its container is not running")),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use cluster::{Address, Api};
+use cluster::{Api, ObjectRef};
 use render::{
     objects::{FORMAT_VERSION, KUBE_SYSTEM, checkpointer_rbac},
     pods::Component,
@@ -48,14 +48,14 @@ pub async fn enrol(api: &Api, origin: &Origin, daemon_set: &Value) -> Result {
         api.create(&selfhosting::secret(origin.component)).await?;
         publish(api, origin).await?;
     }
-    let (address, label) = (Address::node(&origin.node), node_label(origin.component));
+    let (address, label) = (ObjectRef::node(&origin.node), node_label(origin.component));
     api.edit(&address, |node| node["metadata"]["labels"][&label] = "".into())
         .await?
         .ok_or(cluster::Error::Missing(address))?;
     // The controller overlooks the new label while a pod of an earlier DaemonSet of this name is still on the node.
     let touch =
         |found: &mut Value| found["metadata"]["annotations"][JOINED] = jiff::Timestamp::now().to_string().into();
-    if api.edit(&Address::of(daemon_set), touch).await?.is_none() {
+    if api.edit(&ObjectRef::of(daemon_set), touch).await?.is_none() {
         api.create(daemon_set).await?;
     }
     Ok(())
@@ -68,7 +68,7 @@ pub async fn publish(api: &Api, origin: &Origin) -> Result {
         let fill = |secret: &mut Value| {
             files.iter().for_each(|(key, content)| selfhosting::set_secret_file(secret, key, content))
         };
-        let address = Address::system("Secret", &name(origin.component));
+        let address = ObjectRef::system("Secret", &name(origin.component));
         api.edit(&address, fill).await?.ok_or(cluster::Error::Missing(address))?;
     }
     Ok(())
@@ -77,11 +77,11 @@ pub async fn publish(api: &Api, origin: &Origin) -> Result {
 /// Takes a node out of these components' DaemonSets and Secrets, and deletes those that no node is left in.
 pub async fn release(api: &Api, node: &str, components: &[Component]) -> Result {
     for component in components {
-        let (label, secret) = (node_label(*component), Address::system("Secret", &name(*component)));
+        let (label, secret) = (node_label(*component), ObjectRef::system("Secret", &name(*component)));
         let unlabel = |node: &mut Value| {
             node.pointer_mut("/metadata/labels").and_then(Value::as_object_mut).map(|labels| labels.remove(&label));
         };
-        api.edit(&Address::node(node), unlabel).await?;
+        api.edit(&ObjectRef::node(node), unlabel).await?;
         if labelled(api, &label).await?.is_empty() {
             api.delete(&daemon_set_address(*component)).await?;
             api.delete(&secret).await?;
@@ -96,17 +96,17 @@ pub async fn release(api: &Api, node: &str, components: &[Component]) -> Result 
     }
     if nodes(api).await?.values().all(Vec::is_empty) {
         for object in checkpointer_rbac() {
-            api.delete(&Address::of(&object)).await?;
+            api.delete(&ObjectRef::of(&object)).await?;
         }
     }
     Ok(())
 }
 
 async fn labelled(api: &Api, label: &str) -> Result<Vec<String>> {
-    let nodes = api.list(&Address::node(""), &[("labelSelector", label)]).await?;
+    let nodes = api.list(&ObjectRef::node(""), &[("labelSelector", label)]).await?;
     Ok(nodes.iter().filter_map(|node| node["metadata"]["name"].as_str()).map(str::to_owned).collect())
 }
 
-pub(super) fn daemon_set_address(component: Component) -> Address {
-    Address::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), &name(component))
+pub(super) fn daemon_set_address(component: Component) -> ObjectRef {
+    ObjectRef::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), &name(component))
 }

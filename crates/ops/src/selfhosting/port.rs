@@ -13,13 +13,13 @@ use render::{
 };
 
 use super::Record;
-use crate::{Result, watch::last_words};
+use crate::{Result, watch::exit_reason};
 
 /// A component closes its port at once when told to stop, and an API server then waits for watches that never end.
 const GRACE: Duration = Duration::from_secs(1);
 
 /// A component's containers at one moment, newest first.
-pub struct Sight {
+pub struct ComponentContainers {
     /// Whether it has a manifest.
     pub has_manifest: bool,
     component: Component,
@@ -28,7 +28,7 @@ pub struct Sight {
     statics: Vec<Container>,
 }
 
-impl Sight {
+impl ComponentContainers {
     /// Looks.
     pub async fn take(runtime: &Runtime, component: Component) -> Result<Self> {
         let has_manifest = files::exists(component.manifest_path())?;
@@ -129,8 +129,8 @@ impl Sight {
 }
 
 /// What the log of a container that has failed says of the cause.
-pub fn obituary(container: &Container) -> String {
-    format!("its log ends: {}", last_words(container).unwrap_or_else(|| "(empty)".to_owned()))
+pub fn exit_summary(container: &Container) -> String {
+    format!("its log ends: {}", exit_reason(container).unwrap_or_else(|| "(empty)".to_owned()))
 }
 
 /// With its sandbox gone, the kubelet starts a pod from its first init container, and with no back-off.

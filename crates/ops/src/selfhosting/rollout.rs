@@ -3,7 +3,7 @@
 //! A control plane's etcd and certificates change together with its pods. So from the first node to the last, the
 //! DaemonSet replaces only pods that are deleted, and an annotation lists the nodes that have yet to follow.
 
-use cluster::{Address, Api};
+use cluster::{Api, ObjectRef};
 use render::{objects::KUBE_SYSTEM, pods::Component, selfhosting::name};
 use serde_json::{Value, json};
 
@@ -22,14 +22,18 @@ pub async fn advance(api: &Api, component: Component, node: &str, wanted: Option
 }
 
 /// The DaemonSet's pods on a node.
-pub async fn pods_on(api: &Api, component: Component, node: &str) -> Result<Vec<Address>> {
+pub async fn pods_on(api: &Api, component: Component, node: &str) -> Result<Vec<ObjectRef>> {
     let (label, field) = (format!("k8s-app={}", name(component)), format!("spec.nodeName={node}"));
-    let pods = api.list(&Address::system("Pod", ""), &[("labelSelector", &label), ("fieldSelector", &field)]).await?;
-    Ok(pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str()).map(|pod| Address::system("Pod", pod)).collect())
+    let pods = api.list(&ObjectRef::system("Pod", ""), &[("labelSelector", &label), ("fieldSelector", &field)]).await?;
+    Ok(pods
+        .iter()
+        .filter_map(|pod| pod["metadata"]["name"].as_str())
+        .map(|pod| ObjectRef::system("Pod", pod))
+        .collect())
 }
 
 /// Deletes `pods` once their successors would come from the present template. Fails for as long as any is left.
-pub async fn retire(api: &Api, component: Component, pods: &[Address]) -> Result {
+pub async fn retire(api: &Api, component: Component, pods: &[ObjectRef]) -> Result {
     let stored = daemon_set(api, component).await?.unwrap_or_default();
     if stored["status"]["observedGeneration"] != stored["metadata"]["generation"] {
         return Err(Failure::new(format!("no controller manager has looked at {KUBE_SYSTEM}/{}", name(component))));

@@ -4,7 +4,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use cluster::{Address, Api};
+use cluster::{Api, ObjectRef};
 use render::objects::{FORMAT_VERSION, FORMAT_VERSION_KEY, LEDGER};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -17,7 +17,7 @@ const MOST_BYTES: usize = (1 << 20) - 64;
 
 /// Every node's entry. No name is in two of them.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Ledger {
+pub struct NodeAddressRegistry {
     entries: BTreeMap<String, Entry>,
     owners: BTreeMap<Name, String>,
     bytes: usize,
@@ -50,7 +50,7 @@ pub enum Origin {
 /// The ledger as it was read from the cluster.
 pub struct Record {
     /// Its content.
-    pub ledger: Ledger,
+    pub ledger: NodeAddressRegistry,
     version: String,
 }
 
@@ -62,7 +62,7 @@ impl Entry {
     }
 }
 
-impl Ledger {
+impl NodeAddressRegistry {
     /// Each node's name and entry.
     pub fn entries(&self) -> &BTreeMap<String, Entry> {
         &self.entries
@@ -169,7 +169,7 @@ impl Record {
                 .line("'kubewright agent install' on a control plane makes it")
         };
         let object = api.get(&address()).await?.ok_or_else(missing)?;
-        Ok(Self { ledger: Ledger::parse(&object["data"])?, version: version(&object)? })
+        Ok(Self { ledger: NodeAddressRegistry::parse(&object["data"])?, version: version(&object)? })
     }
 
     /// The version of the ConfigMap that it was read from or stored as.
@@ -203,8 +203,8 @@ pub fn version(object: &Value) -> Result<String> {
 }
 
 /// Where the ledger is.
-pub fn address() -> Address {
-    Address::system("ConfigMap", LEDGER)
+pub fn address() -> ObjectRef {
+    ObjectRef::system("ConfigMap", LEDGER)
 }
 
 /// Records an administrator's word that `node` owns exactly `addresses`. The node need not have joined yet.
@@ -212,7 +212,7 @@ pub async fn declare(api: &Api, node: &str, addresses: BTreeSet<Name>) -> Result
     if !super::name::is_node_name(node) {
         return Err(Failure::new(format!("{node:?} cannot be a node's name")));
     }
-    let node_uid = api.get(&Address::node(node)).await?.map(|found| super::NodeFacts::of(&found).uid);
+    let node_uid = api.get(&ObjectRef::node(node)).await?.map(|found| super::NodeFacts::of(&found).uid);
     let entry = Entry { addresses, origin: Origin::Declared, node_uid };
     loop {
         let mut record = Record::fetch(api).await?;
@@ -247,14 +247,14 @@ mod tests {
     fn frozen_ledger() {
         let text = include_str!("../../../../fixtures/format-1/kubewright-addresses.json");
         let object: Value = serde_json::from_str(text).unwrap();
-        let mut ledger = Ledger::parse(&object["data"]).unwrap();
+        let mut ledger = NodeAddressRegistry::parse(&object["data"]).unwrap();
         ledger.unsaved = ledger.entries.keys().cloned().collect();
         assert_eq!(ledger.take_changes(), object["data"]);
     }
 
     #[test]
     fn a_name_has_one_owner_in_any_spelling() {
-        let mut ledger = Ledger::default();
+        let mut ledger = NodeAddressRegistry::default();
         for (node, addresses, accepted) in [
             ("a", "a,192.0.2.1", true),
             ("b", "b,::ffff:192.0.2.1", false),
@@ -266,22 +266,22 @@ mod tests {
             assert_eq!(ledger.set(node, entry(addresses, None)).is_ok(), accepted, "{node} {addresses}");
             assert_eq!(ledger != before, accepted);
         }
-        assert_eq!(Ledger::parse(&ledger.take_changes()), Ok(ledger));
+        assert_eq!(NodeAddressRegistry::parse(&ledger.take_changes()), Ok(ledger));
     }
 
     #[test]
     fn a_transfer_leaves_the_former_owner_the_rest() {
-        let mut ledger = Ledger::default();
+        let mut ledger = NodeAddressRegistry::default();
         ledger.set("a", entry("a,192.0.2.1", None)).unwrap();
         ledger.take_changes();
         ledger.transfer("b", entry("b,192.0.2.1", None)).unwrap();
         assert_eq!(ledger.entries["a"], entry("a", None));
-        assert_eq!(Ledger::parse(&ledger.take_changes()), Ok(ledger));
+        assert_eq!(NodeAddressRegistry::parse(&ledger.take_changes()), Ok(ledger));
     }
 
     #[test]
     fn only_what_has_changed_is_written() {
-        let mut ledger = Ledger::default();
+        let mut ledger = NodeAddressRegistry::default();
         for node in ["a", "b", "c"] {
             ledger.set(node, entry(node, Some("1"))).unwrap();
         }
@@ -295,7 +295,7 @@ mod tests {
 
     #[test]
     fn a_full_ledger_fits_its_config_map_and_takes_an_entry_again_once_one_has_gone() {
-        let (mut ledger, uid) = (Ledger::default(), "u".repeat(36));
+        let (mut ledger, uid) = (NodeAddressRegistry::default(), "u".repeat(36));
         let mut add = |node: &String| ledger.set(node, entry(&format!("{node},{node}.example"), Some(&uid))).is_ok();
         let refused = (0..).map(|number| format!("node-{number}")).find(|node| !add(node)).unwrap();
         let data = ledger.take_changes();
@@ -314,7 +314,7 @@ mod tests {
             (Some("1"), Some("2"), None),
             (Some("1"), None, None),
         ] {
-            let mut ledger = Ledger::default();
+            let mut ledger = NodeAddressRegistry::default();
             ledger.insert("a", entry("a", bound_to));
             ledger.track("a", node_has);
             assert_eq!(ledger.entries.get("a").map(|entry| entry.node_uid.as_deref()), afterwards);
@@ -329,7 +329,7 @@ mod tests {
             (json!({"a": same, "b": same}), "192.0.2.1 has another owner"),
             (json!({FORMAT_VERSION_KEY: "2"}), "newer kubewright"),
         ] {
-            assert!(Ledger::parse(&data).unwrap_err().to_string().contains(complaint), "{data}");
+            assert!(NodeAddressRegistry::parse(&data).unwrap_err().to_string().contains(complaint), "{data}");
         }
     }
 }

@@ -7,7 +7,7 @@ use cluster::serving::{ServingRequest, Verdict};
 use super::{
     Lookups, Name, Nodes, Reserved,
     facts::Reason,
-    ledger::{Entry, Ledger, Origin},
+    ledger::{Entry, NodeAddressRegistry, Origin},
     lookups::Answer,
     name::is_node_name,
 };
@@ -24,7 +24,7 @@ pub struct Facts<'a> {
     /// Every Node.
     pub nodes: &'a Nodes,
     /// Who owns what.
-    pub ledger: &'a Ledger,
+    pub ledger: &'a NodeAddressRegistry,
     /// What no node owns.
     pub reserved: &'a Reserved,
     /// The answers to [`questions`], and the addresses of [`Reserved::etcd_hosts`].
@@ -45,7 +45,7 @@ pub fn of_a_node(object: &serde_json::Value) -> Option<ServingRequest> {
 }
 
 /// The names and addresses that have to be looked up before a request is judged.
-pub fn questions(request: &ServingRequest, ledger: &Ledger, reserved: &Reserved) -> Vec<Name> {
+pub fn questions(request: &ServingRequest, ledger: &NodeAddressRegistry, reserved: &Reserved) -> Vec<Name> {
     let Ok((node, names)) = shape(request) else { return Vec::new() };
     let is_open = |name: &Name| match name {
         Name::Dns(text) => text != node,
@@ -271,7 +271,7 @@ mod tests {
             nodes.set(name, facts("192.0.2.3"));
             nodes.set(name, facts(if requesting_node(request) == Some(name) { claimed } else { list }));
         }
-        let mut ledger = Ledger::default();
+        let mut ledger = NodeAddressRegistry::default();
         let entries = [
             ("old", "old,alias,192.0.2.2", Origin::Pinned),
             ("told", "t.wild.example,192.0.2.100,10.96.7.7", Origin::Declared),

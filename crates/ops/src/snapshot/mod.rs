@@ -21,7 +21,7 @@ use serde_json::Value;
 
 use crate::{
     Failure, Report, Result,
-    etcd::{Reach, Seat},
+    etcd::{EtcdConnection, LocalEtcdMember},
 };
 
 /// What a snapshot says of itself.
@@ -82,12 +82,12 @@ impl Prepared {
     /// Gathers the PKI, the configuration and the files that the control plane reads, and asks etcd for its database.
     /// Needs no quorum.
     pub async fn new(Stored { cluster, kubelet, extras, .. }: Stored, report: &dyn Report) -> Result<Self> {
-        let (reach, node) = (Reach::from_this_host()?, crate::this_node::control_plane()?);
-        let members = reach.etcd.members(&reach.endpoints).await?;
+        let (connection, node) = (EtcdConnection::from_this_host()?, crate::this_node::control_plane()?);
+        let members = connection.etcd.members(&connection.endpoints).await?;
         let peer_urls = members.into_iter().flat_map(|member| member.peer_urls).collect();
         let referred::Gathered { files, left_out } = referred::gather(&cluster, &node)?;
         let contents = Contents { created: Timestamp::now(), node, cluster, kubelet, extras, peer_urls, left_out };
-        let download = reach.etcd.snapshot(source(&reach, report).await?).await?;
+        let download = connection.etcd.snapshot(source(&connection, report).await?).await?;
         Ok(Self { contents, files, download })
     }
 
@@ -113,23 +113,23 @@ impl Prepared {
 }
 
 /// Saves a verified snapshot of this host's member to a file, in etcd's own format.
-pub async fn save_etcd(seat: &Seat, path: &Path) -> Result {
-    write_etcd(seat, Output::file(path)?).await
+pub async fn save_etcd(local_member: &LocalEtcdMember, path: &Path) -> Result {
+    write_etcd(local_member, Output::file(path)?).await
 }
 
 /// [`save_etcd`] to any output.
-pub async fn write_etcd(seat: &Seat, mut output: Output) -> Result {
-    let download = seat.client()?.snapshot(seat.endpoints.first().map_or("", String::as_str)).await?;
+pub async fn write_etcd(local_member: &LocalEtcdMember, mut output: Output) -> Result {
+    let download = local_member.client()?.snapshot(local_member.endpoints.first().map_or("", String::as_str)).await?;
     output.path().map_or(Ok(()), |path| room::require(path, download.database_size))?;
     database::receive(download, &mut output).await?;
     output.commit()
 }
 
 /// The first member that follows a leader, since one that is cut off may be far behind.
-async fn source<'a>(reach: &'a Reach, report: &dyn Report) -> Result<&'a str> {
+async fn source<'a>(connection: &'a EtcdConnection, report: &dyn Report) -> Result<&'a str> {
     let mut leaderless = None;
-    for endpoint in &reach.endpoints {
-        match reach.etcd.status(endpoint).await {
+    for endpoint in &connection.endpoints {
+        match connection.etcd.status(endpoint).await {
             Ok(status) if status.leader != 0 => return Ok(endpoint),
             Ok(_) => leaderless = leaderless.or(Some(endpoint.as_str())),
             Err(_) => {}

@@ -12,7 +12,7 @@ use render::{
     Node,
     kubeconfig::Identity,
     paths,
-    pods::{Component, Situation},
+    pods::{Component, ManifestInputs},
 };
 use serde_json::Value;
 
@@ -38,7 +38,9 @@ pub fn gather(cluster: &ClusterConfiguration, node: &Node) -> Result<Gathered> {
         match Manifest::read(component)? {
             Some(manifest) => read.extend(read_by(&manifest.pod)),
             None if component == Component::Etcd => {}
-            None => read.extend(read_by(&render::pods::manifest(component, cluster, node, &Situation::default())?)),
+            None => {
+                read.extend(read_by(&render::pods::manifest(component, cluster, node, &ManifestInputs::default())?))
+            }
         }
     }
     // If not everything fits, a mounted directory is missed least.

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Result,
-    etcd::Seat,
+    etcd::LocalEtcdMember,
     pods::{self, Manifest},
     state,
 };
@@ -45,8 +45,8 @@ struct Origin {
 }
 
 /// Marks this host's etcd as restored just now, and ends the alarms that came with the snapshot.
-pub async fn mark_restored(seat: &Seat) -> Result {
-    let (etcd, url) = (seat.client()?, seat.endpoints.first().map_or("", String::as_str));
+pub async fn mark_restored(local_member: &LocalEtcdMember) -> Result {
+    let (etcd, url) = (local_member.client()?, local_member.endpoints.first().map_or("", String::as_str));
     etcd.disarm(url).await?;
     // A new host's clock may be behind.
     let earlier =
@@ -59,10 +59,12 @@ pub async fn mark_restored(seat: &Seat) -> Result {
 ///
 /// It is looked for at the addresses of this cluster's members, and behind the `controlPlaneEndpoint`.
 pub async fn find_successor(cluster: &ClusterConfiguration) -> Result<Option<String>> {
-    let Some(seat) = Seat::on_this_host()? else { return Ok(None) };
+    let Some(local_member) = LocalEtcdMember::on_this_host()? else { return Ok(None) };
     // Until its mark is written, the newest copy looks like an old one.
     let is_restoring = files::exists(Path::new(state::DIR).join(RESTORE_RECORD))?;
-    let (etcd, Some(own_url), false) = (seat.client()?, seat.endpoints.first(), is_restoring) else { return Ok(None) };
+    let (etcd, Some(own_url), false) = (local_member.client()?, local_member.endpoints.first(), is_restoring) else {
+        return Ok(None);
+    };
     // A member that serves no keys does no harm.
     let Ok(own) = Origin::of(&etcd, own_url).await else { return Ok(None) };
     let members = etcd.members(std::slice::from_ref(own_url)).await.unwrap_or_default();

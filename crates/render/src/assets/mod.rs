@@ -53,7 +53,7 @@ struct Unit {
 
 /// What lets a worker's kubelet find the cluster and ask for its certificate. A key has no place in it.
 #[derive(Clone, Copy)]
-pub struct Invitation<'a> {
+pub struct BootstrapCredentials<'a> {
     /// The cluster's URL.
     pub server: &'a str,
     /// Its CA.
@@ -83,9 +83,9 @@ impl Set {
         cluster: &ClusterConfiguration,
         node: &Node,
         document: &Value,
-        invitation: Invitation,
+        credentials: BootstrapCredentials,
     ) -> Result<Self> {
-        let Invitation { server, ca, token } = invitation;
+        let BootstrapCredentials { server, ca, token } = credentials;
         let (ca, token) = (ca.to_pem(), token.expose());
         let (release, name, user) = (cluster.release(), &cluster.cluster_name, "tls-bootstrap-token-user");
         let bootstrap = Kubeconfig::new(release, name, server, ca.as_bytes(), user, Credentials::Token(&token));

@@ -72,7 +72,7 @@ impl fmt::Display for Component {
 /// What a manifest depends on that is neither configuration nor the node's own. The default fits a new cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Situation {
+pub struct ManifestInputs {
     /// Whether `ca.crt` is there without `ca.key`, so that the controller manager cannot sign.
     /// The front proxy's key makes no difference to any manifest.
     pub external_ca: bool,
@@ -90,16 +90,16 @@ pub fn manifest(
     component: Component,
     cluster: &ClusterConfiguration,
     node: &Node,
-    situation: &Situation,
+    inputs: &ManifestInputs,
 ) -> Result<Value> {
     // A user's file is refused for this earlier. A cluster that kubeadm made may have it.
     if cluster.feature_gate(config::gates::ROOTLESS_CONTROL_PLANE) {
         return Err(crate::Error::Rootless);
     }
     let pod = match component {
-        Component::Etcd => etcd::pod(cluster, node, &situation.etcd_initial_cluster)?,
+        Component::Etcd => etcd::pod(cluster, node, &inputs.etcd_initial_cluster)?,
         Component::ApiServer => control_plane::api_server(cluster, node)?,
-        Component::ControllerManager => control_plane::controller_manager(cluster, node, situation.external_ca),
+        Component::ControllerManager => control_plane::controller_manager(cluster, node, inputs.external_ca),
         Component::Scheduler => control_plane::scheduler(cluster, node),
     };
     let mut manifest =

@@ -8,7 +8,7 @@ use kubewright_render::{
     certificates, images, kube_proxy,
     kubeconfig::{Credentials, Identity},
     kubelet, objects,
-    pods::{self, Component, Situation},
+    pods::{self, Component, ManifestInputs},
 };
 use serde_json::Value;
 
@@ -60,7 +60,7 @@ fn files_of(config: &str) -> String {
     let mut file = |name: &str, content: String| text += &format!("==> {name}\n{content}");
     file("images", images::list(&cluster).join("\n") + "\n");
     for component in Component::ALL {
-        let manifest = pods::manifest(component, &cluster, &node, &Situation::default()).unwrap();
+        let manifest = pods::manifest(component, &cluster, &node, &ManifestInputs::default()).unwrap();
         file(&component.manifest_path(), yaml::to_string(&manifest));
     }
     let config = kubelet::node_config(&cluster, &node, &kubelet::cluster_config(&cluster, None).document).unwrap();

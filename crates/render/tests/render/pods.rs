@@ -4,7 +4,7 @@ use kubewright_render::{
     pods::{
         self,
         Component::{self, ApiServer, ControllerManager, Etcd, Scheduler},
-        Situation,
+        ManifestInputs,
     },
 };
 use serde_json::Value;
@@ -12,7 +12,7 @@ use serde_json::Value;
 use crate::{patches, setup, value};
 
 fn pod(component: Component, (cluster, node): &(ClusterConfiguration, Node)) -> Value {
-    pods::manifest(component, cluster, node, &Situation::default()).unwrap()
+    pods::manifest(component, cluster, node, &ManifestInputs::default()).unwrap()
 }
 
 fn container(pod: &Value) -> &Value {
@@ -76,12 +76,12 @@ fn the_situation_decides_signing_and_etcd_membership() {
     let (cluster, node) = setup("", "");
     let members = [("cp-0", "192.0.2.9"), ("cp-1", "192.0.2.10")];
     let members = members.map(|(name, address)| (name.to_owned(), pods::etcd_peer_url(address.parse().unwrap())));
-    let situation = Situation { external_ca: true, etcd_initial_cluster: members.into() };
+    let inputs = ManifestInputs { external_ca: true, etcd_initial_cluster: members.into() };
 
-    let etcd = pods::manifest(Etcd, &cluster, &node, &situation).unwrap();
+    let etcd = pods::manifest(Etcd, &cluster, &node, &inputs).unwrap();
     assert_eq!(flag(&etcd, "initial-cluster"), ["cp-0=https://192.0.2.9:2380,cp-1=https://192.0.2.10:2380"]);
     assert_eq!(flag(&etcd, "initial-cluster-state"), ["existing"]);
-    let manager = pods::manifest(ControllerManager, &cluster, &node, &situation).unwrap();
+    let manager = pods::manifest(ControllerManager, &cluster, &node, &inputs).unwrap();
     assert_eq!([flag(&manager, "cluster-signing-cert-file"), flag(&manager, "cluster-signing-key-file")], [[""], [""]]);
 }
 
@@ -146,9 +146,9 @@ fn the_readiness_url_is_the_probes_own() {
 #[test]
 fn a_pod_that_the_node_cannot_have_is_an_error() {
     let (cluster, mut node) = setup("etcd: {external: {endpoints: ['https://e.test']}}", "");
-    assert_eq!(pods::manifest(Etcd, &cluster, &node, &Situation::default()), Err(Error::ExternalEtcd));
+    assert_eq!(pods::manifest(Etcd, &cluster, &node, &ManifestInputs::default()), Err(Error::ExternalEtcd));
     node.local_api_endpoint = None;
-    let error = pods::manifest(ApiServer, &cluster, &node, &Situation::default());
+    let error = pods::manifest(ApiServer, &cluster, &node, &ManifestInputs::default());
     assert_eq!(error, Err(Error::NotControlPlane { node: "cp-1".into() }));
 }
 

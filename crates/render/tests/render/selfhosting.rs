@@ -1,7 +1,7 @@
 //! DaemonSets from static pods, and static pods from theirs.
 
 use kubewright_render::{
-    pods::{self, Component, Situation},
+    pods::{self, Component, ManifestInputs},
     selfhosting::{self, Origin, as_checkpoint, command_line, copied_volumes, missing},
 };
 use serde_json::{Value, json};
@@ -28,7 +28,7 @@ fn origin(component: Component, cluster: &str, in_secret: bool) -> Origin {
     let (cluster, node) = setup(cluster, "");
     let mut origin = Origin {
         component,
-        manifest: pods::manifest(component, &cluster, &node, &Situation::default()).unwrap(),
+        manifest: pods::manifest(component, &cluster, &node, &ManifestInputs::default()).unwrap(),
         node: "cp-1".into(),
         address: "192.0.2.10".parse().unwrap(),
         stacked_etcd: cluster.etcd.local().is_some(),

@@ -10,7 +10,7 @@ use std::path::PathBuf;
 
 use config::Documents;
 use ops::{Report, Result};
-use render::assets::{Invitation, Set};
+use render::assets::{BootstrapCredentials, Set};
 
 use folder::{Folder, Output};
 use plan::Plan;
@@ -57,9 +57,9 @@ pub fn run(documents: &Documents, options: &Options, report: &dyn Report) -> Res
         output.add_tree(plan::KEYS, &control_plane.take_keys());
     }
     output.add(plan::CONTROL_PLANE, &control_plane);
-    let invitation = Invitation { server: &plan.server, ca: &keys.ca, token: &token };
+    let credentials = BootstrapCredentials { server: &plan.server, ca: &keys.ca, token: &token };
     for (name, node) in &plan.workers {
-        output.add(name, &Set::worker(&plan.cluster, node, &plan.kubelet, invitation)?);
+        output.add(name, &Set::worker(&plan.cluster, node, &plan.kubelet, credentials)?);
     }
     folder.replace_sets(&output)?;
 

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cluster::Address;
+use cluster::ObjectRef;
 use config::yaml;
 use host::{cri::Runtime, files, systemd};
 use jiff::Timestamp;
@@ -10,11 +10,11 @@ use ops::{Result, pods::Manifest, tarball::Tarball};
 use render::{objects::KUBE_SYSTEM, paths, pods::Component};
 use serde_json::{Value, json};
 
-use super::{Diagnosis, Patient, node, redact};
+use super::{Diagnosis, DoctorContext, node, redact};
 
 const LINES: usize = 2000;
 
-pub async fn write(path: &Path, patient: &Patient, runtime: Option<&Runtime>, diagnosis: &Diagnosis) -> Result {
+pub async fn write(path: &Path, context: &DoctorContext, runtime: Option<&Runtime>, diagnosis: &Diagnosis) -> Result {
     let mut archive = Tarball::create(path)?;
     // What cannot be read is often the very problem.
     let mut add = |name: &str, content: Result<String>| {
@@ -42,7 +42,7 @@ pub async fn write(path: &Path, patient: &Patient, runtime: Option<&Runtime>, di
         )?;
     }
     for unit in
-        node::SERVICES.map(|(name, _)| name).into_iter().chain([ops::kubelet::UNIT, node::runtime_unit(patient)])
+        node::SERVICES.map(|(name, _)| name).into_iter().chain([ops::kubelet::UNIT, node::runtime_unit(context)])
     {
         add(&format!("journal/{unit}.log"), lines(systemd::journal(unit, Timestamp::UNIX_EPOCH, LINES)))?;
     }
@@ -55,11 +55,13 @@ pub async fn write(path: &Path, patient: &Patient, runtime: Option<&Runtime>, di
             }
         }
     }
-    if let (Ok(api), true) = (&patient.api, patient.is_control_plane) {
+    if let (Ok(api), true) = (&context.api, context.is_control_plane) {
         let summary =
             |node: &Value| json!({"name": node["metadata"]["name"], "spec": node["spec"], "status": node["status"]});
-        let nodes =
-            api.list(&Address::node(""), &[]).await.map(|nodes| yaml::to_string(&nodes.iter().map(summary).collect()));
+        let nodes = api
+            .list(&ObjectRef::node(""), &[])
+            .await
+            .map(|nodes| yaml::to_string(&nodes.iter().map(summary).collect()));
         add("nodes.yaml", nodes.map_err(Into::into))?;
     }
     archive.commit()

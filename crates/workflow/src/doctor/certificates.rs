@@ -4,25 +4,25 @@ use config::{Documents, HostFacts};
 use jiff::Timestamp;
 use ops::{
     Result,
-    pki::{Folders, Leaf, Pki, Standing},
+    pki::{CertificateStatus, Folders, Leaf, Pki},
     pods::Manifest,
-    uptake,
+    reload,
 };
 use pki::Validity;
 use render::{paths, pods::Component};
 
-use super::{Finding, Patient};
+use super::{DoctorContext, Finding};
 
 /// The agent renews with a third of a life left, and the kubelet with a tenth at the least.
 const LAST_PART: i32 = 12;
 
-pub fn on_disk(patient: &Patient) -> Result<Vec<Finding>> {
-    let (pki, now, mut findings) = (pki(patient)?, Timestamp::now(), Vec::new());
-    if let Some(key) = patient.stored.as_ref().and_then(|stored| ops::facts::lost_ca_key(&stored.cluster)) {
+pub fn on_disk(context: &DoctorContext) -> Result<Vec<Finding>> {
+    let (pki, now, mut findings) = (pki(context)?, Timestamp::now(), Vec::new());
+    if let Some(key) = context.stored.as_ref().and_then(|stored| ops::facts::lost_ca_key(&stored.cluster)) {
         let cause = format!("{key} is missing, and the controller manager cannot start again without it");
         findings.push(Finding::failure(cause, "copy it from another control plane or a snapshot"));
     }
-    for ca in pki.authorities().filter(|ca| patient.is_control_plane && pki.cert_path(ca).exists()) {
+    for ca in pki.authorities().filter(|ca| context.is_control_plane && pki.cert_path(ca).exists()) {
         let (path, fix) = (pki.cert_path(ca), "replace that CA, then run 'kubewright certs renew all --restart'");
         match pki.load_ca(ca).map(|ca| ca.certificate.validity()) {
             // Each of its leaves would say the same.
@@ -30,19 +30,19 @@ pub fn on_disk(patient: &Patient) -> Result<Vec<Finding>> {
             Ok(validity) => findings.extend(by_date(&path.display().to_string(), validity, now, fix)),
         }
     }
-    for leaf in pki.leaves().filter(|leaf| patient.is_control_plane || *leaf == Leaf::Kubelet) {
+    for leaf in pki.leaves().filter(|leaf| context.is_control_plane || *leaf == Leaf::Kubelet) {
         let name = leaf.name();
         let fix = |external| match leaf {
-            Leaf::Kubelet if !patient.is_control_plane => "run 'kubewright join' again with a new token".to_owned(),
+            Leaf::Kubelet if !context.is_control_plane => "run 'kubewright join' again with a new token".to_owned(),
             _ if external => {
                 format!("have its issuer sign {name} again: 'kubewright certs generate-csr' makes the request")
             }
             Leaf::Kubelet => "kubewright certs renew all --restart".to_owned(),
             _ => format!("kubewright certs renew {name} --restart"),
         };
-        match pki.standing(&leaf, now) {
+        match pki.status(&leaf, now) {
             Ok(None) => {}
-            Ok(Some(Standing { validity, external, .. })) => match pki.defect(&leaf)? {
+            Ok(Some(CertificateStatus { validity, external, .. })) => match pki.defect(&leaf)? {
                 Some(defect) => findings.push(Finding::failure(format!("{name} {defect}"), fix(!pki.can_sign(&leaf)))),
                 None => findings.extend(by_date(name, validity, now, &fix(external))),
             },
@@ -52,22 +52,22 @@ pub fn on_disk(patient: &Patient) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-pub async fn in_use(patient: &Patient) -> Result<Vec<Finding>> {
-    let finding = |behind: uptake::Behind| {
+pub async fn in_use(context: &DoctorContext) -> Result<Vec<Finding>> {
+    let finding = |behind: reload::StaleComponent| {
         let severity = if behind.expired { Finding::failure } else { Finding::warning };
         let cause = format!("{} still uses a certificate that has been replaced on disk", behind.component);
         severity(cause, "kubewright certs renew all --restart")
     };
-    Ok(uptake::behind_now(&patient.node).await.into_iter().map(finding).collect())
+    Ok(reload::behind_now(&context.node).await.into_iter().map(finding).collect())
 }
 
 /// With no configuration to be had, the API server's manifest says where the files are.
-fn pki(patient: &Patient) -> Result<Pki> {
-    let mut cluster = match &patient.stored {
-        Some(stored) if patient.is_control_plane => stored.cluster.clone(),
+fn pki(context: &DoctorContext) -> Result<Pki> {
+    let mut cluster = match &context.stored {
+        Some(stored) if context.is_control_plane => stored.cluster.clone(),
         _ => Documents::default().cluster(&HostFacts::default())?,
     };
-    let manifest = Manifest::read(Component::ApiServer).ok().flatten().filter(|_| patient.stored.is_none());
+    let manifest = Manifest::read(Component::ApiServer).ok().flatten().filter(|_| context.stored.is_none());
     if let Some(file) = manifest.as_ref().and_then(|manifest| manifest.flag("tls-cert-file")) {
         cluster.certificates_dir = paths::join(file, "..");
     }

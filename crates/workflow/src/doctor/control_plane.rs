@@ -6,23 +6,23 @@ use ops::{
     Result,
     pods::{self, Manifest},
     selfhosting::Record,
-    watch::{Probe, last_words},
+    watch::{Probe, exit_reason},
 };
 use render::{
     objects::KUBE_SYSTEM,
     paths,
-    pods::{Component, Situation},
+    pods::{Component, ManifestInputs},
 };
 use serde_json::Value;
 
-use super::{Finding, PATIENCE, Patient};
+use super::{DoctorContext, Finding, PATIENCE};
 
-pub async fn components(patient: &Patient, runtime: &Runtime) -> Result<Vec<Finding>> {
-    let checks = Component::ALL.map(|one| component(patient, runtime, one));
+pub async fn components(context: &DoctorContext, runtime: &Runtime) -> Result<Vec<Finding>> {
+    let checks = Component::ALL.map(|one| component(context, runtime, one));
     futures::future::join_all(checks).await.into_iter().filter_map(Result::transpose).collect()
 }
 
-async fn component(patient: &Patient, runtime: &Runtime, component: Component) -> Result<Option<Finding>> {
+async fn component(context: &DoctorContext, runtime: &Runtime, component: Component) -> Result<Option<Finding>> {
     let path = component.manifest_path();
     let rewrite = match Record::exists(component) {
         true => "kubewright selfhosting status".to_owned(),
@@ -34,14 +34,14 @@ async fn component(patient: &Patient, runtime: &Runtime, component: Component) -
     };
     let manifest = match Manifest::read(component) {
         Ok(Some(manifest)) => manifest,
-        Ok(None) if component == Component::Etcd && !expects_etcd(patient) => return Ok(None),
+        Ok(None) if component == Component::Etcd && !expects_etcd(context) => return Ok(None),
         Ok(None) => return Ok(Some(Finding::failure(format!("{component} has no manifest at {path}"), rewrite))),
         Err(failure) => return Ok(Some(Finding::failure(failure.to_string(), rewrite))),
     };
     let mut containers = runtime.containers().await?;
     containers.retain(|found| found.pod.namespace == KUBE_SYSTEM && found.name == component.name());
     let Some(running) = containers.iter().find(|found| found.state == ContainerState::Running) else {
-        return Ok(Some(match containers.iter().find_map(last_words) {
+        return Ok(Some(match containers.iter().find_map(exit_reason) {
             Some(words) => Finding::failure(format!("{component} has exited; its log ends: {words}"), rewrite),
             None => Finding::failure(
                 format!("{component} has no container"),
@@ -59,15 +59,15 @@ async fn component(patient: &Patient, runtime: &Runtime, component: Component) -
     let said = error.to_string();
     let failed: Vec<_> = said.lines().filter(|line| line.contains("[-]")).collect();
     let why = if failed.is_empty() { said.clone() } else { failed.join(", ") };
-    let words = last_words(running).map(|words| format!("; its log says: {words}")).unwrap_or_default();
+    let words = exit_reason(running).map(|words| format!("; its log says: {words}")).unwrap_or_default();
     Ok(Some(Finding::failure(
         format!("{component} is not ready: {why}{words}"),
         format!("tail {}", running.log_path.display()),
     )))
 }
 
-fn expects_etcd(patient: &Patient) -> bool {
-    patient.stored.as_ref().is_some_and(|stored| stored.cluster.etcd.local().is_some())
+fn expects_etcd(context: &DoctorContext) -> bool {
+    context.stored.as_ref().is_some_and(|stored| stored.cluster.etcd.local().is_some())
 }
 
 pub fn drift(Stored { cluster, .. }: &Stored) -> Result<Vec<Finding>> {
@@ -77,9 +77,9 @@ pub fn drift(Stored { cluster, .. }: &Stored) -> Result<Vec<Finding>> {
     // A DaemonSet is there to be edited.
     let rendered = Component::ALL.into_iter().filter(|component| !Record::exists(*component));
     for manifest in rendered.filter_map(|component| Manifest::read(component).ok().flatten()) {
-        let situation = Situation { external_ca, etcd_initial_cluster: manifest.joined_members() };
+        let inputs = ManifestInputs { external_ca, etcd_initial_cluster: manifest.joined_members() };
         let component = manifest.component;
-        let differing = differences(&manifest.pod, &render::pods::manifest(component, cluster, &node, &situation)?);
+        let differing = differences(&manifest.pod, &render::pods::manifest(component, cluster, &node, &inputs)?);
         if !differing.is_empty() {
             findings.push(Finding::warning(
                 format!(

@@ -1,7 +1,7 @@
 //! etcd's quorum, members and alarms, asked of etcd itself.
 
 use cluster::etcd::Health;
-use ops::{Result, etcd::Reach, pods::Manifest};
+use ops::{Result, etcd::EtcdConnection, pods::Manifest};
 use render::pods::Component;
 
 use super::Finding;
@@ -9,7 +9,7 @@ use super::Finding;
 const RESTORE: &str = "bring its members back or, if they are lost, run 'kubewright etcd snapshot restore FILE'";
 
 pub async fn check() -> Result<Vec<Finding>> {
-    let Reach { etcd, endpoints, seat } = Reach::from_this_host()?;
+    let EtcdConnection { etcd, endpoints, local_member } = EtcdConnection::from_this_host()?;
     let members = match etcd.health(&endpoints).await {
         Ok(members) => members,
         Err(error) => return Ok(vec![Finding::failure(format!("no etcd member answers: {error}"), RESTORE)]),
@@ -23,7 +23,7 @@ pub async fn check() -> Result<Vec<Finding>> {
             findings.push(Finding::failure(
                 format!("etcd takes no writes: its member {name} has raised the alarm {alarm}"),
                 match alarm {
-                    "NOSPACE" if seat.is_some() => cluster::RAISE_QUOTA.to_owned(),
+                    "NOSPACE" if local_member.is_some() => cluster::RAISE_QUOTA.to_owned(),
                     "NOSPACE" => format!("raise each member's --quota-backend-bytes, then run: {}", disarm(leader)?),
                     _ => format!("take {name} out of etcd, join it again with no data, and run: {}", disarm(leader)?),
                 },

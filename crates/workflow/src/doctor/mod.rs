@@ -63,7 +63,7 @@ pub enum Severity {
 }
 
 /// What the checks share.
-struct Patient {
+struct DoctorContext {
     node: Node,
     is_control_plane: bool,
     /// The administrator's client on a control plane, and the kubelet's elsewhere.
@@ -75,44 +75,44 @@ struct Patient {
 
 /// Runs every check. With `bundle`, also writes a support archive there.
 pub async fn run(bundle: Option<&Path>) -> Result<Diagnosis> {
-    let patient = &Patient::admit().await?;
-    let runtime = Runtime::connect(&patient.node.cri_socket).await;
+    let context = &DoctorContext::admit().await?;
+    let runtime = Runtime::connect(&context.node.cri_socket).await;
     let status = match &runtime {
         Ok(runtime) => runtime.status().await.map_err(|error| error.to_string()),
         Err(error) => Err(error.to_string()),
     };
-    let (runtime, api) = (runtime.as_ref().ok().filter(|_| status.is_ok()), patient.api.as_ref().ok());
+    let (runtime, api) = (runtime.as_ref().ok().filter(|_| status.is_ok()), context.api.as_ref().ok());
 
-    let mut diagnosis = Diagnosis { node_name: patient.node.registered_name(), ..Diagnosis::default() };
+    let mut diagnosis = Diagnosis { node_name: context.node.registered_name(), ..Diagnosis::default() };
     let mut note = |check, findings| diagnosis.note(check, findings);
-    note("runtime", Some(Ok(node::runtime(patient, &status))));
-    note("kubelet", Some(node::kubelet(patient).await));
+    note("runtime", Some(Ok(node::runtime(context, &status))));
+    note("kubelet", Some(node::kubelet(context).await));
     note("cgroup-driver", status.as_ref().ok().map(node::cgroup_driver));
     note("pod-network", status.as_ref().ok().map(|status| Ok(node::pod_network(status))));
     note("services", Some(node::services()));
     note("records", Some(state::records()));
-    note("certificates", Some(certificates::on_disk(patient)));
-    if patient.is_control_plane {
-        note("certificates-in-use", given(runtime, async |_| certificates::in_use(patient).await).await);
-        note("components", given(runtime, async |runtime| control_plane::components(patient, runtime).await).await);
+    note("certificates", Some(certificates::on_disk(context)));
+    if context.is_control_plane {
+        note("certificates-in-use", given(runtime, async |_| certificates::in_use(context).await).await);
+        note("components", given(runtime, async |runtime| control_plane::components(context, runtime).await).await);
         note("etcd", Some(etcd::check().await));
-        note("drift", patient.stored.as_ref().map(control_plane::drift));
+        note("drift", context.stored.as_ref().map(control_plane::drift));
         note("agent", Some(state::agent_jobs().await));
         note("snapshots", Some(state::newest_snapshot()));
     }
-    note("api", Some(Ok(node::api(patient).await)));
+    note("api", Some(Ok(node::api(context).await)));
     note("requests", given(api, nodes::requests).await);
-    note("nodes", given(api, async |api| nodes::readiness(patient, api).await).await);
-    if patient.is_control_plane {
-        note("control-planes", given(api, async |api| pods::other_control_planes(patient, api).await).await);
-        note("dns", given(api, async |api| pods::dns_service(patient, api).await).await);
+    note("nodes", given(api, async |api| nodes::readiness(context, api).await).await);
+    if context.is_control_plane {
+        note("control-planes", given(api, async |api| pods::other_control_planes(context, api).await).await);
+        note("dns", given(api, async |api| pods::dns_service(context, api).await).await);
     }
-    note("versions", given(api, async |api| nodes::versions(patient, api).await).await);
-    note("clocks", given(api, async |api| nodes::clocks(patient, api).await).await);
+    note("versions", given(api, async |api| nodes::versions(context, api).await).await);
+    note("clocks", given(api, async |api| nodes::clocks(context, api).await).await);
 
     diagnosis.healthy = diagnosis.findings.iter().all(|finding| finding.severity == Severity::Warning);
     if let Some(path) = bundle {
-        bundle::write(path, patient, runtime, &diagnosis).await?;
+        bundle::write(path, context, runtime, &diagnosis).await?;
     }
     Ok(diagnosis)
 }
@@ -121,7 +121,7 @@ async fn given<N, T>(need: Option<N>, check: impl AsyncFnOnce(N) -> T) -> Option
     Some(check(need?).await)
 }
 
-impl Patient {
+impl DoctorContext {
     async fn admit() -> Result<Self> {
         let is_control_plane = Component::ALL.into_iter().any(|one| !matches!(Manifest::read(one), Ok(None)));
         if let Err(error) = files::read_optional(paths::KUBELET_CONF) {
@@ -141,7 +141,7 @@ impl Patient {
         let connect = async |kubeconfig| {
             let api = ops::admin::connect(kubeconfig, Duration::ZERO).await?;
             // An API server tells its version even with no etcd.
-            Ok::<_, Failure>(api.get(&cluster::Address::node(&node.registered_name())).await.map(|_| api))
+            Ok::<_, Failure>(api.get(&cluster::ObjectRef::node(&node.registered_name())).await.map(|_| api))
         };
         let mut answer = connect(if is_control_plane { paths::ADMIN_CONF } else { paths::KUBELET_CONF }).await;
         let is_forbidden = matches!(&answer, Ok(Err(error)) if error.status() == Some(403));

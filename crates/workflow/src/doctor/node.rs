@@ -4,7 +4,7 @@ use host::{cri::RuntimeStatus, files, systemd};
 use ops::{Result, kubelet, watch::Probe};
 use render::paths;
 
-use super::{Finding, PATIENCE, Patient};
+use super::{DoctorContext, Finding, PATIENCE};
 
 /// The units that `init` and `join` may have installed, and what is lost without each.
 pub const SERVICES: [(&str, &str); 2] = [
@@ -12,22 +12,22 @@ pub const SERVICES: [(&str, &str); 2] = [
     ("kubewright-agent", "this host approves, renews and backs up nothing"),
 ];
 
-pub fn runtime(patient: &Patient, status: &Result<RuntimeStatus, String>) -> Vec<Finding> {
+pub fn runtime(context: &DoctorContext, status: &Result<RuntimeStatus, String>) -> Vec<Finding> {
     let cause =
         status.clone().map_or_else(Some, |status| Some(format!("the runtime is not ready: {}", status.not_ready?)));
-    let unit = runtime_unit(patient);
+    let unit = runtime_unit(context);
     Vec::from_iter(
         cause.map(|cause| Finding::failure(cause, format!("systemctl restart {unit}; journalctl -eu {unit}"))),
     )
 }
 
-pub fn runtime_unit(patient: &Patient) -> &'static str {
-    ["crio", "cri-docker"].into_iter().find(|name| patient.node.cri_socket.contains(name)).unwrap_or("containerd")
+pub fn runtime_unit(context: &DoctorContext) -> &'static str {
+    ["crio", "cri-docker"].into_iter().find(|name| context.node.cri_socket.contains(name)).unwrap_or("containerd")
 }
 
-pub async fn kubelet(patient: &Patient) -> Result<Vec<Finding>> {
+pub async fn kubelet(context: &DoctorContext) -> Result<Vec<Finding>> {
     let failure = |cause: String| {
-        let cause = [Some(cause), kubelet::last_words()].into_iter().flatten().collect::<Vec<_>>().join("; ");
+        let cause = [Some(cause), kubelet::exit_reason()].into_iter().flatten().collect::<Vec<_>>().join("; ");
         Ok(vec![Finding::failure(cause, "systemctl restart kubelet; journalctl -eu kubelet")])
     };
     let unit = kubelet::is_managed()?.then(|| systemd::state(kubelet::UNIT)).transpose()?;
@@ -42,7 +42,7 @@ pub async fn kubelet(patient: &Patient) -> Result<Vec<Finding>> {
         Ok(config) => config,
         Err(why) => return Ok(vec![Finding::failure(why.to_string(), "kubewright upgrade node phase kubelet-config")]),
     };
-    let Some(url) = render::kubelet::healthz_url(&patient.node, &config) else { return Ok(Vec::new()) };
+    let Some(url) = render::kubelet::healthz_url(&context.node, &config) else { return Ok(Vec::new()) };
     let probe = Probe::new(&url).await?;
     match cluster::Deadline::after(PATIENCE).retry(async || probe.ask().await, |_| true).await {
         Ok(()) => Ok(Vec::new()),
@@ -94,15 +94,15 @@ pub fn services() -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
-pub async fn api(patient: &Patient) -> Vec<Finding> {
-    let fix = match patient.is_control_plane {
+pub async fn api(context: &DoctorContext) -> Vec<Finding> {
+    let fix = match context.is_control_plane {
         true => "repair what is found above; if nothing is, check the route to the server that is named",
         false => "repair what is found above, or run 'kubewright doctor' on a control plane",
     };
-    let cause = match (&patient.api, ops::kubelet::working_client(&patient.node).await) {
+    let cause = match (&context.api, ops::kubelet::working_client(&context.node).await) {
         (_, Err(error)) => format!("the kubelet cannot use the API: {error}"),
         (Err(failure), _) => format!("the API cannot be used: {failure}"),
-        _ if patient.is_super_admin => {
+        _ if context.is_super_admin => {
             let fix = "add --kubeconfig /etc/kubernetes/super-admin.conf to commands; unless admin.conf has leaked, use \
                        it for: kubectl create clusterrolebinding kubeadm:cluster-admins --clusterrole cluster-admin \
                        --group kubeadm:cluster-admins";

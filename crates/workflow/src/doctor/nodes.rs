@@ -2,13 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use cluster::{Address, Api, serving::ServingRequest};
+use cluster::{Api, ObjectRef, serving::ServingRequest};
 use config::Version;
 use jiff::{SignedDuration, Timestamp};
 use ops::Result;
 use serde_json::Value;
 
-use super::{Finding, Patient};
+use super::{DoctorContext, Finding};
 use crate::live::servers::name;
 
 /// An approver that runs answers within a second.
@@ -21,8 +21,8 @@ pub async fn requests(api: &Api) -> Result<Vec<Finding>> {
     Ok(unanswered(&api.list(&cluster::serving::collection().0, &[]).await?, Timestamp::now()))
 }
 
-pub async fn readiness(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
-    let (nodes, own) = (nodes(patient, api).await?, patient.node.registered_name());
+pub async fn readiness(context: &DoctorContext, api: &Api) -> Result<Vec<Finding>> {
+    let (nodes, own) = (nodes(context, api).await?, context.node.registered_name());
     let absent = !nodes.iter().any(|node| name(node) == own);
     let absent = absent.then(|| Finding::failure(format!("there is no Node {own}"), "systemctl restart kubelet"));
     let finding = |node: &Value| {
@@ -38,25 +38,26 @@ pub async fn readiness(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
     Ok(nodes.iter().filter(|node| !cluster::nodes::is_ready(node)).map(finding).chain(absent).collect())
 }
 
-pub async fn versions(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
+pub async fn versions(context: &DoctorContext, api: &Api) -> Result<Vec<Finding>> {
     let server = cluster::server_version(api).await?;
-    let unknown = patient.stored.as_ref().and_then(|stored| stored.cluster.version_warning());
+    let unknown = context.stored.as_ref().and_then(|stored| stored.cluster.version_warning());
     let unknown = unknown.map(|cause| Finding::warning(cause, "install a newer kubewright"));
-    Ok(nodes(patient, api).await?.iter().filter_map(|node| version_skew(node, &server)).chain(unknown).collect())
+    Ok(nodes(context, api).await?.iter().filter_map(|node| version_skew(node, &server)).chain(unknown).collect())
 }
 
-pub async fn clocks(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
-    let own = Address::new("coordination.k8s.io/v1", "Lease", Some("kube-node-lease"), &patient.node.registered_name());
-    Ok(visible(patient, api, &own).await?.iter().filter_map(clock_skew).collect())
+pub async fn clocks(context: &DoctorContext, api: &Api) -> Result<Vec<Finding>> {
+    let own =
+        ObjectRef::new("coordination.k8s.io/v1", "Lease", Some("kube-node-lease"), &context.node.registered_name());
+    Ok(visible(context, api, &own).await?.iter().filter_map(clock_skew).collect())
 }
 
-async fn nodes(patient: &Patient, api: &Api) -> Result<Vec<Value>> {
-    visible(patient, api, &Address::node(&patient.node.registered_name())).await
+async fn nodes(context: &DoctorContext, api: &Api) -> Result<Vec<Value>> {
+    visible(context, api, &ObjectRef::node(&context.node.registered_name())).await
 }
 
 /// All of the kind of `own`, as far as this host may read them.
-async fn visible(patient: &Patient, api: &Api, own: &Address) -> Result<Vec<Value>> {
-    Ok(if patient.is_control_plane { api.list(own, &[]).await? } else { Vec::from_iter(api.get(own).await?) })
+async fn visible(context: &DoctorContext, api: &Api, own: &ObjectRef) -> Result<Vec<Value>> {
+    Ok(if context.is_control_plane { api.list(own, &[]).await? } else { Vec::from_iter(api.get(own).await?) })
 }
 
 /// Only each kubelet's newest request counts, since those that it gave up on stay for a day.

@@ -2,27 +2,27 @@
 
 use std::net::IpAddr;
 
-use cluster::{Address, Api, Deadline};
+use cluster::{Api, Deadline, ObjectRef};
 use ops::Result;
 use serde_json::Value;
 
-use super::{Finding, PATIENCE, Patient};
+use super::{DoctorContext, Finding, PATIENCE};
 use crate::live::{dns, servers::name};
 
-pub async fn other_control_planes(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
-    let own = patient.node.registered_name();
+pub async fn other_control_planes(context: &DoctorContext, api: &Api) -> Result<Vec<Finding>> {
+    let own = context.node.registered_name();
     let pods = labelled(api, "tier=control-plane").await?;
     Ok(pods.iter().filter(|pod| pod["spec"]["nodeName"] != *own).filter_map(cannot_start).collect())
 }
 
 /// A DNS pod that answers this host shows that the pod network works. The DNS Service then has to answer too.
-pub async fn dns_service(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
-    let (own, mut proxies) = (patient.node.registered_name(), labelled(api, "k8s-app=kube-proxy").await?);
+pub async fn dns_service(context: &DoctorContext, api: &Api) -> Result<Vec<Finding>> {
+    let (own, mut proxies) = (context.node.registered_name(), labelled(api, "k8s-app=kube-proxy").await?);
     // Other implementations of Services need not serve the host itself.
     proxies.retain(|pod| pod["spec"]["nodeName"] == *own);
-    let service = api.get(&Address::system("Service", "kube-dns")).await?.unwrap_or_default();
+    let service = api.get(&ObjectRef::system("Service", "kube-dns")).await?.unwrap_or_default();
     let (Some(proxy), Some(service), Some(stored)) =
-        (proxies.first(), ip(&service["spec"]["clusterIP"]), &patient.stored)
+        (proxies.first(), ip(&service["spec"]["clusterIP"]), &context.stored)
     else {
         return Ok(Vec::new());
     };
@@ -47,7 +47,7 @@ pub async fn dns_service(patient: &Patient, api: &Api) -> Result<Vec<Finding>> {
 }
 
 async fn labelled(api: &Api, selector: &str) -> Result<Vec<Value>> {
-    Ok(api.list(&Address::system("Pod", ""), &[("labelSelector", selector)]).await?)
+    Ok(api.list(&ObjectRef::system("Pod", ""), &[("labelSelector", selector)]).await?)
 }
 
 fn ip(text: &Value) -> Option<IpAddr> {

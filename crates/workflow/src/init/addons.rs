@@ -1,6 +1,6 @@
 //! CoreDNS and kube-proxy.
 
-use cluster::Address;
+use cluster::ObjectRef;
 use config::yaml;
 use ops::Result;
 use render::{kubeconfig::Kubeconfig, objects, patches::Target};
@@ -10,10 +10,10 @@ use super::Init;
 use crate::steps::control_plane::{announce_patches, announce_proxy_patches};
 
 pub async fn coredns(init: &mut Init) -> Result {
-    let mut wanted = objects::coredns(&init.cluster, &init.site.node)?;
+    let mut wanted = objects::coredns(&init.cluster, &init.context.node)?;
     if !init.options.print_manifest {
-        announce_patches(&init.site, Target::CoreDnsDeployment);
-        if !init.site.is_dry_run() {
+        announce_patches(&init.context, Target::CoreDnsDeployment);
+        if !init.context.is_dry_run() {
             keep_operators_choices(&init.api().await?, &mut wanted).await?;
         }
     }
@@ -21,9 +21,9 @@ pub async fn coredns(init: &mut Init) -> Result {
 }
 
 pub async fn kube_proxy(init: &mut Init) -> Result {
-    let mut wanted = objects::kube_proxy(&init.cluster, &init.site.node, &init.kube_proxy)?;
+    let mut wanted = objects::kube_proxy(&init.cluster, &init.context.node, &init.kube_proxy)?;
     if !init.options.print_manifest {
-        announce_proxy_patches(&init.site, &init.cluster);
+        announce_proxy_patches(&init.context, &init.cluster);
     }
     let kubeconfigs = wanted.iter_mut().filter_map(|object| object.pointer_mut("/data/kubeconfig.conf"));
     for text in kubeconfigs.filter(|_| init.extras.balancer.kube_proxy) {
@@ -42,7 +42,7 @@ async fn keep_operators_choices(api: &cluster::Api, wanted: &mut [Value]) -> Res
             Some("Deployment") => "/spec/replicas",
             _ => continue,
         };
-        let stored = api.get(&Address::of(object)).await?.unwrap_or_default();
+        let stored = api.get(&ObjectRef::of(object)).await?.unwrap_or_default();
         if let (Some(slot), Some(chosen)) = (object.pointer_mut(pointer), stored.pointer(pointer)) {
             *slot = chosen.clone();
         }
@@ -52,7 +52,7 @@ async fn keep_operators_choices(api: &cluster::Api, wanted: &mut [Value]) -> Res
 
 async fn install(init: &mut Init, name: &str, objects: &[Value]) -> Result {
     if init.options.print_manifest {
-        objects.iter().for_each(|object| init.site.say(format!("---\n{}", yaml::to_string(object).trim_end())));
+        objects.iter().for_each(|object| init.context.say(format!("---\n{}", yaml::to_string(object).trim_end())));
         return Ok(());
     }
     // A controller that finds no service account for its pods backs off.
@@ -60,6 +60,6 @@ async fn install(init: &mut Init, name: &str, objects: &[Value]) -> Result {
         objects.iter().cloned().partition(|object| object["apiVersion"] == "apps/v1");
     init.store(&rest).await?;
     init.store(&workloads).await?;
-    init.site.say(format!("[addons] Applied essential addon: {name}"));
+    init.context.say(format!("[addons] Applied essential addon: {name}"));
     Ok(())
 }

@@ -6,7 +6,7 @@ use render::Node;
 use serde_json::json;
 
 use super::{Init, Options, phases};
-use crate::{Run, Selection, phase::Schedule, site::Site};
+use crate::{Run, Selection, context::RunContext, phase::Schedule};
 
 impl Init {
     /// `run` gives this host's name, address and runtime. All else is as on the node that `saved` describes.
@@ -38,16 +38,16 @@ impl Init {
         (init.cluster, init.kubelet.document, init.extras) =
             (saved.cluster.clone(), saved.kubelet.clone(), saved.extras);
         // The host may have etcd's data, or the remains of a first try.
-        init.site.resuming = true;
+        init.context.resuming = true;
         Ok(init)
     }
 
-    pub(crate) fn site(&self) -> &Site {
-        &self.site
+    pub(crate) fn context(&self) -> &RunContext {
+        &self.context
     }
 
     pub(crate) fn node_mut(&mut self) -> &mut Node {
-        &mut self.site.node
+        &mut self.context.node
     }
 
     /// Runs phases by name, in this order.

@@ -56,7 +56,7 @@ pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) ->
 }
 
 pub async fn start_agent(init: &mut Init) -> Result {
-    if init.start_order.agent_runs || init.site.only_would("install the agent") {
+    if init.start_order.agent_runs || init.context.only_would("install the agent") {
         return Ok(());
     }
     let api = init.api().await?;
@@ -68,13 +68,13 @@ pub async fn install_agent(init: &Init, api: &cluster::Api) -> Result {
     let objects = render::objects::extras_config(&init.extras);
     futures::future::try_join_all(objects.iter().map(|object| api.create(object))).await?;
     let extras = cluster::stored::Stored::fetch(api).await.map_or(init.extras, |stored| stored.extras);
-    agent::install(&init.site, api, &init.cluster, extras).await
+    agent::install(&init.context, api, &init.cluster, extras).await
 }
 
 pub async fn wait_for_certificate(init: &mut Init) -> Result {
     let ca_file = CA.cert_path(&init.cluster);
     tokio::select! {
-        served = agent::wait_for_certificate(&init.site, &init.cluster, &ca_file) => served,
+        served = agent::wait_for_certificate(&init.context, &init.cluster, &ca_file) => served,
         never = super::start_order::sign_for_kubelet(init) => match never {},
     }
 }

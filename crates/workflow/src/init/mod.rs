@@ -23,9 +23,9 @@ pub use summary::Outcome;
 
 use crate::{
     Phase, Run,
+    context::RunContext,
     journal::{self, Command, Journal, State},
     phase::Schedule,
-    site::Site,
     steps::certificates::Issuing,
 };
 
@@ -48,7 +48,7 @@ pub struct Options {
 
 /// The state of one `init`.
 pub struct Init {
-    site: Site,
+    context: RunContext,
     options: Options,
     config: InitConfiguration,
     cluster: ClusterConfiguration,
@@ -173,11 +173,11 @@ pub async fn run(run: Run, options: Options) -> Result<Outcome> {
     let tree = phases();
     let mut schedule = Schedule::new(&tree, &run.selection(&resolved.init.skip_phases))?;
     let mut init = Init::new(&run, &resolved, options)?;
-    let _lock = if init.site.is_dry_run() { None } else { run.lock()? };
+    let _lock = if init.context.is_dry_run() { None } else { run.lock()? };
     if run.phase.is_none() {
-        init.site.say(format!("[init] Using Kubernetes version: {}", init.cluster.kubernetes_version));
+        init.context.say(format!("[init] Using Kubernetes version: {}", init.cluster.kubernetes_version));
     }
-    if run.phase.is_some() || init.site.is_dry_run() {
+    if run.phase.is_some() || init.context.is_dry_run() {
         init.prepare(&schedule)?;
         let timings = schedule.run(&mut init).await?;
         return Ok(Outcome::new(&init, "done", timings));
@@ -186,8 +186,9 @@ pub async fn run(run: Run, options: Options) -> Result<Outcome> {
     let mut journal = init.journal(&resolved)?;
     let repeated = journal.state == State::Finished;
     if repeated {
-        init.site.say("[init] This host has been set up with this configuration already; finished phases are skipped");
-        init.site
+        init.context
+            .say("[init] This host has been set up with this configuration already; finished phases are skipped");
+        init.context
             .report
             .warn("[init] If its token has expired, 'kubewright token create --print-join-command' makes another");
         init.recall_secrets(&resolved.init, &mut journal).await;
@@ -195,7 +196,7 @@ pub async fn run(run: Run, options: Options) -> Result<Outcome> {
         schedule.take(|path| journal.done.iter().any(|done| done == path) && !only_looks(path));
     }
     let mut phases = schedule.paths();
-    init.site.scheduled = phases.clone();
+    init.context.scheduled = phases.clone();
     phases.retain(|path| path != "upload-certs" || init.options.upload_certs);
     init.prepare(&schedule)?;
     let mut timings = schedule.take(|path| path == "preflight").run(&mut init).await?;
@@ -226,11 +227,12 @@ impl Init {
         if options.upload_certs && config.certificate_key.is_none() {
             config.certificate_key = Some(ops::secrets::certificate_key()?);
         }
-        let site = Site::new(run, node, config.timeouts, config.dry_run.then_some("init"))?;
+        let context = RunContext::new(run, node, config.timeouts, config.dry_run.then_some("init"))?;
         let issuing =
-            Issuing::new(&site, &cluster, options.kubeconfig_dir.as_deref().unwrap_or(paths::KUBERNETES_DIR))?;
+            Issuing::new(&context, &cluster, options.kubeconfig_dir.as_deref().unwrap_or(paths::KUBERNETES_DIR))?;
         let (api, start_order) = Default::default();
-        let mut init = Self { site, options, config, cluster, kubelet, kube_proxy, extras, issuing, api, start_order };
+        let mut init =
+            Self { context, options, config, cluster, kubelet, kube_proxy, extras, issuing, api, start_order };
         init.set_extras(resolved, extras);
         Ok(init)
     }
@@ -248,7 +250,7 @@ impl Init {
 
     /// Finds what would fail halfway, such as a patch that does not apply, and starts on the keys that will be needed.
     fn prepare(&mut self, schedule: &Schedule<Self>) -> Result {
-        crate::steps::control_plane::rehearse(&self.site, &self.cluster, &self.kubelet.document)?;
+        crate::steps::control_plane::validate(&self.context, &self.cluster, &self.kubelet.document)?;
         let phases = schedule.paths();
         self.issuing.start_keys(&self.cluster, |phase| phases.iter().any(|path| path == phase));
         Ok(())
@@ -258,10 +260,10 @@ impl Init {
     fn journal(&mut self, resolved: &config::Init) -> Result<Journal> {
         let mut config = json!(resolved);
         config["init"] = journal::without_steering(config["init"].take());
-        config["patches"] = journal::digest(&self.site.node.patches);
-        let earlier = Journal::resume(Command::Init, &config, self.site.program)?;
+        config["patches"] = journal::digest(&self.context.node.patches);
+        let earlier = Journal::resume(Command::Init, &config, self.context.program)?;
         if let Some(earlier) = &earlier {
-            self.site.resuming = true;
+            self.context.resuming = true;
             let asked = resolved.init.bootstrap_tokens.iter();
             for ((token, asked), kept) in self.config.bootstrap_tokens.iter_mut().zip(asked).zip(&earlier.tokens) {
                 token.token = asked.token.clone().or_else(|| Some(kept.clone()));
@@ -276,7 +278,7 @@ impl Init {
             tokens: self.tokens().cloned().collect(),
             certificate_key: self.config.certificate_key.clone(),
             extras: self.extras,
-            ..Journal::next(earlier, Command::Init, config, &self.site.node, CA.cert_path(&self.cluster))
+            ..Journal::next(earlier, Command::Init, config, &self.context.node, CA.cert_path(&self.cluster))
         })
     }
 
@@ -311,7 +313,7 @@ impl Init {
                     .line(format!("to keep that cluster, restore {} from a backup", self.cluster.certificates_dir))
                     .line(format!(
                         "to start over, run '{} reset', and move away any data that it leaves",
-                        self.site.program
+                        self.context.program
                     )))
             }
             _ => Ok(()),
@@ -327,7 +329,7 @@ impl Init {
     }
 
     fn admin_kubeconfig(&self) -> String {
-        self.options.kubeconfig.clone().unwrap_or_else(|| self.site.file(paths::ADMIN_CONF))
+        self.options.kubeconfig.clone().unwrap_or_else(|| self.context.file(paths::ADMIN_CONF))
     }
 
     /// The administrator's client, which is given its rights on first use.
@@ -335,9 +337,9 @@ impl Init {
         if let Some(api) = &self.api {
             return Ok(api.clone());
         }
-        let (kubeconfig, patience) = (self.admin_kubeconfig(), self.site.patience());
+        let (kubeconfig, patience) = (self.admin_kubeconfig(), self.context.patience());
         let api = match kubeconfig == paths::ADMIN_CONF {
-            true => ops::admin::connect_with_rbac(patience, &*self.site.report).await?,
+            true => ops::admin::connect_with_rbac(patience, &*self.context.report).await?,
             false => ops::admin::connect(&kubeconfig, patience).await?,
         };
         Ok(self.api.insert(api).clone())
@@ -345,7 +347,7 @@ impl Init {
 
     /// Makes the cluster hold `objects`.
     async fn store(&mut self, objects: &[Value]) -> Result {
-        if !self.site.only_would_store(objects) {
+        if !self.context.only_would_store(objects) {
             self.api().await?.converge_all(objects).await?;
         }
         Ok(())

@@ -13,12 +13,12 @@ use render::{
 };
 
 use super::{Init, start_order};
-use crate::site::Site;
+use crate::context::RunContext;
 use crate::steps::{control_plane, kubelet, preflight::Preflight};
 
 pub async fn preflight(init: &mut Init) -> Result {
-    init.site.say("[preflight] Running pre-flight checks");
-    let preflight = Preflight::new(&init.site, &init.config.node_registration);
+    init.context.say("[preflight] Running pre-flight checks");
+    let preflight = Preflight::new(&init.context, &init.config.node_registration);
     preflight.run(vec![Check::IsPrivilegedUser], Vec::new()).await?;
     let (checks, findings) = preflight.control_plane_checks(&init.cluster, true).await?;
     let (more_checks, more_findings) = preflight.version_checks(&init.cluster)?;
@@ -29,78 +29,82 @@ pub async fn preflight(init: &mut Init) -> Result {
 }
 
 pub async fn announce_certificates(init: &mut Init) -> Result {
-    init.issuing.announce_certificates(&init.site);
+    init.issuing.announce_certificates(&init.context);
     Ok(())
 }
 
 pub fn certificate(init: &mut Init, entry: &'static Entry) -> Result {
-    init.issuing.certificate(&init.site, &init.cluster, entry)
+    init.issuing.certificate(&init.context, &init.cluster, entry)
 }
 
 pub async fn service_account(init: &mut Init) -> Result {
-    init.issuing.service_account(&init.site)
+    init.issuing.service_account(&init.context)
 }
 
 pub async fn announce_kubeconfigs(init: &mut Init) -> Result {
-    init.issuing.announce_kubeconfigs(&init.site);
+    init.issuing.announce_kubeconfigs(&init.context);
     Ok(())
 }
 
 pub fn kubeconfig(init: &mut Init, identity: Identity) -> Result {
-    init.issuing.kubeconfig(&init.site, identity)
+    init.issuing.kubeconfig(&init.context, identity)
 }
 
 pub async fn etcd(init: &mut Init) -> Result {
-    let site = &init.site;
+    let context = &init.context;
     if init.cluster.etcd.local().is_none() {
-        site.say("[etcd] External etcd mode: Skipping the creation of a manifest for local etcd");
+        context.say("[etcd] External etcd mode: Skipping the creation of a manifest for local etcd");
         return Ok(());
     }
-    site.say(format!("[etcd] Creating static Pod manifest for local etcd in {:?}", site.folder(paths::MANIFESTS_DIR)));
-    control_plane::write_manifest(site, &init.cluster, Component::Etcd, Vec::new())
+    context.say(format!(
+        "[etcd] Creating static Pod manifest for local etcd in {:?}",
+        context.folder(paths::MANIFESTS_DIR)
+    ));
+    control_plane::write_manifest(context, &init.cluster, Component::Etcd, Vec::new())
 }
 
 pub async fn announce_pods(init: &mut Init) -> Result {
-    control_plane::announce_folder(&init.site);
+    control_plane::announce_folder(&init.context);
     Ok(())
 }
 
 pub fn pod(init: &mut Init, component: Component) -> Result {
-    init.start_order.held.create_pod(&init.site, &init.cluster, component)
+    init.start_order.held.create_pod(&init.context, &init.cluster, component)
 }
 
 pub async fn start_kubelet(init: &mut Init) -> Result {
-    kubelet::start(&init.site, &init.cluster, &init.kubelet.document, paths::KUBELET_CONF)
+    kubelet::start(&init.context, &init.cluster, &init.kubelet.document, paths::KUBELET_CONF)
 }
 
 pub async fn wait_control_plane(init: &mut Init) -> Result {
-    let site = &init.site;
-    if site.only_would("wait for the control plane") {
+    let context = &init.context;
+    if context.only_would("wait for the control plane") {
         return Ok(());
     }
-    site.say(format!(
+    context.say(format!(
         "[wait-control-plane] Waiting for the kubelet to boot up the control plane as static Pods from directory {:?}",
         paths::MANIFESTS_DIR
     ));
-    kubelet::wait_healthy(site).await?;
+    kubelet::wait_healthy(context).await?;
     start_order::wait(init).await
 }
 
 /// The kubelet uses its own store of certificates from the start, so this takes no restart. It is for later starts,
 /// when the certificate that `kubelet.conf` began with has expired.
 pub async fn rotate_kubelet_certificate(init: &mut Init) -> Result {
-    if init.start_order.kubelet_is_final { Ok(()) } else { use_rotating_certificate(&init.site) }
+    if init.start_order.kubelet_is_final { Ok(()) } else { use_rotating_certificate(&init.context) }
 }
 
-pub fn use_rotating_certificate(site: &Site) -> Result {
-    if site.only_would("point kubelet.conf at a rotatable kubelet client certificate and key") {
+pub fn use_rotating_certificate(context: &RunContext) -> Result {
+    if context.only_would("point kubelet.conf at a rotatable kubelet client certificate and key") {
         return Ok(());
     }
-    let folder = config::Arg::last(&site.node.kubelet_extra_args, "cert-dir").unwrap_or(paths::KUBELET_PKI_DIR);
+    let folder = config::Arg::last(&context.node.kubelet_extra_args, "cert-dir").unwrap_or(paths::KUBELET_PKI_DIR);
     let current = paths::join(folder, "kubelet-client-current.pem");
     // A kubelet writes this file before it starts any pod.
     if !Path::new(&current).exists() {
-        site.report
+        context
+            .report
             .warn(&format!("[kubelet-finalize] There is no {current}: the kubelet's certificate will not rotate"));
         return Ok(());
     }
@@ -110,7 +114,7 @@ pub fn use_rotating_certificate(site: &Site) -> Result {
     } else {
         format!("{:?} already points", paths::KUBELET_CONF)
     };
-    site.say(format!("[kubelet-finalize] {verb} to a rotatable kubelet client certificate and key"));
+    context.say(format!("[kubelet-finalize] {verb} to a rotatable kubelet client certificate and key"));
     Ok(())
 }
 
@@ -118,5 +122,6 @@ pub async fn balancer(init: &mut Init) -> Result {
     if init.start_order.kubelet_is_final {
         return Ok(());
     }
-    kubelet::use_balancer(&init.site, &init.site.node.cluster_url(&init.cluster)?, &CA.cert_path(&init.cluster)).await
+    kubelet::use_balancer(&init.context, &init.context.node.cluster_url(&init.cluster)?, &CA.cert_path(&init.cluster))
+        .await
 }

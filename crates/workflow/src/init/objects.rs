@@ -9,26 +9,26 @@ use super::Init;
 use crate::steps::{control_plane, flag_files, kubelet};
 
 pub async fn cluster_config(init: &mut Init) -> Result {
-    init.site.say(r#"[upload-config] Storing the configuration used in ConfigMap "kubeadm-config" in the "kube-system" Namespace"#);
-    if !init.site.only_would_store(&objects::kubeadm_config(&init.cluster)) {
+    init.context.say(r#"[upload-config] Storing the configuration used in ConfigMap "kubeadm-config" in the "kube-system" Namespace"#);
+    if !init.context.only_would_store(&objects::kubeadm_config(&init.cluster)) {
         cluster::stored::store_cluster(&init.api().await?, None, &init.cluster).await?;
     }
     // Run by itself, the phase must not turn on what the cluster was made without.
-    let asked = !init.site.alone || init.site.documents.has(config::Kind::Extras);
-    if asked && (init.extras != Extras::NONE || init.site.alone) {
+    let asked = !init.context.alone || init.context.documents.has(config::Kind::Extras);
+    if asked && (init.extras != Extras::NONE || init.context.alone) {
         init.store(&objects::extras_config(&init.extras)).await?;
     }
     Ok(())
 }
 
 pub async fn kubelet_config(init: &mut Init) -> Result {
-    init.site.say(r#"[kubelet] Creating a ConfigMap "kubelet-config" in namespace kube-system with the configuration for the kubelets in the cluster"#);
+    init.context.say(r#"[kubelet] Creating a ConfigMap "kubelet-config" in namespace kube-system with the configuration for the kubelets in the cluster"#);
     init.store(&objects::kubelet_config(&init.kubelet)).await?;
-    if init.site.is_dry_run() {
+    if init.context.is_dry_run() {
         return Ok(());
     }
     let api = init.api().await?;
-    kubelet::record_cri_socket(&init.site, &init.cluster, &api).await
+    kubelet::record_cri_socket(&init.context, &init.cluster, &api).await
 }
 
 impl Init {
@@ -45,12 +45,12 @@ impl Init {
 
 pub async fn shared_certificates(init: &mut Init) -> Result {
     let Some(key) = init.uploaded_key().cloned() else {
-        init.site.say("[upload-certs] Skipping phase. Please see --upload-certs");
+        init.context.say("[upload-certs] Skipping phase. Please see --upload-certs");
         return Ok(());
     };
-    init.site
+    init.context
         .say(r#"[upload-certs] Storing the certificates in Secret "kubeadm-certs" in the "kube-system" Namespace"#);
-    if !init.site.only_would("store the certificates") {
+    if !init.context.only_would("store the certificates") {
         let mut found = Vec::new();
         for file in objects::shared_files(&init.cluster) {
             found.extend(files::read_optional(&file.path)?.map(|content| (file, content)));
@@ -60,36 +60,36 @@ pub async fn shared_certificates(init: &mut Init) -> Result {
             return Err(Failure::new(format!("there is no {ca} to upload"))
                 .line("give --config if certificatesDir is elsewhere"));
         }
-        let named_by_flags = match init.site.program {
-            crate::Program::Kubewright => flag_files::read(&init.site)?,
+        let named_by_flags = match init.context.program {
+            crate::Program::Kubewright => flag_files::read(&init.context)?,
             crate::Program::Kubeadm => Default::default(),
         };
         let (api, owner) = (init.api().await?, ops::secrets::token()?);
         cluster::shared_certs::upload(&api, &init.cluster, &found, &named_by_flags, &key, owner).await?;
     }
     if !init.options.skip_certificate_key_print {
-        init.site.say(format!("[upload-certs] Using certificate key:\n{}", key.expose()));
+        init.context.say(format!("[upload-certs] Using certificate key:\n{}", key.expose()));
     }
     Ok(())
 }
 
 pub async fn mark_node(init: &mut Init) -> Result {
-    control_plane::announce_marks(&init.site);
-    if init.site.is_dry_run() {
+    control_plane::announce_marks(&init.context);
+    if init.context.is_dry_run() {
         return Ok(());
     }
     let api = init.api().await?;
-    control_plane::mark(&init.site, &api).await
+    control_plane::mark(&init.context, &api).await
 }
 
 pub async fn bootstrap_tokens(init: &mut Init) -> Result {
     let tokens: Vec<_> = init.tokens().map(|token| token.expose()).collect();
     match tokens.as_slice() {
         _ if init.options.skip_token_print => {}
-        [token] => init.site.say(format!("[bootstrap-token] Using token: {token}")),
-        _ => init.site.say(format!("[bootstrap-token] Using tokens: [{}]", tokens.join(" "))),
+        [token] => init.context.say(format!("[bootstrap-token] Using token: {token}")),
+        _ => init.context.say(format!("[bootstrap-token] Using tokens: [{}]", tokens.join(" "))),
     }
-    init.site.say("[bootstrap-token] Configuring bootstrap tokens, cluster-info ConfigMap, RBAC Roles");
+    init.context.say("[bootstrap-token] Configuring bootstrap tokens, cluster-info ConfigMap, RBAC Roles");
     let (tokens, now) = (init.config.bootstrap_tokens.clone(), jiff::Timestamp::now());
     // Ahead of the token, as a rendered worker is already asking, and waits longer after each refusal.
     init.store(&objects::rendered_rbac(&tokens)).await?;
@@ -105,11 +105,11 @@ pub async fn bootstrap_tokens(init: &mut Init) -> Result {
         "certificate rotation for all node client certificates in the cluster",
         "the API server kubelet client certificate to access the kubelet API",
     ] {
-        init.site.say(format!("[bootstrap-token] Configured RBAC rules to allow {purpose}"));
+        init.context.say(format!("[bootstrap-token] Configured RBAC rules to allow {purpose}"));
     }
 
     // Last, since a node that is already waiting sets off as soon as this appears.
-    init.site.say(r#"[bootstrap-token] Creating the "cluster-info" ConfigMap in the "kube-public" namespace"#);
+    init.context.say(r#"[bootstrap-token] Creating the "cluster-info" ConfigMap in the "kube-public" namespace"#);
     // admin.conf knows the cluster's address even when this phase is run with no configuration.
     let (admin, ca) = crate::join_command::read_kubeconfig(&init.admin_kubeconfig())?;
     let text = objects::cluster_info_kubeconfig(&init.cluster, admin.server(), &ca);

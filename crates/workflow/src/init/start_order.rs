@@ -60,7 +60,7 @@ pub struct StartOrder {
 /// So does a host with another static pod: kube-vip's mounts a kubeconfig, and the runtime would make a directory there.
 pub fn arrange(init: &Init, schedule: &mut Schedule<Init>) -> Result {
     let is_new = files::list(&init.cluster.certificates_dir)?.is_empty() && !has_static_pods(paths::MANIFESTS_DIR)?;
-    if is_new && init.site.program == Program::Kubewright && init.site.will_run("wait-control-plane") {
+    if is_new && init.context.program == Program::Kubewright && init.context.will_run("wait-control-plane") {
         schedule.advance(|path| path.starts_with("certs") || path.starts_with("control-plane"));
         for first in FIRST.iter().rev() {
             schedule.advance(|path| path == *first);
@@ -77,15 +77,15 @@ fn has_static_pods(directory: impl AsRef<Path>) -> Result<bool> {
 
 /// Waits for the control plane, and starts the components that were held back.
 pub async fn wait(init: &mut Init) -> Result {
-    let (site, cluster) = (&init.site, &init.cluster);
+    let (context, cluster) = (&init.context, &init.cluster);
     if init.start_order.held.is_empty() {
-        return control_plane::wait(site, cluster).await;
+        return control_plane::wait(context, cluster).await;
     }
     let (_, mut done) =
-        futures::try_join!(control_plane::wait_for(site, &[Component::ApiServer]), beside_the_server(init))?;
+        futures::try_join!(control_plane::wait_for(context, &[Component::ApiServer]), beside_the_server(init))?;
     done.starting = control_plane::awaited(cluster).to_vec();
     done.starting.retain(|component| *component != Component::ApiServer);
-    let can_go_on = done.agent_runs && site.will_run("show-join-command");
+    let can_go_on = done.agent_runs && context.will_run("show-join-command");
     init.start_order = done;
     if can_go_on { Ok(()) } else { wait_for_the_rest(init).await }
 }
@@ -93,17 +93,17 @@ pub async fn wait(init: &mut Init) -> Result {
 /// Waits for the components that [`wait`] has left starting. No phase before the last needs them.
 pub async fn wait_for_the_rest(init: &mut Init) -> Result {
     let starting = std::mem::take(&mut init.start_order.starting);
-    if starting.is_empty() { Ok(()) } else { control_plane::keep_waiting_for(&init.site, &starting).await }
+    if starting.is_empty() { Ok(()) } else { control_plane::keep_waiting_for(&init.context, &starting).await }
 }
 
 /// The wait that runs beside this has the deadline.
 async fn beside_the_server(init: &Init) -> Result<StartOrder> {
-    let (site, cluster) = (&init.site, &init.cluster);
+    let (context, cluster) = (&init.context, &init.cluster);
     let kubelet_is_final = init.extras.balancer.enabled
-        && site.will_run("kubelet-finalize/enable-client-cert-rotation")
-        && site.will_run("kubelet-finalize/balancer")
+        && context.will_run("kubelet-finalize/enable-client-cert-rotation")
+        && context.will_run("kubelet-finalize/balancer")
         && ops::kubelet::is_managed()?;
-    let wants_agent = site.will_run("kubelet-finalize/agent") && ops::agent::is_needed(&init.extras);
+    let wants_agent = context.will_run("kubelet-finalize/agent") && ops::agent::is_needed(&init.extras);
 
     // From opening its port until it answers, the server keeps only one core busy.
     while let Some(address) = ops::pods::local_api_server()
@@ -112,11 +112,11 @@ async fn beside_the_server(init: &Init) -> Result<StartOrder> {
         sleep(cluster::POLL).await;
     }
     if kubelet_is_final {
-        kubelet::launch_balancer(&site.node.cluster_url(cluster)?, &CA.cert_path(cluster))?;
-        node::use_rotating_certificate(site)?;
+        kubelet::launch_balancer(&context.node.cluster_url(cluster)?, &CA.cert_path(cluster))?;
+        node::use_rotating_certificate(context)?;
     }
     if wants_agent {
-        ops::agent::prepare(&site.node, cluster, init.extras, &site.node.local_url()?)?;
+        ops::agent::prepare(&context.node, cluster, init.extras, &context.node.local_url()?)?;
     }
     let api = ops::pods::local_client(paths::ADMIN_CONF).await?;
     while api.text("/version").await.is_err_and(|error| error.status().is_none()) {
@@ -126,13 +126,13 @@ async fn beside_the_server(init: &Init) -> Result<StartOrder> {
     let release = Instant::now() + RELEASE_AFTER;
     let controllers = async {
         sleep_until(release).await;
-        init.start_order.held.release(site, cluster)
+        init.start_order.held.release(context, cluster)
     };
     let meanwhile = async {
         if kubelet_is_final {
-            ops::balancer::until_open(site.patience()).await?;
+            ops::balancer::until_open(context.patience()).await?;
             // This restart also ends the kubelet's own waits between tries.
-            kubelet::connect_to_balancer(site).await?;
+            kubelet::connect_to_balancer(context).await?;
         }
         Ok(as_super_admin(init, wants_agent).await.inspect_err(|failure| tracing::debug!("{failure}")).is_ok())
     };
@@ -144,7 +144,7 @@ async fn beside_the_server(init: &Init) -> Result<StartOrder> {
 async fn as_super_admin(init: &Init, wants_agent: bool) -> Result {
     let api = ops::pods::local_client(paths::SUPER_ADMIN_CONF).await?;
     create_accounts(init, &api).await?;
-    if !init.site.will_run("upload-config/kubeadm") || !init.site.will_run("upload-config/kubelet") {
+    if !init.context.will_run("upload-config/kubeadm") || !init.context.will_run("upload-config/kubelet") {
         return Err(Failure::new("the agent would find no configuration"));
     }
     // Ahead of the configuration, as `connect_with_rbac` expects.
@@ -152,8 +152,8 @@ async fn as_super_admin(init: &Init, wants_agent: bool) -> Result {
     let others = objects::kubelet_config(&init.kubelet);
     futures::try_join!(cluster::stored::store_cluster(&api, None, &init.cluster), api.converge_all(&others))?;
     // The approver gives a node the API server's names only once it has the label.
-    if init.site.will_run("mark-control-plane") {
-        timeout(PATIENCE, control_plane::mark(&init.site, &api)).await.ok();
+    if init.context.will_run("mark-control-plane") {
+        timeout(PATIENCE, control_plane::mark(&init.context, &api)).await.ok();
     }
     if wants_agent { extras::install_agent(init, &api).await } else { Ok(()) }
 }
@@ -183,7 +183,7 @@ pub async fn sign_for_kubelet(init: &Init) -> Infallible {
         validity.not_after = validity.not_after.min(authority.certificate().validity().not_after);
         Ok(authority.sign_for_server(request, validity)?.to_pem())
     };
-    let requester = format!("system:node:{}", init.site.node.registered_name());
+    let requester = format!("system:node:{}", init.context.node.registered_name());
     loop {
         if let Err(error) = cluster::serving::sign_approved(api, &requester, sign).await {
             tracing::debug!("could not sign the kubelet's request: {error}");

@@ -30,7 +30,7 @@ impl Outcome {
         let has_endpoint = init.cluster.control_plane_endpoint.is_some();
         Self {
             result,
-            node_name: init.site.node.registered_name(),
+            node_name: init.context.node.registered_name(),
             kubernetes_version: init.cluster.kubernetes_version.to_string(),
             ca_cert_hash: join.as_ref().and_then(|join| join.pins.first().cloned()),
             join_command: join.as_ref().map(|join| join.worker(" ")),
@@ -46,8 +46,8 @@ const NEW_LINE: &str = " \\\n\t";
 
 pub async fn show(init: &mut Init) -> Result {
     super::start_order::wait_for_the_rest(init).await?;
-    let (join, admin, program) = (join_command(init)?, init.admin_kubeconfig(), init.site.program);
-    init.site.say(format!(
+    let (join, admin, program) = (join_command(init)?, init.admin_kubeconfig(), init.context.program);
+    init.context.say(format!(
         "
 Your Kubernetes control-plane has initialized successfully!
 
@@ -68,7 +68,7 @@ Run \"kubectl apply -f [podnetwork].yaml\" with one of the options listed at:
     ));
     if init.cluster.control_plane_endpoint.is_some() {
         let command = join.control_plane(NEW_LINE, key(init).as_deref());
-        init.site.say(match init.uploaded_key() {
+        init.context.say(match init.uploaded_key() {
             Some(_) => format!(
                 "You can now join any number of control-plane nodes running the following command on each as root:
 
@@ -89,7 +89,7 @@ and service account keys on each node and then running the following as root:
         });
     }
     let command = join.worker(NEW_LINE);
-    init.site.say(format!(
+    init.context.say(format!(
         "Then you can join any number of worker nodes by running the following on each as root:\n\n{command} "
     ));
     Ok(())
@@ -97,7 +97,7 @@ and service account keys on each node and then running the following as root:
 
 fn join_command(init: &Init) -> Result<JoinCommand> {
     let token = init.tokens().next().filter(|_| !init.options.skip_token_print);
-    JoinCommand::new(init.site.program, &init.admin_kubeconfig(), token)
+    JoinCommand::new(init.context.program, &init.admin_kubeconfig(), token)
 }
 
 fn key(init: &Init) -> Option<String> {

@@ -3,20 +3,20 @@
 use ops::Result;
 use render::paths::ADMIN_CONF;
 
-use super::{Join, discovery::Found};
-use crate::{site::Site, steps::agent};
+use super::{Join, discovery::DiscoveredCluster};
+use crate::{context::RunContext, steps::agent};
 
 pub async fn start(join: &mut Join) -> Result {
     let found = join.found().await?;
-    if join.agent_runs { Ok(()) } else { install(&join.site, &found).await }
+    if join.agent_runs { Ok(()) } else { install(&join.context, &found).await }
 }
 
-pub async fn install(site: &Site, found: &Found) -> Result {
-    if !ops::agent::is_needed(&found.stored.extras) || site.only_would("install the agent") {
+pub async fn install(context: &RunContext, found: &DiscoveredCluster) -> Result {
+    if !ops::agent::is_needed(&found.stored.extras) || context.only_would("install the agent") {
         return Ok(());
     }
-    let admin = ops::admin::connect(ADMIN_CONF, site.patience()).await?;
-    agent::install(site, &admin, &found.stored.cluster, found.stored.extras).await
+    let admin = ops::admin::connect(ADMIN_CONF, context.patience()).await?;
+    agent::install(context, &admin, &found.stored.cluster, found.stored.extras).await
 }
 
 pub async fn wait_for_certificate(join: &mut Join) -> Result {
@@ -24,5 +24,5 @@ pub async fn wait_for_certificate(join: &mut Join) -> Result {
     if !found.stored.extras.serving_certificates.enabled {
         return Ok(());
     }
-    agent::wait_for_certificate(&join.site, &found.stored.cluster, &join.config.ca_cert_path).await
+    agent::wait_for_certificate(&join.context, &found.stored.cluster, &join.config.ca_cert_path).await
 }

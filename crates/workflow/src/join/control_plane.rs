@@ -5,7 +5,7 @@ use config::{ClusterConfiguration, gates};
 use host::files;
 use ops::{
     Failure, Result,
-    etcd::{Arrival, Seat},
+    etcd::{LocalEtcdMember, MemberAdd},
 };
 use render::{
     certificates,
@@ -16,10 +16,10 @@ use render::{
 
 use super::{
     Join,
-    discovery::{Found, persist},
+    discovery::{DiscoveredCluster, persist},
 };
 use crate::{
-    site::Site,
+    context::RunContext,
     steps::{certificates::Issuing, control_plane, flag_files, kubelet},
 };
 
@@ -28,9 +28,9 @@ const KUBECONFIGS: [Identity; 3] = [Identity::Admin, Identity::ControllerManager
 
 /// Starts generating the keys that later phases will need.
 pub fn start_keys(join: &mut Join, cluster: &ClusterConfiguration) -> Result {
-    if !join.site.alone {
+    if !join.context.alone {
         let is_leaf = |name: &str| certificates::ALL.iter().any(|entry| entry.name == name && entry.issuer.is_some());
-        issuing(&mut join.issuing, &join.site, cluster)?.start_keys(cluster, |phase| match phase.split_once('/') {
+        issuing(&mut join.issuing, &join.context, cluster)?.start_keys(cluster, |phase| match phase.split_once('/') {
             Some(("certs", name)) => is_leaf(name),
             Some((_, name)) => KUBECONFIGS.iter().any(|identity| identity.name() == name),
             None => false,
@@ -44,28 +44,28 @@ pub async fn download_certificates(join: &mut Join) -> Result {
         return Ok(());
     };
     let found = join.found().await?;
-    let (site, cluster) = (&join.site, &found.stored.cluster);
+    let (context, cluster) = (&join.context, &found.stored.cluster);
     let wanted = render::objects::shared_files(cluster);
     // The upload may have expired since the earlier run.
-    if site.resuming && wanted.iter().all(|file| std::path::Path::new(&file.path).exists()) {
-        site.say("[download-certs] The shared certificates have been downloaded already");
+    if context.resuming && wanted.iter().all(|file| std::path::Path::new(&file.path).exists()) {
+        context.say("[download-certs] The shared certificates have been downloaded already");
         return Ok(());
     }
-    site.say(
+    context.say(
         r#"[download-certs] Downloading the certificates in Secret "kubeadm-certs" in the "kube-system" Namespace"#,
     );
     let downloaded = cluster::shared_certs::download(&found.api, cluster, &key).await;
     let (shared, named_by_flags) = downloaded.map_err(|error| {
         let upload =
-            format!("'{} init phase upload-certs --upload-certs' on a control plane gives a new key", site.program);
+            format!("'{} init phase upload-certs --upload-certs' on a control plane gives a new key", context.program);
         let gone = matches!(error, Error::Missing(_) | Error::Refused { code: 403, .. });
         Failure::from(error).lines(gone.then_some("no certificates were uploaded in the last two hours")).line(upload)
     })?;
-    site.say(format!(
+    context.say(format!(
         "[download-certs] Saving the certificates to the folder: {:?}",
-        site.folder(&cluster.certificates_dir)
+        context.folder(&cluster.certificates_dir)
     ));
-    let place = |path: &str| site.certificate_file(cluster, path);
+    let place = |path: &str| context.certificate_file(cluster, path);
     for (file, content) in shared.iter().filter(|(file, _)| file.private) {
         if files::read_optional(place(&file.path))?.is_some_and(|present| !same_key(&present, content)) {
             return Err(Failure::new(format!("{} is not the cluster's key, and was left as it is", file.path))
@@ -73,7 +73,7 @@ pub async fn download_certificates(join: &mut Join) -> Result {
         }
     }
     // First, since a resumed join goes by the certificates alone.
-    flag_files::write_missing(site, cluster, &named_by_flags)?;
+    flag_files::write_missing(context, cluster, &named_by_flags)?;
     for (file, content) in shared {
         files::write(place(&file.path), content, if file.private { files::PRIVATE } else { files::PUBLIC })?;
     }
@@ -86,47 +86,60 @@ fn same_key(one: &[u8], other: &[u8]) -> bool {
 
 pub async fn certificates(join: &mut Join) -> Result {
     let found = join.found().await?;
-    let (site, cluster) = (&join.site, &found.stored.cluster);
-    let issuing = issuing(&mut join.issuing, site, cluster)?;
-    issuing.announce_certificates(site);
+    let (context, cluster) = (&join.context, &found.stored.cluster);
+    let issuing = issuing(&mut join.issuing, context, cluster)?;
+    issuing.announce_certificates(context);
     issuing.pki.check_shared()?;
     for entry in certificates::for_cluster(cluster).filter(|entry| entry.issuer.is_some()) {
-        issuing.certificate(site, cluster, entry)?;
+        issuing.certificate(context, cluster, entry)?;
     }
-    site.say(format!("[certs] Valid certificates and keys now exist in {:?}", site.folder(&cluster.certificates_dir)));
+    context.say(format!(
+        "[certs] Valid certificates and keys now exist in {:?}",
+        context.folder(&cluster.certificates_dir)
+    ));
     Ok(())
 }
 
 pub async fn kubeconfigs(join: &mut Join) -> Result {
     let found = join.found().await?;
-    let (site, cluster) = (&join.site, &found.stored.cluster);
-    let issuing = issuing(&mut join.issuing, site, cluster)?;
-    site.say("[kubeconfig] Generating kubeconfig files");
-    issuing.announce_kubeconfigs(site);
-    KUBECONFIGS.into_iter().try_for_each(|identity| issuing.kubeconfig(site, identity))
+    let (context, cluster) = (&join.context, &found.stored.cluster);
+    let issuing = issuing(&mut join.issuing, context, cluster)?;
+    context.say("[kubeconfig] Generating kubeconfig files");
+    issuing.announce_kubeconfigs(context);
+    KUBECONFIGS.into_iter().try_for_each(|identity| issuing.kubeconfig(context, identity))
 }
 
 pub async fn pods(join: &mut Join) -> Result {
     let found = join.found().await?;
-    let (site, cluster) = (&join.site, &found.stored.cluster);
-    control_plane::announce_folder(site);
+    let (context, cluster) = (&join.context, &found.stored.cluster);
+    control_plane::announce_folder(context);
     // Without the balancer the kubelet bootstraps from its own server, which leaves the others time enough.
-    let hold = super::kubelet::balancer_goes_first(site, &found)?;
+    let hold = super::kubelet::balancer_goes_first(context, &found)?;
     Component::KUBERNETES.into_iter().try_for_each(|pod| {
-        if hold { join.held.create_pod(site, cluster, pod) } else { control_plane::create_pod(site, cluster, pod) }
+        if hold {
+            join.held.create_pod(context, cluster, pod)
+        } else {
+            control_plane::create_pod(context, cluster, pod)
+        }
     })
 }
 
 pub async fn check_etcd(join: &mut Join) -> Result {
     let found = join.found().await?;
-    let site = &join.site;
+    let context = &join.context;
     if found.stored.cluster.etcd.local().is_none() {
-        site.say("[check-etcd] Skipping etcd check in external mode");
+        context.say("[check-etcd] Skipping etcd check in external mode");
         return Ok(());
     }
-    site.say("[check-etcd] Checking that the etcd cluster is healthy");
-    let seat = seat(site, &found.stored.cluster, &admin(site).await?).await?;
-    ops::etcd::check_members(&seat.client()?, &seat, site.timeouts.etcd_api_call.as_std(), &*site.report).await
+    context.say("[check-etcd] Checking that the etcd cluster is healthy");
+    let local_member = local_member(context, &found.stored.cluster, &admin(context).await?).await?;
+    ops::etcd::check_members(
+        &local_member.client()?,
+        &local_member,
+        context.timeouts.etcd_api_call.as_std(),
+        &*context.report,
+    )
+    .await
 }
 
 pub async fn etcd_before_bootstrap(join: &mut Join) -> Result {
@@ -140,112 +153,116 @@ pub async fn etcd_after_bootstrap(join: &mut Join) -> Result {
 /// Of the two phases that may join etcd, the cluster's ControlPlaneKubeletLocalMode picks one.
 async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
     let found = join.found().await?;
-    let (site, cluster) = (&join.site, &found.stored.cluster);
-    if cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE) != for_local_mode && !site.alone {
+    let (context, cluster) = (&join.context, &found.stored.cluster);
+    if cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE) != for_local_mode && !context.alone {
         return Ok(());
     }
     if cluster.etcd.local().is_none() {
-        site.say("[control-plane-join] Using external etcd - no local stacked instance added");
+        context.say("[control-plane-join] Using external etcd - no local stacked instance added");
         return Ok(());
     }
-    if site.only_would("add this node to etcd as a learner, and promote it") {
+    if context.only_would("add this node to etcd as a learner, and promote it") {
         return Ok(());
     }
-    let api = admin(site).await?;
-    let seat = seat(site, cluster, &api).await?;
+    let api = admin(context).await?;
+    let local_member = local_member(context, cluster, &api).await?;
     if let Some(journal) = &mut join.journal {
-        journal.etcd = Some(seat.clone());
+        journal.etcd = Some(local_member.clone());
         journal.store()?;
     }
     let ca_file = &join.config.ca_cert_path;
     let write_manifest = |members| {
-        site.say(r#"[etcd] Creating static Pod manifest for "etcd""#);
-        control_plane::write_manifest(site, cluster, Component::Etcd, members)?;
+        context.say(r#"[etcd] Creating static Pod manifest for "etcd""#);
+        control_plane::write_manifest(context, cluster, Component::Etcd, members)?;
         // The kubelet takes a second to start etcd, and leaves the host idle meanwhile. Later phases try again.
-        if let Err(failure) = prepare_units(site, &found, ca_file) {
+        if let Err(failure) = prepare_units(context, &found, ca_file) {
             tracing::debug!("{failure}");
         }
         Ok(())
     };
-    let arrival = Arrival {
-        seat: &seat,
-        node: &site.node,
+    let addition = MemberAdd {
+        local_member: &local_member,
+        node: &context.node,
         api: &api,
         write_manifest: &write_manifest,
-        blame: &|component, line| site.blame(component, line),
-        timeout: site.timeouts.etcd_api_call.as_std(),
-        report: &*site.report,
+        blame: &|component, line| context.blame(component, line),
+        timeout: context.timeouts.etcd_api_call.as_std(),
+        report: &*context.report,
     };
-    arrival.carry_out().await
+    addition.carry_out().await
 }
 
-fn prepare_units(site: &Site, found: &Found, ca_file: &str) -> Result {
-    if super::kubelet::balancer_goes_first(site, found)? {
+fn prepare_units(context: &RunContext, found: &DiscoveredCluster, ca_file: &str) -> Result {
+    if super::kubelet::balancer_goes_first(context, found)? {
         kubelet::launch_balancer(found.bootstrap.server(), ca_file)?;
     }
-    if site.will_run("agent") && ops::agent::is_needed(&found.stored.extras) {
-        ops::agent::prepare(&site.node, &found.stored.cluster, found.stored.extras, &site.node.local_url()?)?;
+    if context.will_run("agent") && ops::agent::is_needed(&found.stored.extras) {
+        ops::agent::prepare(&context.node, &found.stored.cluster, found.stored.extras, &context.node.local_url()?)?;
     }
     Ok(())
 }
 
 pub async fn mark(join: &mut Join) -> Result {
-    control_plane::announce_marks(&join.site);
-    if join.site.is_dry_run() {
+    control_plane::announce_marks(&join.context);
+    if join.context.is_dry_run() {
         return Ok(());
     }
-    let api = admin(&join.site).await?;
+    let api = admin(&join.context).await?;
     // This API server's certificate may depend on the binding, and the tool that made the cluster may not know it.
     api.create(&render::objects::kubelet_client_binding()).await?;
-    control_plane::mark(&join.site, &api).await
+    control_plane::mark(&join.context, &api).await
 }
 
 pub async fn wait(join: &mut Join) -> Result {
     let found = join.found().await?;
-    if join.site.only_would("wait for the control plane") {
+    if join.context.only_would("wait for the control plane") {
         return Ok(());
     }
-    join.held.release(&join.site, &found.stored.cluster)?;
-    let ready = control_plane::wait(&join.site, &found.stored.cluster);
-    if !join.site.will_run("agent") {
+    join.held.release(&join.context, &found.stored.cluster)?;
+    let ready = control_plane::wait(&join.context, &found.stored.cluster);
+    if !join.context.will_run("agent") {
         return ready.await;
     }
     // The agent needs only an API server that answers, which is a second or two before it is ready.
     // A server that takes longer than the agent's patience leaves the work to the agent's own phase.
-    let agent = async { Ok(super::agent::install(&join.site, &found).await.is_ok()) };
+    let agent = async { Ok(super::agent::install(&join.context, &found).await.is_ok()) };
     (_, join.agent_runs) = futures::try_join!(ready, agent)?;
     Ok(())
 }
 
 pub async fn self_host(join: &mut Join) -> Result {
-    let site = &join.site;
-    if site.only_would("move the control plane into the cluster's DaemonSets, if it is self-hosted") {
+    let context = &join.context;
+    if context.only_would("move the control plane into the cluster's DaemonSets, if it is self-hosted") {
         return Ok(());
     }
-    crate::selfhosting::follow_cluster(&admin(site).await?, &site.node, &*site.report).await
+    crate::selfhosting::follow_cluster(&admin(context).await?, &context.node, &*context.report).await
 }
 
-fn issuing<'a>(slot: &'a mut Option<Issuing>, site: &Site, cluster: &ClusterConfiguration) -> Result<&'a mut Issuing> {
-    let issuing = slot.take().map_or_else(|| Issuing::new(site, cluster, paths::KUBERNETES_DIR), Ok)?;
+fn issuing<'a>(
+    slot: &'a mut Option<Issuing>,
+    context: &RunContext,
+    cluster: &ClusterConfiguration,
+) -> Result<&'a mut Issuing> {
+    let issuing = slot.take().map_or_else(|| Issuing::new(context, cluster, paths::KUBERNETES_DIR), Ok)?;
     Ok(slot.insert(issuing))
 }
 
-async fn admin(site: &Site) -> Result<Api> {
-    ops::admin::connect(&site.file(paths::ADMIN_CONF), site.patience()).await
+async fn admin(context: &RunContext) -> Result<Api> {
+    ops::admin::connect(&context.file(paths::ADMIN_CONF), context.patience()).await
 }
 
-async fn seat(site: &Site, cluster: &ClusterConfiguration, api: &Api) -> Result<Seat> {
-    let address = site.node.api_endpoint()?.advertise_address;
+async fn local_member(context: &RunContext, cluster: &ClusterConfiguration, api: &Api) -> Result<LocalEtcdMember> {
+    let address = context.node.api_endpoint()?.advertise_address;
     let ask = async || cluster::etcd_endpoints(api).await;
-    let mut endpoints = persist(site, site.timeouts.kubernetes_api_call, ask, Error::may_pass).await?;
+    let mut endpoints = persist(context, context.timeouts.kubernetes_api_call, ask, Error::may_pass).await?;
     // This host's own member may be one that has been removed, and would answer with a list that is out of date.
     endpoints.retain(|url| *url != etcd_client_url(address));
     let etcd = cluster.etcd.local().ok_or(render::Error::ExternalEtcd)?;
     let chosen = config::Arg::last(&etcd.extra_args, "initial-advertise-peer-urls");
-    Ok(Seat {
+    Ok(LocalEtcdMember {
         peer_url: chosen.map_or_else(|| etcd_peer_url(address), str::to_owned),
         endpoints,
         data_dir: etcd.data_dir.clone(),
-        certificates_dir: site.folder(&cluster.certificates_dir).to_owned(),
+        certificates_dir: context.folder(&cluster.certificates_dir).to_owned(),
     })
 }

@@ -12,10 +12,10 @@ use render::{
     paths,
 };
 
-use crate::{join_command::read_source, site::Site};
+use crate::{context::RunContext, join_command::read_source};
 
 /// A cluster that has proved itself.
-pub struct Found {
+pub struct DiscoveredCluster {
     /// Its address and CA, with the credentials for TLS bootstrap.
     pub bootstrap: Kubeconfig,
     pub ca_pem: Vec<u8>,
@@ -41,20 +41,20 @@ pub fn pins(settings: &BootstrapTokenDiscovery) -> Result<Vec<CaPin>> {
     Ok(settings.ca_cert_hashes.iter().map(|pin| pin.parse()).collect::<Result<_, _>>()?)
 }
 
-pub async fn find(site: &Site, settings: &Discovery) -> Result<Found> {
-    let timeout = site.timeouts.discovery;
+pub async fn find(context: &RunContext, settings: &Discovery) -> Result<DiscoveredCluster> {
+    let timeout = context.timeouts.discovery;
     let (info, file) = match &settings.method {
         DiscoveryMethod::BootstrapToken(token) => {
             let pins = pins(token)?;
             let worth_waiting = |error: &Error| !matches!(error, Error::WrongPin { .. } | Error::BadUrl(_));
             (
-                persist(site, timeout, async || cluster::discovery::by_token(token, &pins).await, worth_waiting)
+                persist(context, timeout, async || cluster::discovery::by_token(token, &pins).await, worth_waiting)
                     .await?,
                 None,
             )
         }
         DiscoveryMethod::File(file) => {
-            let (info, kubeconfig) = by_file(site, &file.kube_config_path).await?;
+            let (info, kubeconfig) = by_file(context, &file.kube_config_path).await?;
             (info, Some(kubeconfig))
         }
     };
@@ -79,20 +79,22 @@ pub async fn find(site: &Site, settings: &Discovery) -> Result<Found> {
     };
     let pins = Certificate::chain_from_pem(&info.ca_pem)?.iter().map(Certificate::pin).collect();
     let api = Access::from_text(&bootstrap.to_yaml(), "TLS bootstrap").await?.client()?;
-    site.say(r#"[preflight] Reading configuration from the "kubeadm-config" ConfigMap in namespace "kube-system"..."#);
+    context
+        .say(r#"[preflight] Reading configuration from the "kubeadm-config" ConfigMap in namespace "kube-system"..."#);
     let stored =
-        persist(site, site.timeouts.kubernetes_api_call, async || Stored::fetch(&api).await, Error::may_settle).await?;
-    Ok(Found { bootstrap, ca_pem: info.ca_pem, pins, api: api.patient(site.patience()), stored })
+        persist(context, context.timeouts.kubernetes_api_call, async || Stored::fetch(&api).await, Error::may_settle)
+            .await?;
+    Ok(DiscoveredCluster { bootstrap, ca_pem: info.ca_pem, pins, api: api.with_retry(context.patience()), stored })
 }
 
 /// Reads the file or URL, and then asks the server that it names for newer details.
-async fn by_file(site: &Site, source: &str) -> Result<(ClusterInfo, Kubeconfig)> {
-    let timeout = site.timeouts.discovery;
+async fn by_file(context: &RunContext, source: &str) -> Result<(ClusterInfo, Kubeconfig)> {
+    let timeout = context.timeouts.discovery;
     let remote = source.starts_with("https://");
     let bytes = if remote {
         let (server, path) = ops::watch::split_url(source);
         let web = Access::anonymous(server).await?.client()?;
-        persist(site, timeout, async || web.text(path).await, Error::may_pass).await?.into_bytes()
+        persist(context, timeout, async || web.text(path).await, Error::may_pass).await?.into_bytes()
     } else {
         files::read_limited(source, config::yaml::MAX_BYTES as u64)?
     };
@@ -121,25 +123,25 @@ async fn by_file(site: &Site, source: &str) -> Result<(ClusterInfo, Kubeconfig)>
         }
         other => other,
     };
-    let info = persist(site, timeout, read, |error| error.may_pass() || matches!(error, Error::Missing(_))).await?;
+    let info = persist(context, timeout, read, |error| error.may_pass() || matches!(error, Error::Missing(_))).await?;
     Ok((info, file))
 }
 
 /// Repeats `attempt` while its errors are `worth_waiting` for, and names each at once: most need the operator.
 pub async fn persist<T>(
-    site: &Site,
+    context: &RunContext,
     timeout: config::Duration,
     mut attempt: impl AsyncFnMut() -> cluster::Result<T>,
     worth_waiting: impl Fn(&Error) -> bool,
 ) -> Result<T> {
-    let (deadline, delays) = (Deadline::after(timeout.as_std()), Delays::new(&*site.report));
+    let (deadline, delays) = (Deadline::after(timeout.as_std()), Delays::new(&*context.report));
     loop {
         let error = match attempt().await {
             Err(error) if worth_waiting(&error) => error,
-            result => return result.map_err(|error| advise(site, error)),
+            result => return result.map_err(|error| advise(context, error)),
         };
         if !deadline.pause().await {
-            return Err(advise(site, error).line(format!("gave up after {timeout}")));
+            return Err(advise(context, error).line(format!("gave up after {timeout}")));
         }
         delays.note(format!("[discovery] {error}; trying again for up to {timeout}"));
         // By now it takes a person, and a fleet of waiting nodes should not load the API server meanwhile.
@@ -149,9 +151,9 @@ pub async fn persist<T>(
     }
 }
 
-fn advise(site: &Site, error: Error) -> Failure {
+fn advise(context: &RunContext, error: Error) -> Failure {
     let new_command =
-        format!("'{} token create --print-join-command' on a control plane prints a valid command", site.program);
+        format!("'{} token create --print-join-command' on a control plane prints a valid command", context.program);
     match error {
         Error::UnknownToken { .. } | Error::WrongSignature { .. } | Error::WrongPin { .. } => {
             Failure::from(error).line(new_command)

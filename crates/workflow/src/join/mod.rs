@@ -9,24 +9,24 @@ mod preflight;
 use std::rc::Rc;
 
 use config::{DiscoveryMethod, JoinConfiguration, Kind};
-use discovery::Found;
+use discovery::DiscoveredCluster;
 use ops::{Failure, Result};
 use serde::Serialize;
 use serde_json::json;
 
 use crate::{
     Phase, Program, Run, Timing,
+    context::RunContext,
     journal::{self, Command, Journal, State},
     phase::Schedule,
-    site::Site,
     steps::{certificates::Issuing, control_plane::HeldBack},
 };
 
 /// The state of one `join`.
 pub struct Join {
-    site: Site,
+    context: RunContext,
     config: JoinConfiguration,
-    found: Option<Rc<Found>>,
+    found: Option<Rc<DiscoveredCluster>>,
     issuing: Option<Issuing>,
     journal: Option<Journal>,
     /// Whether the agent was started ahead of its phase.
@@ -142,40 +142,42 @@ pub async fn run(mut run: Run) -> Result<Outcome> {
     let tree = phases();
     let mut schedule = Schedule::new(&tree, &run.selection(&config.skip_phases))?;
     let mut join = Join::new(&run, config)?;
-    let _lock = if join.site.is_dry_run() { None } else { run.lock()? };
-    if run.phase.is_some() || join.site.is_dry_run() {
+    let _lock = if join.context.is_dry_run() { None } else { run.lock()? };
+    if run.phase.is_some() || join.context.is_dry_run() {
         let timings = schedule.run(&mut join).await?;
         return join.outcome("done", timings);
     }
 
     let mut config = journal::without_steering(json!(join.config));
-    config["patches"] = journal::digest(&join.site.node.patches);
+    config["patches"] = journal::digest(&join.context.node.patches);
     let mut earlier = Journal::resume(Command::Join, &config, run.program)?;
     let locked_out = run.program == Program::Kubewright && join.is_locked_out();
     if locked_out {
-        join.site.say("[join] The kubelet's client certificate has expired: getting a new one. Its pods keep running");
-        join.site.resuming = true;
+        join.context
+            .say("[join] The kubelet's client certificate has expired: getting a new one. Its pods keep running");
+        join.context.resuming = true;
     }
     if let Some(earlier) = &mut earlier {
-        join.site.resuming = true;
+        join.context.resuming = true;
         join.refuse_another_cluster(&earlier.ca_file).await?;
         if (locked_out || !host::files::exists(render::paths::KUBELET_CONF)?) && earlier.state == State::Finished {
             earlier.state = State::Running;
         }
     }
-    let mut journal = Journal::next(earlier, Command::Join, config, &join.site.node, join.config.ca_cert_path.clone());
+    let mut journal =
+        Journal::next(earlier, Command::Join, config, &join.context.node, join.config.ca_cert_path.clone());
     if journal.state == State::Finished {
         schedule.take(|path| journal.done.iter().any(|done| done == path));
         if schedule.paths().is_empty() {
-            join.site.say("[join] This node has joined this cluster already; nothing was changed");
+            join.context.say("[join] This node has joined this cluster already; nothing was changed");
             return join.outcome("unchanged", Vec::new());
         }
     }
     let phases = schedule.paths();
-    join.site.scheduled = phases.clone();
+    join.context.scheduled = phases.clone();
     let mut timings = schedule.take(|path| path == "preflight").run(&mut join).await?;
     let found = join.found().await?;
-    crate::steps::control_plane::rehearse(&join.site, &found.stored.cluster, &found.stored.kubelet)?;
+    crate::steps::control_plane::validate(&join.context, &found.stored.cluster, &found.stored.kubelet)?;
     journal.extras = found.stored.extras;
     if join.is_control_plane() {
         // It is the first file that a control plane gets, and may lie elsewhere than the kubelet's copy.
@@ -185,7 +187,7 @@ pub async fn run(mut run: Run) -> Result<Outcome> {
     join.journal = Some(journal.clone());
     let result = schedule.run(&mut join).await;
     timings.extend(join.journal.take().unwrap_or(journal).close(phases, result)?);
-    join.site.say(if join.is_control_plane() { CONTROL_PLANE_JOINED } else { WORKER_JOINED });
+    join.context.say(if join.is_control_plane() { CONTROL_PLANE_JOINED } else { WORKER_JOINED });
     join.outcome("done", timings)
 }
 
@@ -218,9 +220,9 @@ impl Join {
     fn new(run: &Run, config: JoinConfiguration) -> Result<Self> {
         let endpoint = config.control_plane.as_ref().map(|control_plane| control_plane.local_api_endpoint);
         let node = ops::facts::node(&config.node_registration, endpoint, config.patches.as_ref(), &*run.report)?;
-        let site = Site::new(run, node, config.timeouts, config.dry_run.then_some("join"))?;
+        let context = RunContext::new(run, node, config.timeouts, config.dry_run.then_some("join"))?;
         Ok(Self {
-            site,
+            context,
             config,
             found: None,
             issuing: None,
@@ -236,7 +238,7 @@ impl Join {
 
     /// Whether this is a worker of that name already, whichever tool joined it, that has missed its own renewal.
     fn is_locked_out(&self) -> bool {
-        let user = format!("system:node:{}", self.site.node.registered_name());
+        let user = format!("system:node:{}", self.context.node.registered_name());
         let expired =
             |own: pki::Certificate| own.spec().common_name == user && own.validity().not_after < jiff::Timestamp::now();
         !self.is_control_plane()
@@ -245,13 +247,13 @@ impl Join {
     }
 
     /// The cluster, which is discovered on first use.
-    async fn found(&mut self) -> Result<Rc<Found>> {
+    async fn found(&mut self) -> Result<Rc<DiscoveredCluster>> {
         if let Some(found) = &self.found {
             return Ok(found.clone());
         }
-        let found = discovery::find(&self.site, &self.config.discovery).await?;
-        if !self.site.is_dry_run() {
-            refuse_another_ca(&self.site, &self.config.ca_cert_path, &found.pins)?;
+        let found = discovery::find(&self.context, &self.config.discovery).await?;
+        if !self.context.is_dry_run() {
+            refuse_another_ca(&self.context, &self.config.ca_cert_path, &found.pins)?;
         }
         Ok(self.found.insert(Rc::new(found)).clone())
     }
@@ -260,7 +262,7 @@ impl Join {
     async fn refuse_another_cluster(&mut self, ca_file: &str) -> Result {
         match &self.config.discovery.method {
             DiscoveryMethod::BootstrapToken(token) if !token.ca_cert_hashes.is_empty() => {
-                refuse_another_ca(&self.site, ca_file, &discovery::pins(token)?)
+                refuse_another_ca(&self.context, ca_file, &discovery::pins(token)?)
             }
             _ => self.found().await.map(drop),
         }
@@ -268,14 +270,14 @@ impl Join {
 
     fn outcome(&self, result: &'static str, phases: Vec<Timing>) -> Result<Outcome> {
         let ca_cert_hash =
-            ops::facts::ca_pins(&self.site.file(&self.config.ca_cert_path))?.first().map(ToString::to_string);
-        let (node_name, control_plane) = (self.site.node.registered_name(), self.is_control_plane());
+            ops::facts::ca_pins(&self.context.file(&self.config.ca_cert_path))?.first().map(ToString::to_string);
+        let (node_name, control_plane) = (self.context.node.registered_name(), self.is_control_plane());
         Ok(Outcome { result, node_name, control_plane, ca_cert_hash, phases })
     }
 }
 
 /// Fails if the host has a CA that is none of `pins`: it is then a node of another cluster.
-fn refuse_another_ca(site: &Site, ca_file: &str, pins: &[pki::CaPin]) -> Result {
+fn refuse_another_ca(context: &RunContext, ca_file: &str, pins: &[pki::CaPin]) -> Result {
     let own = ops::facts::ca_pins(ca_file)?;
     match (own.first(), pins.first()) {
         (Some(first), Some(theirs)) if !own.iter().any(|pin| pins.contains(pin)) => {
@@ -284,7 +286,7 @@ fn refuse_another_ca(site: &Site, ca_file: &str, pins: &[pki::CaPin]) -> Result 
                 .line(format!("the CA of the cluster to join has the hash {theirs}"))
                 .line(format!(
                     "to move it, run '{} reset' first, which deletes this node's keys and data",
-                    site.program
+                    context.program
                 )))
         }
         _ => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cluster::{Address, nodes, shared_certs};
+use cluster::{ObjectRef, nodes, shared_certs};
 use config::{DiscoveryMethod, Kind};
 use host::preflight::{self, Check};
 use ops::{
@@ -11,28 +11,28 @@ use ops::{
 };
 use render::paths;
 
-use super::{Join, discovery::Found};
+use super::{Join, discovery::DiscoveredCluster};
 use crate::{
-    site::Site,
+    context::RunContext,
     steps::{flag_files, preflight::Preflight},
 };
 
 pub async fn check(join: &mut Join) -> Result {
-    join.site.say("[preflight] Running pre-flight checks");
+    join.context.say("[preflight] Running pre-flight checks");
     check_host(join).await?;
     let found = join.found().await?;
-    refuse_taken_name(&join.site, &found).await?;
+    refuse_taken_name(&join.context, &found).await?;
     let cluster = &found.stored.cluster;
     if join.is_control_plane() {
         super::control_plane::start_keys(join, cluster)?;
     }
 
-    let preflight = Preflight::new(&join.site, &join.config.node_registration);
+    let preflight = Preflight::new(&join.context, &join.config.node_registration);
     let (mut checks, findings) = preflight.version_checks(cluster)?;
     checks.extend(preflight.loopback_port_checks(cluster, &found.stored.extras)?);
     let Some(control_plane) = &join.config.control_plane else { return preflight.run(checks, findings).await };
 
-    join.site.say("[preflight] Running pre-flight checks before initializing the new control plane instance");
+    join.context.say("[preflight] Running pre-flight checks before initializing the new control plane instance");
     if cluster.control_plane_endpoint.is_none() {
         return Err(Failure::new("this cluster cannot take a second control plane: it has no controlPlaneEndpoint")
             .line("that is one name or address that leads to any control plane, and is given to 'init'"));
@@ -43,15 +43,15 @@ pub async fn check(join: &mut Join) -> Result {
     }
     let (more_checks, mut more_findings) = preflight.control_plane_checks(cluster, copied_by_hand).await?;
     // Between phases that are run one by one, the files may still be written.
-    if join.site.will_run("kubelet-start") {
+    if join.context.will_run("kubelet-start") {
         let key = control_plane.certificate_key.as_ref();
-        let uploaded = match key.filter(|_| join.site.will_run("control-plane-prepare/download-certs")) {
+        let uploaded = match key.filter(|_| join.context.will_run("control-plane-prepare/download-certs")) {
             // The phase that downloads reports a failure, with its remedy.
             Some(key) => shared_certs::download(&found.api, cluster, key).await.ok().map(|(_, files)| files),
             None => Some(Default::default()),
         };
         if let Some(uploaded) = uploaded {
-            more_findings.extend(flag_files::review(&join.site, cluster, &uploaded)?);
+            more_findings.extend(flag_files::review(&join.context, cluster, &uploaded)?);
         }
     }
     preflight.run([checks, more_checks].concat(), [findings, more_findings].concat()).await?;
@@ -59,7 +59,7 @@ pub async fn check(join: &mut Join) -> Result {
 }
 
 async fn check_host(join: &Join) -> Result {
-    let preflight = Preflight::new(&join.site, &join.config.node_registration);
+    let preflight = Preflight::new(&join.context, &join.config.node_registration);
     preflight.run(vec![Check::IsPrivilegedUser], Vec::new()).await?;
     let set = preflight::Join {
         kubernetes_dir: Path::new(paths::KUBERNETES_DIR),
@@ -73,9 +73,9 @@ async fn check_host(join: &Join) -> Result {
 }
 
 /// Two kubelets under one name would fight over its pods. A Node that is this very host is no second one.
-async fn refuse_taken_name(site: &Site, found: &Found) -> Result {
-    let name = site.node.registered_name();
-    let node = match found.api.get(&Address::node(&name)).await {
+async fn refuse_taken_name(context: &RunContext, found: &DiscoveredCluster) -> Result {
+    let name = context.node.registered_name();
+    let node = match found.api.get(&ObjectRef::node(&name)).await {
         Err(error) if error.status() == Some(403) => None,
         other => other?,
     };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use cluster::Address;
+use cluster::ObjectRef;
 use config::{ClusterConfiguration, yaml};
 use ops::Result;
 use render::{objects, patches::Target, pods::Component};
@@ -17,34 +17,34 @@ const RECONNECT: Duration = Duration::from_secs(60);
 impl Rollouts {
     /// Updates CoreDNS, but for its Corefile, its Service and its number of replicas.
     pub async fn update_coredns(&mut self, live: &Live, cluster: &ClusterConfiguration) -> Result {
-        let mut wanted = objects::coredns(cluster, &live.site.node)?;
+        let mut wanted = objects::coredns(cluster, &live.context.node)?;
         let Some(before) = installed(live, "CoreDNS", cluster.dns.disabled, &mut wanted).await? else { return Ok(()) };
-        announce_patches(&live.site, Target::CoreDnsDeployment);
+        announce_patches(&live.context, Target::CoreDnsDeployment);
         for replicas in wanted.iter_mut().filter_map(|object| object.pointer_mut("/spec/replicas")) {
             *replicas = before["spec"]["replicas"].clone();
         }
         self.expect(live, before).await?;
         live.store(&wanted).await?;
-        live.site.say("[addons] Applied essential addon: CoreDNS");
+        live.context.say("[addons] Applied essential addon: CoreDNS");
         Ok(())
     }
 
     /// Updates kube-proxy, but for its ConfigMap.
     pub async fn update_kube_proxy(&mut self, live: &Live, cluster: &ClusterConfiguration) -> Result {
-        let node = &live.site.node;
+        let node = &live.context.node;
         let mut wanted = objects::kube_proxy(cluster, node, &render::kube_proxy::cluster_config(cluster, node, None)?)?;
         let Some(before) = installed(live, "kube-proxy", cluster.proxy.disabled, &mut wanted).await? else {
             return Ok(());
         };
-        announce_proxy_patches(&live.site, cluster);
+        announce_proxy_patches(&live.context, cluster);
         until_proxies_caught_up(live).await?;
         self.expect(live, before).await?;
         let mode = cluster.release().default_proxy_mode;
-        if !mode.is_empty() && !live.site.is_dry_run() {
-            live.api.edit(&Address::system("ConfigMap", "kube-proxy"), |stored| pin_proxy_mode(stored, mode)).await?;
+        if !mode.is_empty() && !live.context.is_dry_run() {
+            live.api.edit(&ObjectRef::system("ConfigMap", "kube-proxy"), |stored| pin_proxy_mode(stored, mode)).await?;
         }
         live.store(&wanted).await?;
-        live.site.say("[addons] Applied essential addon: kube-proxy");
+        live.context.say("[addons] Applied essential addon: kube-proxy");
         Ok(())
     }
 }
@@ -62,10 +62,10 @@ fn pin_proxy_mode(config_map: &mut Value, mode: &str) {
 /// In nftables mode, a new kube-proxy takes over its predecessor's chains unread. If that had just emptied the chain of
 /// a stopping API server, and had not yet heard of its return, the address would stay dead on that node.
 pub async fn until_proxies_caught_up(live: &Live) -> Result {
-    let stored = live.api.get(&Address::system("ConfigMap", "kube-proxy")).await?.unwrap_or_default();
+    let stored = live.api.get(&ObjectRef::system("ConfigMap", "kube-proxy")).await?.unwrap_or_default();
     let config = config::yaml::from_slice(stored["data"]["config.conf"].as_str().unwrap_or_default().as_bytes());
     // The only API server is restarted without leaving its Service.
-    if live.site.is_dry_run()
+    if live.context.is_dry_run()
         || config.is_ok_and(|config| config["mode"] != "nftables")
         || live.other_servers().await?.is_empty()
     {
@@ -73,7 +73,7 @@ pub async fn until_proxies_caught_up(live: &Live) -> Result {
     }
     let restarted = host::files::modified(Component::ApiServer.manifest_path()).unwrap_or_default();
     if let Some(left) = RECONNECT.checked_sub(jiff::Timestamp::now().duration_since(restarted).unsigned_abs()) {
-        live.site
+        live.context
             .say(format!("[addons] Giving every kube-proxy {} s to hear that this API server is back", left.as_secs()));
         tokio::time::sleep(left).await;
     }
@@ -83,14 +83,14 @@ pub async fn until_proxies_caught_up(live: &Live) -> Result {
 /// An add-on's workload, if the cluster has that and its ConfigMap. Leaves in `wanted` what is ours to update.
 async fn installed(live: &Live, addon: &str, disabled: bool, wanted: &mut Vec<Value>) -> Result<Option<Value>> {
     if disabled {
-        live.site.say(format!("[addons] Skipping the addon {addon}, which is disabled"));
+        live.context.say(format!("[addons] Skipping the addon {addon}, which is disabled"));
         return Ok(None);
     }
     let mut workload = None;
     for object in wanted.iter().filter(|object| object["kind"] == "ConfigMap" || object["apiVersion"] == "apps/v1") {
-        let address = Address::of(object);
+        let address = ObjectRef::of(object);
         let Some(found) = live.api.get(&address).await? else {
-            live.site.say(format!("[addons] Skipping the addon {addon}, as there is no {address}"));
+            live.context.say(format!("[addons] Skipping the addon {addon}, as there is no {address}"));
             return Ok(None);
         };
         workload = Some(found);

@@ -7,7 +7,7 @@ use host::{cri::Runtime, preflight::Finding};
 use ops::{
     Failure, Result,
     etcd::{
-        Seat,
+        LocalEtcdMember,
         versions::{self, Route, Running},
     },
     images::Pull,
@@ -45,17 +45,17 @@ fn with_tag_of(cluster: &ClusterConfiguration, image: &str) -> ClusterConfigurat
 }
 
 /// The members, once all answer. Only a command that changes the node waits for that.
-pub async fn members(live: &Live, seat: &Seat) -> Result<Vec<Running>> {
+pub async fn members(live: &Live, local_member: &LocalEtcdMember) -> Result<Vec<Running>> {
     let timeout =
-        if live.intent == Intent::Change { live.site.timeouts.etcd_api_call.as_std() } else { Duration::ZERO };
-    versions::of_healthy_members(seat, timeout, &*live.site.report).await
+        if live.intent == Intent::Change { live.context.timeouts.etcd_api_call.as_std() } else { Duration::ZERO };
+    versions::of_healthy_members(local_member, timeout, &*live.context.report).await
 }
 
 /// Judges the member's move from one manifest to the next. `again` is the command that takes another node there.
 /// With `forced`, a step whose image cannot be pulled is left out.
 pub async fn review(live: &Live, before: &Manifest, after: &Manifest, again: &str, forced: bool) -> Review {
     let refused = |finding| Review { findings: vec![finding], ..Review::default() };
-    let members = match members(live, &Seat::of(before)).await {
+    let members = match members(live, &LocalEtcdMember::of(before)).await {
         Ok(members) => members,
         Err(failure) => return refused(error("EtcdHealth", &failure, "restart no member until all answer")),
     };
@@ -78,7 +78,7 @@ pub async fn review(live: &Live, before: &Manifest, after: &Manifest, again: &st
         return refused(if may_skip { warning("EtcdVersion", &why, fix) } else { error("EtcdVersion", &why, fix) });
     }
     let outlook =
-        outlook(&members, &wanted, &route).map(|what| format!("{what}: run '{} {again}' there", live.site.program));
+        outlook(&members, &wanted, &route).map(|what| format!("{what}: run '{} {again}' there", live.context.program));
     let outlook = outlook.map(|line| if route.waits_for.is_empty() { line } else { line + ", and then here again" });
     Review { step, is_held: !route.waits_for.is_empty(), outlook, findings: Vec::new() }
 }
@@ -90,8 +90,8 @@ pub fn changes_quota(before: &Manifest, after: &Manifest) -> bool {
 
 /// Ends etcd's NOSPACE alarm during and after `restart`, since an API server has to write in order to start.
 /// A member that is still over its quota raises the alarm again.
-pub async fn disarm_no_space_during(seat: &Seat, restart: impl Future<Output = Result>) -> Result {
-    let (etcd, own) = (seat.client()?, seat.endpoints.first().map_or("", String::as_str));
+pub async fn disarm_no_space_during(local_member: &LocalEtcdMember, restart: impl Future<Output = Result>) -> Result {
+    let (etcd, own) = (local_member.client()?, local_member.endpoints.first().map_or("", String::as_str));
     let keep_disarming = async {
         loop {
             etcd.disarm_no_space(own).await.ok();
@@ -118,7 +118,7 @@ fn outlook(members: &[Running], wanted: &Version, route: &Route) -> Option<Strin
 
 /// The kubelet would pull the image only once etcd is down.
 async fn obtain(live: &Live, image: &str) -> Result {
-    let (runtime, report) = (&Runtime::connect(&live.site.node.cri_socket).await?, &*live.site.report);
+    let (runtime, report) = (&Runtime::connect(&live.context.node.cri_socket).await?, &*live.context.report);
     let pull = Pull { runtime, policy: PullPolicy::IfNotPresent, serial: true, tag: "[preflight]", report };
     pull.all(&[image.to_owned()]).await.pop().map_or(Ok(()), |error| Err(Failure::from(error)))
 }

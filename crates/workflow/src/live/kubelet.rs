@@ -13,17 +13,17 @@ const SOCKET_FLAG: &str = "container-runtime-endpoint";
 
 /// Writes the kubelet's files for the cluster's version. Flags that the node was given stay.
 pub fn write(live: &Live, cluster: &ClusterConfiguration, document: &Value) -> Result {
-    let site = &live.site;
-    let config = yaml::to_string(&kubelet::node_config(cluster, &site.node, document)?);
+    let context = &live.context;
+    let config = yaml::to_string(&kubelet::node_config(cluster, &context.node, document)?);
     let write = |what, path, content: &str| {
-        site.say(format!("[kubelet-start] Writing kubelet {what} to file {:?}", site.file(path)));
-        site.write(path, content, files::PUBLIC)
+        context.say(format!("[kubelet-start] Writing kubelet {what} to file {:?}", context.file(path)));
+        context.write(path, content, files::PUBLIC)
     };
-    let instance = kubelet::instance_config(cluster, &site.node);
+    let instance = kubelet::instance_config(cluster, &context.node);
     if let Some(instance) = &instance {
         write("configuration", paths::KUBELET_INSTANCE_CONFIG, instance)?;
     }
-    announce_patches(site, Target::KubeletConfiguration);
+    announce_patches(context, Target::KubeletConfiguration);
     write("configuration", paths::KUBELET_CONFIG, &config)?;
     // Last, so that the socket is written down somewhere at every moment.
     let old = read_text(paths::KUBELET_FLAGS_ENV)?;
@@ -86,14 +86,14 @@ pub fn predates(file: &str) -> Result<bool> {
 /// Restarts the kubelet, and waits until it is healthy.
 pub async fn restart(live: &Live) -> Result {
     if !ops::kubelet::is_managed()? {
-        live.site
+        live.context
             .report
             .warn("[kubelet-start] There is no kubelet.service under systemd here: restart the kubelet yourself");
         return Ok(());
     }
-    live.site.say("[kubelet-start] Restarting the kubelet");
+    live.context.say("[kubelet-start] Restarting the kubelet");
     ops::kubelet::restart()?;
-    steps::kubelet::wait_healthy(&live.site).await
+    steps::kubelet::wait_healthy(&live.context).await
 }
 
 fn without(flags: &str, name: &str) -> Option<String> {

@@ -12,7 +12,7 @@ pub mod servers;
 
 use std::{cell::RefCell, time::Duration};
 
-use cluster::{Address, Api, stored::Stored};
+use cluster::{Api, ObjectRef, stored::Stored};
 use config::{NodeRegistration, Patches, PullPolicy, Timeouts};
 use host::{files, lock::Lock};
 use ops::{Failure, Result, inputs, restart::Restarter};
@@ -20,8 +20,8 @@ use render::{objects::CONTROL_PLANE_LABELS, paths, pods::Component};
 
 use crate::{
     Run,
+    context::RunContext,
     run::{confirm_unlocked, outdated_plan},
-    site::Site,
 };
 
 /// What a command is going to do with the node.
@@ -35,7 +35,7 @@ pub enum Intent {
 
 /// This node, and its cluster as it is stored.
 pub struct Live {
-    pub site: Site,
+    pub context: RunContext,
     pub api: Api,
     pub stored: Stored,
     intent: Intent,
@@ -67,24 +67,24 @@ impl Live {
         }
         let start_timeout = node.start_timeout;
         let rehearsal = if let Intent::Rehearse(workflow) = intent { Some(workflow) } else { None };
-        let mut site = Site::new(run, node, timeouts, rehearsal)?;
+        let mut context = RunContext::new(run, node, timeouts, rehearsal)?;
         if run.documents.get(config::Kind::Upgrade, "timeouts.controlPlaneComponentHealthCheck").is_none() {
-            site.node.start_timeout = start_timeout;
+            context.node.start_timeout = start_timeout;
         }
         // Not the user's own kubeconfig, which may be for another cluster than this host's.
-        let administers = site.node.local_api_endpoint.is_some() || files::exists(paths::ADMIN_CONF)?;
+        let administers = context.node.local_api_endpoint.is_some() || files::exists(paths::ADMIN_CONF)?;
         let kubeconfig = kubeconfig.unwrap_or(if administers { paths::ADMIN_CONF } else { paths::KUBELET_CONF });
-        if intent == Intent::Change && site.node.local_api_endpoint.is_some() {
-            site.resuming = restarter(&site, &ops::pods::local_client(kubeconfig).await?).settle().await?;
+        if intent == Intent::Change && context.node.local_api_endpoint.is_some() {
+            context.resuming = restarter(&context, &ops::pods::local_client(kubeconfig).await?).settle().await?;
         }
-        let api = ops::admin::connect(kubeconfig, site.patience()).await?;
-        if site.node.local_api_endpoint.is_none() {
-            refuse_lost_control_plane(&api, &site.node.registered_name()).await?;
+        let api = ops::admin::connect(kubeconfig, context.patience()).await?;
+        if context.node.local_api_endpoint.is_none() {
+            refuse_lost_control_plane(&api, &context.node.registered_name()).await?;
         }
         let stored = Stored::fetch(&api).await?;
-        stored.cluster.version_warning().iter().for_each(|why| site.report.warn(&format!("warning: {why}")));
+        stored.cluster.version_warning().iter().for_each(|why| context.report.warn(&format!("warning: {why}")));
         Ok(Self {
-            site,
+            context,
             api,
             stored,
             intent,
@@ -96,7 +96,7 @@ impl Live {
 
     /// Asks whether to go on. Fails if the node or the stored configuration changes before the answer.
     pub async fn confirm(&self, question: &str) -> Result<bool> {
-        if !confirm_unlocked(&mut self.lock.borrow_mut(), &*self.site.report, question)? {
+        if !confirm_unlocked(&mut self.lock.borrow_mut(), &*self.context.report, question)? {
             return Ok(false);
         } else if Stored::fetch(&self.api).await? != self.stored {
             return Err(outdated_plan("the cluster's configuration"));
@@ -105,7 +105,7 @@ impl Live {
     }
 
     pub fn is_control_plane(&self) -> bool {
-        self.site.node.local_api_endpoint.is_some()
+        self.context.node.local_api_endpoint.is_some()
     }
 
     /// Fails on a worker.
@@ -115,14 +115,14 @@ impl Live {
         }
         let missing = Component::ApiServer.manifest_path();
         Err(Failure::new(format!("'{command}' runs on a control plane, and this host has no {missing}"))
-            .line(format!("on a worker, run '{} {instead}'", self.site.program)))
+            .line(format!("on a worker, run '{} {instead}'", self.context.program)))
     }
 
     /// What preflight needs to know of this node.
     pub fn registration(&self, ignored: &[String], image_pull_policy: PullPolicy) -> NodeRegistration {
         NodeRegistration {
-            name: self.site.node.name.clone(),
-            cri_socket: self.site.node.cri_socket.clone(),
+            name: self.context.node.name.clone(),
+            cri_socket: self.context.node.cri_socket.clone(),
             taints: Vec::new(),
             kubelet_extra_args: Vec::new(),
             ignore_preflight_errors: ignored.to_vec(),
@@ -133,8 +133,8 @@ impl Live {
 
     /// Records new patches, once they have been seen to work, for the runs to come.
     pub fn record_patches(&self) -> Result {
-        if self.patches_given && !self.site.is_dry_run() {
-            inputs::record_patches(&self.site.node.patches)
+        if self.patches_given && !self.context.is_dry_run() {
+            inputs::record_patches(&self.context.node.patches)
         } else {
             Ok(())
         }
@@ -142,24 +142,29 @@ impl Live {
 
     /// Makes the cluster hold `objects`.
     pub async fn store(&self, objects: &[serde_json::Value]) -> Result {
-        if !self.site.only_would_store(objects) {
+        if !self.context.only_would_store(objects) {
             self.api.converge_all(objects).await?;
         }
         Ok(())
     }
 
     fn timeout(&self) -> Duration {
-        self.site.timeouts.upgrade_manifests.as_std()
+        self.context.timeouts.upgrade_manifests.as_std()
     }
 }
 
-fn restarter<'a>(site: &'a Site, local: &'a Api) -> Restarter<'a> {
-    Restarter { node: &site.node, api: local, timeout: site.timeouts.upgrade_manifests.as_std(), report: &*site.report }
+fn restarter<'a>(context: &'a RunContext, local: &'a Api) -> Restarter<'a> {
+    Restarter {
+        node: &context.node,
+        api: local,
+        timeout: context.timeouts.upgrade_manifests.as_std(),
+        report: &*context.report,
+    }
 }
 
 /// It would be taken for a worker, and be reported as done.
 async fn refuse_lost_control_plane(api: &Api, name: &str) -> Result {
-    let ([label, _], node) = (CONTROL_PLANE_LABELS, api.get(&Address::node(name)).await?.unwrap_or_default());
+    let ([label, _], node) = (CONTROL_PLANE_LABELS, api.get(&ObjectRef::node(name)).await?.unwrap_or_default());
     if node["metadata"]["labels"][label].is_null() {
         return Ok(());
     }

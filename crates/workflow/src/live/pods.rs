@@ -7,8 +7,8 @@ use host::{files, preflight::Finding};
 use jiff::Timestamp;
 use ops::{
     Failure, Result,
-    etcd::Seat,
-    pki::{Folders, Leaf, Pki, Renaming, Renewable},
+    etcd::LocalEtcdMember,
+    pki::{Folders, Leaf, Pki, Renewable, SanChange},
     pods::Manifest,
     restart::{self, Step},
 };
@@ -17,13 +17,13 @@ use render::{
     kubeconfig::{Identity, Kubeconfig},
     patches::Target,
     paths,
-    pods::{Component, Situation},
+    pods::{Component, ManifestInputs},
 };
 use serde_json::Value;
 
 use super::{Live, diff, etcd, losses};
 use crate::{
-    selfhosting::interlude::{self, Interlude},
+    selfhosting::with_static_pods::{self, WithStaticPods},
     steps::{
         control_plane::announce_patches,
         preflight::{error, removed_pod_flags},
@@ -65,7 +65,7 @@ struct Due {
     before: Manifest,
     after: Manifest,
     restarts: bool,
-    renamed: Vec<(&'static Entry, Renaming)>,
+    renamed: Vec<(&'static Entry, SanChange)>,
     /// Its kubeconfig, if that does not name this node's API server yet.
     redirected: Option<Identity>,
 }
@@ -95,7 +95,7 @@ impl Plan {
 
     /// The differences between the node and `cluster`. A worker has none.
     pub fn direct(live: &Live, cluster: &ClusterConfiguration, scope: Scope) -> Result<Self> {
-        let (node, pki) = (&live.site.node, Pki::new(cluster, Folders::of(cluster)));
+        let (node, pki) = (&live.context.node, Pki::new(cluster, Folders::of(cluster)));
         let external_ca = ops::facts::has_external_ca(cluster);
         let stacked = scope.etcd && cluster.etcd.local().is_some();
         let mut due: Vec<Due> = Vec::new();
@@ -110,12 +110,11 @@ impl Plan {
                 }
                 found => found?,
             };
-            let situation = Situation { external_ca, etcd_initial_cluster: before.joined_members() };
-            let after =
-                Manifest { pod: render::pods::manifest(component, cluster, node, &situation)?, ..before.clone() };
+            let inputs = ManifestInputs { external_ca, etcd_initial_cluster: before.joined_members() };
+            let after = Manifest { pod: render::pods::manifest(component, cluster, node, &inputs)?, ..before.clone() };
             let mut renamed = Vec::new();
             for entry in served(component).iter().filter(|_| !scope.upgrades) {
-                renamed.extend(pki.renaming(entry, node, Timestamp::now())?.map(|renaming| (*entry, renaming)));
+                renamed.extend(pki.san_change(entry, node, Timestamp::now())?.map(|san_change| (*entry, san_change)));
             }
             let mut redirected = None;
             if let Some(identity) = identity(component).filter(|_| scope.upgrades) {
@@ -163,7 +162,7 @@ impl Plan {
 
     /// Says what is left to do about etcd, if anything is.
     pub fn announce_etcd_outlook(&self, live: &Live) {
-        self.etcd_outlook.iter().for_each(|line| live.site.report.warn(&format!("{} {line}", self.scope.tag)));
+        self.etcd_outlook.iter().for_each(|line| live.context.report.warn(&format!("{} {line}", self.scope.tag)));
     }
 
     /// The images of the components that restart.
@@ -181,7 +180,7 @@ impl Plan {
     pub fn actions(&self) -> Vec<String> {
         let mut lines = Vec::from_iter(self.etcd_step().map(|image| format!("restart etcd with {image} first")));
         for due in &self.due {
-            for (entry, Renaming { added, removed }) in &due.renamed {
+            for (entry, SanChange { added, removed }) in &due.renamed {
                 let list = |word, names: &[String]| (!names.is_empty()).then(|| format!("{word} {}", names.join(", ")));
                 let changes: Vec<_> = [list("with", added), list("without", removed)].into_iter().flatten().collect();
                 lines.push(format!("issue the certificate {} again, {}", entry.name, changes.join(" and ")));
@@ -189,7 +188,7 @@ impl Plan {
             lines.extend(due.redirected.map(|it| format!("point {} at this node's API server", it.file_name())));
             lines.extend(due.restarts.then(|| format!("restart {}", due.component())));
         }
-        if interlude::applies() && !lines.is_empty() {
+        if with_static_pods::applies() && !lines.is_empty() {
             lines.insert(0, "restart this node's self-hosted components as static pods".to_owned());
             lines.push("give the DaemonSets the result, and make this node self-hosted again".to_owned());
         }
@@ -198,27 +197,29 @@ impl Plan {
 
     /// Replaces one component after another, in this node's turn. If one fails, all are put back.
     pub async fn carry_out(&self, live: &Live) -> Result {
-        if !interlude::applies() || live.site.is_dry_run() {
+        if !with_static_pods::applies() || live.context.is_dry_run() {
             return self.on_static_pods(live).await;
         }
-        let (api, node, report) = (&live.api, &live.site.node, &*live.site.report);
-        let interlude = Interlude { api, node, cluster: &self.cluster, kubeconfig: &live.kubeconfig, report };
-        interlude.around(!self.is_empty(), self.on_static_pods(live)).await
+        let (api, node, report) = (&live.api, &live.context.node, &*live.context.report);
+        let with_static_pods =
+            WithStaticPods { api, node, cluster: &self.cluster, kubeconfig: &live.kubeconfig, report };
+        with_static_pods.around(!self.is_empty(), self.on_static_pods(live)).await
     }
 
     async fn on_static_pods(&self, live: &Live) -> Result {
-        let (site, start) = (&live.site, Timestamp::now());
+        let (context, start) = (&live.context, Timestamp::now());
         if !live.is_control_plane() {
             return Ok(());
-        } else if site.is_dry_run() {
-            site.say(self.diff(3).trim_end());
-            self.actions().iter().for_each(|action| _ = site.only_would(action));
+        } else if context.is_dry_run() {
+            context.say(self.diff(3).trim_end());
+            self.actions().iter().for_each(|action| _ = context.only_would(action));
             return Ok(());
         }
         let local = ops::pods::local_client(&live.kubeconfig).await?;
-        let restarter = super::restarter(site, &local);
+        let restarter = super::restarter(context, &local);
         if let Some((step, image)) = self.etcd_step.as_ref().zip(self.etcd_step()) {
-            site.say(format!("{} Restarting etcd with {image}, which every member has to run first", self.scope.tag));
+            context
+                .say(format!("{} Restarting etcd with {image}, which every member has to run first", self.scope.tag));
             Box::pin(step.on_static_pods(live)).await?;
         }
         if self.due.is_empty() {
@@ -245,20 +246,21 @@ impl Plan {
 
         // The Lease has to be renewed while this node's own server is down.
         let elsewhere = live.other_servers().await?.into_iter().find_map(|server| server.api);
-        let holder = format!("{} ({})", site.node.name, self.scope.command);
+        let holder = format!("{} ({})", context.node.name, self.scope.command);
         let turn =
-            restart::turn(elsewhere.as_ref().unwrap_or(&live.api), &holder, live.timeout(), &*site.report).await?;
+            restart::acquire_lease(elsewhere.as_ref().unwrap_or(&live.api), &holder, live.timeout(), &*context.report)
+                .await?;
         turn.hold_during(async {
             self.back_up(live).await?;
-            let blame = |component, line: &str| site.blame(component, line);
+            let blame = |component, line: &str| context.blame(component, line);
             let change = restarter.change(&steps, &blame);
             match self.restarting().find(|due| etcd::changes_quota(&due.before, &due.after)) {
-                Some(member) => etcd::disarm_no_space_during(&Seat::of(&member.after), change).await?,
+                Some(member) => etcd::disarm_no_space_during(&LocalEtcdMember::of(&member.after), change).await?,
                 None => change.await?,
             }
             if self.due.iter().any(|due| !due.restarts) {
-                for behind in ops::uptake::behind(&site.node, start - Duration::from_secs(1)).await? {
-                    ops::uptake::catch_up(&restarter, behind).await?;
+                for behind in ops::reload::behind(&context.node, start - Duration::from_secs(1)).await? {
+                    ops::reload::catch_up(&restarter, behind).await?;
                 }
             }
             Ok::<_, Failure>(())
@@ -270,7 +272,7 @@ impl Plan {
             } else {
                 "was restarted"
             };
-            site.say(format!("{} Component {:?} {outcome}", self.scope.tag, due.component().name()));
+            context.say(format!("{} Component {:?} {outcome}", self.scope.tag, due.component().name()));
         }
         Ok(())
     }
@@ -284,9 +286,9 @@ impl Plan {
         let own = |leaf: &Renewable| self.scope.renew && leaf.applies_to(&self.cluster) && names.contains(&leaf.name());
         let mut ours = Vec::new();
         for leaf in Renewable::all().into_iter().filter(own) {
-            match pki.standing(&Leaf::Listed(leaf), Timestamp::now())? {
-                Some(standing) if standing.external => {
-                    live.site.say(format!(
+            match pki.status(&Leaf::Listed(leaf), Timestamp::now())? {
+                Some(status) if status.external => {
+                    live.context.say(format!(
                         "{} External CA detected, {} certificate can't be renewed",
                         self.scope.tag,
                         leaf.name()
@@ -299,25 +301,25 @@ impl Plan {
     }
 
     fn prepare(&self, live: &Live, pki: &Pki, due: &Due, leaves: &[Renewable]) -> Result {
-        let (site, tag, component) = (&live.site, self.scope.tag, due.component());
+        let (context, tag, component) = (&live.context, self.scope.tag, due.component());
         for leaf in leaves {
-            site.say(format!("{tag} Renewing {} certificate", leaf.name()));
+            context.say(format!("{tag} Renewing {} certificate", leaf.name()));
             let outcome = pki.renew(*leaf, Timestamp::now())?;
-            outcome.warnings.iter().for_each(|warning| site.report.warn(&format!("warning: {warning}")));
+            outcome.warnings.iter().for_each(|warning| context.report.warn(&format!("warning: {warning}")));
         }
         for (entry, _) in &due.renamed {
-            site.say(format!("{tag} Issuing the {} certificate with its new names", entry.name));
-            pki.rename(entry, &site.node, Timestamp::now())?;
+            context.say(format!("{tag} Issuing the {} certificate with its new names", entry.name));
+            pki.rename(entry, &context.node, Timestamp::now())?;
         }
         if let Some(identity) = due.redirected {
-            site.say(format!("{tag} Pointing {} at this node's API server", identity.file_name()));
+            context.say(format!("{tag} Pointing {} at this node's API server", identity.file_name()));
             let mut kubeconfig = read_kubeconfig(identity)?;
-            kubeconfig.set_server(&site.node.local_url()?);
+            kubeconfig.set_server(&context.node.local_url()?);
             files::write(identity.path(), kubeconfig.to_yaml(), files::PRIVATE)?;
         }
         if due.restarts {
-            announce_patches(site, Target::Pod(component));
-            site.say(format!("{tag} Moving new manifest to {:?}", component.manifest_path()));
+            announce_patches(context, Target::Pod(component));
+            context.say(format!("{tag} Moving new manifest to {:?}", component.manifest_path()));
         }
         Ok(())
     }
@@ -330,18 +332,18 @@ impl Plan {
             files::make_dir(&folder, 0o700).map(|_| folder)
         };
         let etcd_restarts = self.restarting().any(|due| due.component() == Component::Etcd);
-        if let Some(seat) = Seat::on_this_host()?.filter(|_| etcd_restarts || self.scope.upgrades) {
+        if let Some(local_member) = LocalEtcdMember::on_this_host()?.filter(|_| etcd_restarts || self.scope.upgrades) {
             // The turn may have been long in coming.
-            if etcd_restarts && let Err(failure) = etcd::members(live, &seat).await {
+            if etcd_restarts && let Err(failure) = etcd::members(live, &local_member).await {
                 return Err(failure.line("nothing was changed"));
             }
             let file = format!("{}/snapshot.db", folder("etcd")?);
-            live.site.say(format!("{tag} Saving a snapshot of etcd to {file:?}"));
-            ops::snapshot::save_etcd(&seat, Path::new(&file)).await?;
+            live.context.say(format!("{tag} Saving a snapshot of etcd to {file:?}"));
+            ops::snapshot::save_etcd(&local_member, Path::new(&file)).await?;
         }
         if self.restarting().next().is_some() {
             let folder = folder("manifests")?;
-            live.site.say(format!("{tag} Backing up the old manifests to {folder:?}"));
+            live.context.say(format!("{tag} Backing up the old manifests to {folder:?}"));
             for component in self.restarting().map(Due::component) {
                 if let Some(old) = files::read_optional(component.manifest_path())? {
                     files::write(format!("{folder}/{component}.yaml"), old, files::PRIVATE)?;

@@ -2,7 +2,7 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use cluster::{Address, Deadline};
+use cluster::{Deadline, ObjectRef};
 use ops::{Delays, Failure, Result, logs};
 use serde_json::Value;
 
@@ -38,7 +38,7 @@ enum Progress {
 impl Rollouts {
     /// Notes what works of `workload`, which is about to be updated.
     pub async fn expect(&mut self, live: &Live, workload: Value) -> Result {
-        if live.site.is_dry_run() {
+        if live.context.is_dry_run() {
             return Ok(());
         }
         if self.workloads.is_empty() {
@@ -50,7 +50,7 @@ impl Rollouts {
 
     /// Waits for the new pods, and then for DNS. A workload whose new pods do not start is put back.
     pub async fn check(self, live: &Live) -> Result {
-        let (service, report) = (live.stored.cluster.dns_ip(), &*live.site.report);
+        let (service, report) = (live.stored.cluster.dns_ip(), &*live.context.report);
         for workload in &self.workloads {
             workload.until_rolled_out(live).await?;
         }
@@ -71,19 +71,19 @@ impl Rollouts {
                 .line("see 'kubectl -n kube-system logs daemonset/kube-proxy', and the same of deployment/coredns"));
             }
         }
-        live.site.say("[addons] DNS answers");
+        live.context.say("[addons] DNS answers");
         Ok(())
     }
 }
 
 impl Workload {
     async fn until_rolled_out(&self, live: &Live) -> Result {
-        let (address, report) = (Address::of(&self.before), &*live.site.report);
+        let (address, report) = (ObjectRef::of(&self.before), &*live.context.report);
         if !self.old_pods.iter().any(is_ready) {
             report.warn(&format!("[addons] No pod of the {address} was ready before, so its rollout is not awaited"));
             return Ok(());
         }
-        live.site.say(format!("[addons] Waiting for the {address} to roll out"));
+        live.context.say(format!("[addons] Waiting for the {address} to roll out"));
         let (mut deadline, mut last) = (Deadline::after(live.timeout()), String::new());
         let failure = loop {
             let (now, pods) = (live.api.get(&address).await?.unwrap_or_default(), pods(live, &self.before).await?);
@@ -96,7 +96,7 @@ impl Workload {
                 Progress::Waiting(_) if self.new_pod_answers(live, &pods).await => return Ok(()),
                 Progress::Waiting(missing) => missing,
                 Progress::Stuck(pod, why) => {
-                    let cause = last_words(live, &pod).await;
+                    let cause = exit_reason(live, &pod).await;
                     let missing = format!("the new pod {pod} does not start: {why}");
                     if !cause.as_deref().is_some_and(logs::is_transient) {
                         break Failure::new(missing).lines(cause.map(|line| format!("its log ends: {line}")));
@@ -178,12 +178,12 @@ fn is_ready(pod: &Value) -> bool {
 async fn pods(live: &Live, workload: &Value) -> Result<Vec<Value>> {
     let selector =
         format!("k8s-app={}", workload["spec"]["selector"]["matchLabels"]["k8s-app"].as_str().unwrap_or_default());
-    Ok(live.api.list(&Address::system("Pod", ""), &[("labelSelector", &selector)]).await?)
+    Ok(live.api.list(&ObjectRef::system("Pod", ""), &[("labelSelector", &selector)]).await?)
 }
 
-async fn last_words(live: &Live, pod: &str) -> Option<String> {
+async fn exit_reason(live: &Live, pod: &str) -> Option<String> {
     let path = format!("/api/v1/namespaces/kube-system/pods/{pod}/log?tailLines=100");
-    let log = live.api.patient(Duration::ZERO).text(&path).await.ok()?;
+    let log = live.api.with_retry(Duration::ZERO).text(&path).await.ok()?;
     logs::cause(&log.lines().map(str::to_owned).collect::<Vec<_>>())
 }
 

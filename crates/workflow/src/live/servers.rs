@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::Path};
 
-use cluster::{Access, Address, Api};
+use cluster::{Access, Api, ObjectRef};
 use config::Version;
 use ops::{Result, pods};
 use render::{
@@ -38,24 +38,24 @@ pub fn same_release(one: &Version, other: &Version) -> bool {
 
 impl Live {
     pub async fn nodes(&self) -> Result<Vec<Value>> {
-        Ok(self.api.list(&Address::node(""), &[]).await?)
+        Ok(self.api.list(&ObjectRef::node(""), &[]).await?)
     }
 
     /// The mirror pods of all control planes. They may lag behind what runs.
     pub async fn mirror_pods(&self) -> Result<Vec<Value>> {
-        Ok(self.api.list(&Address::system("Pod", ""), &[("labelSelector", "tier=control-plane")]).await?)
+        Ok(self.api.list(&ObjectRef::system("Pod", ""), &[("labelSelector", "tier=control-plane")]).await?)
     }
 
     pub async fn own_server(&self) -> Result<Server> {
         let pod = pods::Manifest::read(Component::ApiServer)?.map(|manifest| manifest.pod).unwrap_or_default();
-        Ok(self.ask(self.site.node.registered_name(), pods::local_api_server(), &pod).await)
+        Ok(self.ask(self.context.node.registered_name(), pods::local_api_server(), &pod).await)
     }
 
     /// Each API server is asked itself. Only for one that is silent does its mirror pod's image count.
     pub async fn other_servers(&self) -> Result<Vec<Server>> {
         let [label, _] = CONTROL_PLANE_LABELS;
-        let nodes = self.api.list(&Address::node(""), &[("labelSelector", label)]).await?;
-        let (mirrors, own) = (self.mirror_pods().await?, self.site.node.registered_name());
+        let nodes = self.api.list(&ObjectRef::node(""), &[("labelSelector", label)]).await?;
+        let (mirrors, own) = (self.mirror_pods().await?, self.context.node.registered_name());
         let ask = async |node: &Value| {
             let pod_name = Component::ApiServer.pod_name(name(node));
             let pod = mirrors.iter().find(|pod| name(pod) == pod_name).unwrap_or(&Value::Null);
@@ -63,7 +63,7 @@ impl Live {
             let likely = || {
                 let addresses = node["status"]["addresses"].as_array()?;
                 let address = addresses.iter().find(|it| it["type"] == "InternalIP")?["address"].as_str()?;
-                Some(SocketAddr::new(address.parse().ok()?, self.site.node.local_api_endpoint?.bind_port))
+                Some(SocketAddr::new(address.parse().ok()?, self.context.node.local_api_endpoint?.bind_port))
             };
             self.ask(name(node).to_owned(), annotated.and_then(|text| text.parse().ok()).or_else(likely), pod).await
         };
@@ -75,7 +75,7 @@ impl Live {
             let access = Access::from_file(Path::new(&self.kubeconfig)).await.ok()?;
             let api = access.at(&format!("https://{}", address?)).ok()?.client().ok()?;
             let version = cluster::server_version(&api).await.ok()?;
-            Some((api.patient(self.site.patience()), version))
+            Some((api.with_retry(self.context.patience()), version))
         };
         let (api, version) = answer.await.unzip();
         // A build that was not stamped says v0.0.0.

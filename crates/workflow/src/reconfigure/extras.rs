@@ -22,8 +22,8 @@ pub struct Switches {
 
 impl Switches {
     pub fn new(live: &Live, wanted: &Stored) -> Result<Self> {
-        let needed =
-            live.is_control_plane() && (agent::is_needed(&wanted.extras) || crate::selfhosting::interlude::applies());
+        let needed = live.is_control_plane()
+            && (agent::is_needed(&wanted.extras) || crate::selfhosting::with_static_pods::applies());
         let running = agent::Settings::load().ok().map(|settings| settings.extras);
         let (on, routed) = (wanted.extras.balancer.enabled, kubelet_server()? == balancer::url());
         let differs = if on { !routed } else { routed || balancer::Settings::load().is_ok() };
@@ -43,20 +43,23 @@ impl Switches {
     }
 
     pub async fn carry_out(&self, live: &Live, wanted: &Stored) -> Result {
-        let site = &live.site;
+        let context = &live.context;
         match self.agent {
-            Some(true) => steps::agent::install(site, &live.api, &wanted.cluster, wanted.extras).await?,
+            Some(true) => steps::agent::install(context, &live.api, &wanted.cluster, wanted.extras).await?,
             Some(false) => {
                 agent::remove()?;
-                site.say("[agent] The agent was removed");
+                context.say("[agent] The agent was removed");
             }
             None => {}
         }
         match self.balancer {
             Some(true) => {
-                let url =
-                    if live.is_control_plane() { site.node.cluster_url(&wanted.cluster)? } else { kubelet_server()? };
-                steps::kubelet::use_balancer(site, &url, &inputs::ca_file()).await?;
+                let url = if live.is_control_plane() {
+                    context.node.cluster_url(&wanted.cluster)?
+                } else {
+                    kubelet_server()?
+                };
+                steps::kubelet::use_balancer(context, &url, &inputs::ca_file()).await?;
             }
             Some(false) => leave_balancer(live, wanted).await?,
             None => {}
@@ -71,22 +74,22 @@ impl Switches {
 
 /// Waits for this kubelet's certificate and then, if every other has one too, has this API server verify them.
 pub async fn finish_serving_certificates(live: &Live, wanted: &Stored) -> Result {
-    steps::agent::wait_for_certificate(&live.site, &wanted.cluster, &inputs::ca_file()).await?;
+    steps::agent::wait_for_certificate(&live.context, &wanted.cluster, &inputs::ca_file()).await?;
     let Some(manifest) = Manifest::read(Component::ApiServer)? else { return Ok(()) };
     let roots = Certificate::chain_from_pem(files::read(CA.cert_path(&wanted.cluster))?)?;
-    agent_install::verify_kubelets(&live.site, &live.api, wanted.cluster.clone(), manifest, &roots).await
+    agent_install::verify_kubelets(&live.context, &live.api, wanted.cluster.clone(), manifest, &roots).await
 }
 
 async fn leave_balancer(live: &Live, wanted: &Stored) -> Result {
     if kubelet_server()? == balancer::url() {
         let local = live.is_control_plane() && wanted.cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
         let url = if local {
-            live.site.node.local_url()?
+            live.context.node.local_url()?
         } else {
             format!("https://{}", balancer::Settings::load()?.endpoint)
         };
         let direct = cluster::Access::from_file(paths::KUBELET_CONF.as_ref()).await?.at(&url)?.client()?;
-        cluster::server_version(&direct.patient(live.site.patience())).await.map_err(|error| {
+        cluster::server_version(&direct.with_retry(live.context.patience())).await.map_err(|error| {
             Failure::new(format!("the kubelet keeps its balancer, as it could not do without: {error}"))
         })?;
         ops::kubelet::edit_kubeconfig(|kubeconfig| {
@@ -97,7 +100,7 @@ async fn leave_balancer(live: &Live, wanted: &Stored) -> Result {
     }
     kubelet::restart(live).await?;
     balancer::remove()?;
-    live.site.say("[balancer] The node-local balancer was removed");
+    live.context.say("[balancer] The node-local balancer was removed");
     Ok(())
 }
 

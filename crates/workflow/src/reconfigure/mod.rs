@@ -77,29 +77,30 @@ pub async fn run(run: Run, options: Options) -> Result {
     let intent = if options.dry_run { Intent::Look } else { Intent::Change };
     let live =
         Live::open(&run, intent, options.kubeconfig.as_deref(), options.patches.as_ref(), Timeouts::default()).await?;
-    let site = &live.site;
+    let context = &live.context;
     if options.has_file {
         live.require_control_plane("reconfigure --config", "reconfigure")?;
     }
     if run.documents.has(Kind::Init) || run.documents.has(Kind::Join) {
-        site.report
+        context
+            .report
             .warn("warning: a node's own settings, in an InitConfiguration or JoinConfiguration, are not applied");
     }
     let work = Work::new(&live, options.patches.is_some()).await?;
     let actions = work.actions();
     for difference in wanted::differences(&live.stored, &work.wanted).iter().chain(&work.proxy.differences) {
-        site.say(format!("[reconfigure] {difference}"));
+        context.say(format!("[reconfigure] {difference}"));
     }
     let diff = work.diff();
     if !diff.is_empty() {
-        site.say(diff.trim_end());
+        context.say(diff.trim_end());
     }
-    actions.iter().for_each(|action| site.say(format!("[reconfigure] To do: {action}")));
+    actions.iter().for_each(|action| context.say(format!("[reconfigure] To do: {action}")));
     let registration = live.registration(&options.ignored, PullPolicy::IfNotPresent);
-    let preflight = Preflight::new(site, &registration);
+    let preflight = Preflight::new(context, &registration);
     preflight.run(vec![Check::IsPrivilegedUser], work.pods.findings.clone()).await?;
     if options.dry_run {
-        site.say("[dryrun] Nothing was changed");
+        context.say("[dryrun] Nothing was changed");
         return Ok(());
     }
     if !actions.is_empty() && !options.yes && !live.confirm("[reconfigure] Are you sure you want to proceed?").await? {
@@ -110,12 +111,12 @@ pub async fn run(run: Run, options: Options) -> Result {
         preflight.pull(&images, false).await?;
     }
     work.carry_out(&live).await?;
-    site.say(match (actions.is_empty(), work.config_maps.is_empty()) {
+    context.say(match (actions.is_empty(), work.config_maps.is_empty()) {
         (true, _) => "[reconfigure] This node has the cluster's configuration already".to_owned(),
         (_, true) => "[reconfigure] This node now has the cluster's configuration".to_owned(),
         _ => format!(
             "[reconfigure] Done. Now run '{} reconfigure' on each other node, control planes first",
-            site.program
+            context.program
         ),
     });
     Ok(())
@@ -123,12 +124,12 @@ pub async fn run(run: Run, options: Options) -> Result {
 
 impl Work {
     async fn new(live: &Live, patched: bool) -> Result<Self> {
-        let (site, stored) = (&live.site, &live.stored);
-        let has_file = KINDS.iter().any(|kind| site.documents.has(*kind));
-        let wanted = if has_file { wanted::merge(stored, &site.documents)? } else { stored.clone() };
+        let (context, stored) = (&live.context, &live.stored);
+        let has_file = KINDS.iter().any(|kind| context.documents.has(*kind));
+        let wanted = if has_file { wanted::merge(stored, &context.documents)? } else { stored.clone() };
         wanted::refuse_unsafe(stored, &wanted)?;
         let (cluster, extras) = (&wanted.cluster, wanted.extras);
-        cluster.release_warnings().iter().for_each(|warning| site.report.warn(&format!("warning: {warning}")));
+        cluster.release_warnings().iter().for_each(|warning| context.report.warn(&format!("warning: {warning}")));
         let mut all_upgraded = false;
         if live.is_control_plane() {
             let (version, own) = (&cluster.kubernetes_version, live.own_server().await?.version);
@@ -148,10 +149,10 @@ impl Work {
             (extras != stored.extras, objects::EXTRAS_CONFIG),
         ];
         let config_maps = changes.into_iter().filter_map(|(changes, name)| changes.then_some(name)).collect();
-        let config = render::kubelet::node_config(cluster, &site.node, &wanted.kubelet)?;
+        let config = render::kubelet::node_config(cluster, &context.node, &wanted.kubelet)?;
         let stale = ops::kubelet::config().ok().as_ref() != Some(&config) || kubelet::predates(paths::KUBELET_CONFIG)?;
         let proxy_image = |it: &Stored| images::kubernetes(&it.cluster, "kube-proxy");
-        let patches = |target| patched && live.is_control_plane() && site.node.patches.of(target).next().is_some();
+        let patches = |target| patched && live.is_control_plane() && context.node.patches.of(target).next().is_some();
         let updates_dns = patches(Target::CoreDnsDeployment)
             || (live.is_control_plane() && images::coredns(cluster) != images::coredns(&stored.cluster));
         let updates_proxy = proxy_image(&wanted) != proxy_image(stored)
@@ -184,7 +185,7 @@ impl Work {
             .chain(
                 self.config_maps
                     .iter()
-                    .map(|name| format!("store the {}", cluster::Address::system("ConfigMap", name))),
+                    .map(|name| format!("store the {}", cluster::ObjectRef::system("ConfigMap", name))),
             )
             .chain(self.switches.actions())
             .chain(when(self.verifies, "restart kube-apiserver to verify kubelets, if all have signed certificates"))

@@ -1,6 +1,6 @@
 //! kube-proxy's ConfigMap, which holds both its configuration and its way to the API.
 
-use cluster::{Address, stored::Stored};
+use cluster::{ObjectRef, stored::Stored};
 use config::{Kind, yaml};
 use ops::Result;
 use render::objects::{self, KUBE_SYSTEM};
@@ -26,18 +26,20 @@ pub struct Update {
 
 impl Update {
     pub async fn new(live: &Live, wanted: &Stored) -> Result<Self> {
-        let (node, document) = (&live.site.node, live.site.documents.get(Kind::KubeProxy, ""));
+        let (node, document) = (&live.context.node, live.context.documents.get(Kind::KubeProxy, ""));
         let leaves_balancer = live.stored.extras.balancer.kube_proxy && !wanted.extras.balancer.kube_proxy;
         let mut update = Self::default();
         if document.is_none() && !leaves_balancer || wanted.cluster.proxy.disabled {
             return Ok(update);
         }
-        let Some(stored) = live.api.get(&Address::system("ConfigMap", NAME)).await? else {
-            live.site.report.warn("warning: this cluster has no kube-proxy ConfigMap, so kube-proxy is not configured");
+        let Some(stored) = live.api.get(&ObjectRef::system("ConfigMap", NAME)).await? else {
+            live.context
+                .report
+                .warn("warning: this cluster has no kube-proxy ConfigMap, so kube-proxy is not configured");
             return Ok(update);
         };
         let config = render::kube_proxy::cluster_config(&wanted.cluster, node, document)?;
-        config.warnings.iter().for_each(|warning| live.site.report.warn(&format!("warning: {warning}")));
+        config.warnings.iter().for_each(|warning| live.context.report.warn(&format!("warning: {warning}")));
         let rendered = objects::kube_proxy(&wanted.cluster, node, &config)?;
         let data = rendered.iter().find_map(|object| object.get("data")).unwrap_or(&Value::Null);
         if document.is_some() {
@@ -63,15 +65,15 @@ impl Update {
             return Ok(());
         }
         crate::live::addons::until_proxies_caught_up(live).await?;
-        live.site.say("[reconfigure] Storing kube-proxy's configuration, and restarting it on every node");
+        live.context.say("[reconfigure] Storing kube-proxy's configuration, and restarting it on every node");
         let (daemon_set, mut rollouts) =
-            (Address::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME), Rollouts::default());
+            (ObjectRef::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME), Rollouts::default());
         if let Some(before) = live.api.get(&daemon_set).await? {
             rollouts.expect(live, before).await?;
         }
         let mark = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": jiff::Timestamp::now()}});
         for (address, patch) in [
-            (Address::system("ConfigMap", NAME), json!({"data": self.entries})),
+            (ObjectRef::system("ConfigMap", NAME), json!({"data": self.entries})),
             (daemon_set, json!({"spec": {"template": {"metadata": mark}}})),
         ] {
             live.api.edit(&address, |object| json_patch::merge(object, &patch)).await?;
@@ -79,7 +81,7 @@ impl Update {
         let checked = rollouts.check(live).await;
         if checked.is_err() {
             let put_back = |object: &mut Value| json_patch::merge(object, &json!({"data": self.replaced}));
-            live.api.edit(&Address::system("ConfigMap", NAME), put_back).await?;
+            live.api.edit(&ObjectRef::system("ConfigMap", NAME), put_back).await?;
         }
         checked.map_err(|failure| failure.line("kube-proxy's ConfigMap was put back"))
     }

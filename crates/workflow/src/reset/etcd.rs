@@ -16,7 +16,7 @@ use host::{
 use jiff::Timestamp;
 use ops::{
     Failure, Result,
-    etcd::{Departed, Departure, Directories, QUORUM_FLAG, Seat},
+    etcd::{Directories, LocalEtcdMember, MemberRemove, MemberRemoveOutcome, QUORUM_FLAG},
     pods::{self, Manifest},
 };
 use render::{paths, pods::Component};
@@ -35,7 +35,7 @@ const GRACE: Duration = Duration::from_secs(6);
 
 /// This host's etcd member, as far as its files tell.
 pub struct Local {
-    pub seat: Option<Seat>,
+    pub local_member: Option<LocalEtcdMember>,
     /// The `dataDir`, which is emptied whole.
     volume: String,
     /// Where its flags send its data, which may be elsewhere.
@@ -62,22 +62,26 @@ impl Local {
         // A damaged record must not make a host impossible to reset.
         let journal = Journal::current().ok().flatten();
         let manifest = Manifest::read(Component::Etcd)?.or_else(restore::removed_manifest);
-        let seat = match (manifest.as_ref().map(Seat::of), journal.as_ref().and_then(|journal| journal.etcd.clone())) {
-            (Some(seat), Some(recorded)) => {
-                Some(Seat { endpoints: [seat.endpoints.clone(), recorded.endpoints].concat(), ..seat })
-            }
-            (seat, recorded) => seat.or(recorded),
+        let local_member = match (
+            manifest.as_ref().map(LocalEtcdMember::of),
+            journal.as_ref().and_then(|journal| journal.etcd.clone()),
+        ) {
+            (Some(local_member), Some(recorded)) => Some(LocalEtcdMember {
+                endpoints: [local_member.endpoints.clone(), recorded.endpoints].concat(),
+                ..local_member
+            }),
+            (local_member, recorded) => local_member.or(recorded),
         };
         let marker = Marker::load();
         let recorded = marker.etcd_data_dir.or_else(Journal::etcd_data_dir);
         let volume = manifest.as_ref().map(|manifest| Directories::volume(manifest).to_owned());
-        let volume = volume.or_else(|| Some(seat.as_ref()?.data_dir.clone())).or(recorded);
+        let volume = volume.or_else(|| Some(local_member.as_ref()?.data_dir.clone())).or(recorded);
         let directories = match &manifest {
             Some(manifest) => Directories::of(manifest).ok(),
             None => marker.etcd_directories,
         };
         Ok(Self {
-            seat,
+            local_member,
             is_recorded: volume.is_some(),
             volume: volume.unwrap_or_else(|| paths::ETCD_DATA_DIR.to_owned()),
             directories,
@@ -110,7 +114,7 @@ pub async fn leave(reset: &mut Reset) -> Result {
     reset.take_lock()?;
     let local = Local::find()?;
     let (volume, found) = (&local.volume, reset.backups(Some(&local))?);
-    if local.seat.is_none() && !may_delete_without_manifest(reset, &local, &found)? {
+    if local.local_member.is_none() && !may_delete_without_manifest(reset, &local, &found)? {
         return Ok(());
     }
     if reset.config.dry_run {
@@ -119,8 +123,8 @@ pub async fn leave(reset: &mut Reset) -> Result {
     }
 
     let runtime = Runtime::connect(&reset.config.cri_socket).await;
-    if let Some(seat) = local.seat.clone() {
-        reset.fate = remove_member(reset, seat, runtime.as_ref().ok(), local.never_served).await?;
+    if let Some(local_member) = local.local_member.clone() {
+        reset.fate = remove_member(reset, local_member, runtime.as_ref().ok(), local.never_served).await?;
     }
     reset
         .begin_deleting(Marker { etcd_data_dir: Some(volume.clone()), etcd_directories: local.directories.clone() })?;
@@ -158,62 +162,74 @@ fn may_delete_without_manifest(reset: &Reset, local: &Local, backups: &[backups:
     Ok(false)
 }
 
-async fn remove_member(reset: &Reset, mut seat: Seat, runtime: Option<&Runtime>, never_served: bool) -> Result<Fate> {
+async fn remove_member(
+    reset: &Reset,
+    mut local_member: LocalEtcdMember,
+    runtime: Option<&Runtime>,
+    never_served: bool,
+) -> Result<Fate> {
     let (forced, timeouts) = (reset.options.allow_quorum_loss, &reset.config.timeouts);
-    let (client, own_url) = (seat.client(), seat.endpoints[..seat.endpoints.len().min(1)].to_vec());
+    let (client, own_url) =
+        (local_member.client(), local_member.endpoints[..local_member.endpoints.len().min(1)].to_vec());
     let answers = match &client {
         Ok(etcd) => etcd.members(&own_url).await.is_ok(),
         Err(_) => false,
     };
-    seat.endpoints.extend(peers::remembered());
+    local_member.endpoints.extend(peers::remembered());
     let mut doubt = None;
     // A member that answers lists its peers itself.
     if !answers {
         let kubeconfig = reset.options.kubeconfig.as_deref().unwrap_or(paths::ADMIN_CONF);
-        let patience = if forced || !seat.has_data() { Duration::ZERO } else { timeouts.kubernetes_api_call.as_std() };
+        let patience =
+            if forced || !local_member.has_data() { Duration::ZERO } else { timeouts.kubernetes_api_call.as_std() };
         match peers::ask(kubeconfig, patience, &*reset.report).await {
-            Peers::Listed(urls) => seat.endpoints.extend(urls),
+            Peers::Listed(urls) => local_member.endpoints.extend(urls),
             Peers::Unknown(cause) => doubt = Some(format!("the API does not say whether it has peers: {cause}")),
         }
     }
-    let own_host = seat.peer_url.rsplit_once(':').map_or("", |(host, _)| host);
-    let has_peers = doubt.is_some() || seat.endpoints.iter().any(|url| !url.starts_with(&format!("{own_host}:")));
+    let own_host = local_member.peer_url.rsplit_once(':').map_or("", |(host, _)| host);
+    let has_peers =
+        doubt.is_some() || local_member.endpoints.iter().any(|url| !url.starts_with(&format!("{own_host}:")));
     let etcd = match client {
         Ok(etcd) => etcd,
-        Err(failure) => return judge_silence(reset, failure.lines(doubt), has_peers && seat.has_data()),
+        Err(failure) => return judge_silence(reset, failure.lines(doubt), has_peers && local_member.has_data()),
     };
 
     // The others may need this member's vote to let it go.
-    let may_vote = seat.has_data() && !forced && (has_peers || !never_served);
+    let may_vote = local_member.has_data() && !forced && (has_peers || !never_served);
     if let (Some(runtime), true, false) = (runtime, may_vote, answers) {
-        await_own_member(reset, &etcd, &seat, runtime).await?;
+        await_own_member(reset, &etcd, &local_member, runtime).await?;
     }
-    let departure = Departure {
+    let removal = MemberRemove {
         etcd: &etcd,
-        endpoints: seat.endpoints.clone(),
-        is_target: &|member| member.has_peer_url(&seat.peer_url),
+        endpoints: local_member.endpoints.clone(),
+        is_target: &|member| member.has_peer_url(&local_member.peer_url),
         grace: if answers || may_vote || has_peers { GRACE } else { Duration::ZERO },
         timeout: timeouts.etcd_api_call.as_std(),
         report: &*reset.report,
     };
-    match departure.carry_out().await {
-        Departed::Removed => Ok(Fate::LivesOn),
-        Departed::Last => Ok(Fate::Ended),
-        Departed::NotListed => Ok(Fate::Unknown),
-        Departed::Refused(failure) => refuse(reset, failure),
-        Departed::Unreachable(failure) => {
+    match removal.carry_out().await {
+        MemberRemoveOutcome::Removed => Ok(Fate::LivesOn),
+        MemberRemoveOutcome::Last => Ok(Fate::Ended),
+        MemberRemoveOutcome::NotListed => Ok(Fate::Unknown),
+        MemberRemoveOutcome::Refused(failure) => refuse(reset, failure),
+        MemberRemoveOutcome::Unreachable(failure) => {
             // A member that runs and does not answer is waiting for peers, so it has some.
             let may_run = match runtime {
                 Some(runtime) => pods::is_running(runtime, Component::Etcd).await.unwrap_or(true),
                 None => false,
             };
-            judge_silence(reset, failure.lines(doubt), seat.has_data() && (has_peers || !never_served && may_run))
+            judge_silence(
+                reset,
+                failure.lines(doubt),
+                local_member.has_data() && (has_peers || !never_served && may_run),
+            )
         }
     }
 }
 
 /// Starts this host's member if it is stopped. Returns once it answers, cannot start, or is not needed.
-async fn await_own_member(reset: &Reset, etcd: &Etcd, seat: &Seat, runtime: &Runtime) -> Result {
+async fn await_own_member(reset: &Reset, etcd: &Etcd, local_member: &LocalEtcdMember, runtime: &Runtime) -> Result {
     let (since, limit) = (Timestamp::now(), reset.config.timeouts.etcd_api_call);
     let (is_managed, deadline) = (ops::kubelet::is_managed()?, Deadline::after(limit.as_std()));
     if !pods::is_running(runtime, Component::Etcd).await.unwrap_or(false) {
@@ -225,8 +241,8 @@ async fn await_own_member(reset: &Reset, etcd: &Etcd, seat: &Seat, runtime: &Run
     }
     reset.report.say(&format!("[reset] Waiting for this node's etcd member to answer. This can take up to {limit}"));
     while !deadline.passed() {
-        if let Ok(members) = etcd.health(&seat.endpoints).await {
-            let own = members.iter().find(|health| health.member.has_peer_url(&seat.peer_url));
+        if let Ok(members) = etcd.health(&local_member.endpoints).await {
+            let own = members.iter().find(|health| health.member.has_peer_url(&local_member.peer_url));
             if own.is_none_or(|own| own.status.is_ok() || review_removal(&members, own.member.id) == Removal::Safe) {
                 break;
             }

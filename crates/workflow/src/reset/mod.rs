@@ -140,9 +140,12 @@ impl Reset {
 
     /// Without `local`, as when etcd's manifest is damaged, only the default places are searched.
     fn backups(&self, local: Option<&Local>) -> Result<Vec<Backup>> {
-        let seat = local.and_then(|local| local.seat.as_ref());
+        let local_member = local.and_then(|local| local.local_member.as_ref());
         let etcd = local.map_or_else(|| vec![paths::ETCD_DATA_DIR.into()], Local::paths);
-        backups::find(&etcd, seat.map_or(&self.config.certificates_dir, |seat| &seat.certificates_dir))
+        backups::find(
+            &etcd,
+            local_member.map_or(&self.config.certificates_dir, |local_member| &local_member.certificates_dir),
+        )
     }
 
     /// Says what will become of the backups. What cannot be read is reported by the phase that needs it.
@@ -155,7 +158,8 @@ impl Reset {
         };
         let in_tmp = |it: &Backup| self.config.cleanup_tmp_dir && it.path.starts_with(paths::TMP_DIR);
         let goes = |it: &Backup| self.options.delete_backups || in_tmp(it);
-        let may_go = |it: &Backup| it.is_this_clusters && local.as_ref().is_some_and(|local| local.seat.is_some());
+        let may_go =
+            |it: &Backup| it.is_this_clusters && local.as_ref().is_some_and(|local| local.local_member.is_some());
         tell("These backups will be deleted, even if they are a cluster's last copy", &|it| goes(it));
         tell("These backups will be deleted if the cluster lives on, and else kept", &|it| !goes(it) && may_go(it));
         tell(&format!("These backups will be kept, unless you add {}", backups::FLAG), &|it| !goes(it) && !may_go(it));

@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 use config::{Documents, Endpoint, Kind, yaml};
 use ops::{
     Failure, Result,
-    etcd::Seat,
+    etcd::LocalEtcdMember,
     pods::{self, Manifest},
     snapshot::Snapshot,
     watch::split_url,
@@ -104,22 +104,23 @@ pub fn refuse_older_etcd(snapshot: &Snapshot, etcd: &Manifest) -> Result {
 }
 
 /// Old members that still run would be a second cluster with the same keys.
-pub async fn refuse_living_members(snapshot: &Snapshot, seat: &Seat) -> Result {
+pub async fn refuse_living_members(snapshot: &Snapshot, local_member: &LocalEtcdMember) -> Result {
     let mut urls: BTreeSet<_> = snapshot.contents.iter().flat_map(|saved| saved.peer_urls.clone()).collect();
     // It may have had other members since.
-    let hosts = seat.endpoints.iter().filter_map(|url| endpoint(url)?.host().parse().ok());
+    let hosts = local_member.endpoints.iter().filter_map(|url| endpoint(url)?.host().parse().ok());
     let remembered = ops::balancer::Members::load().unwrap_or_default();
     urls.extend(hosts.chain(remembered.addresses().map(|server| server.ip())).map(etcd_peer_url));
-    if let Ok(etcd) = seat.client() {
-        let members = etcd.members(&seat.endpoints).await.unwrap_or_default();
+    if let Ok(etcd) = local_member.client() {
+        let members = etcd.members(&local_member.endpoints).await.unwrap_or_default();
         urls.extend(members.into_iter().flat_map(|member| member.peer_urls));
     }
     let own = host::net::local_addresses()?;
-    let is_own =
-        |url: &str, at: &Endpoint| url == seat.peer_url || at.host().parse().is_ok_and(|ip: IpAddr| own.contains(&ip));
+    let is_own = |url: &str, at: &Endpoint| {
+        url == local_member.peer_url || at.host().parse().is_ok_and(|ip: IpAddr| own.contains(&ip))
+    };
     let others = urls.iter().filter_map(|url| Some((url, endpoint(url)?))).filter(|(url, at)| !is_own(url, at));
 
-    let ca_file = paths::join(&seat.certificates_dir, &format!("{}.crt", ETCD_CA.base_name));
+    let ca_file = paths::join(&local_member.certificates_dir, &format!("{}.crt", ETCD_CA.base_name));
     let saved_ca = snapshot.files.get(&ca_file).map(|file| file.content.clone());
     let roots = Certificate::chain_from_pem(saved_ca.or(host::files::read_optional(&ca_file)?).unwrap_or_default());
     let roots = roots.unwrap_or_default();

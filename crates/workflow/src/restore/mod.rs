@@ -18,7 +18,7 @@ use host::{cri::Runtime, systemd};
 use new_host::NewHost;
 use ops::{
     Failure, Result,
-    etcd::{Directories, Seat},
+    etcd::{Directories, LocalEtcdMember},
     kubelet,
     pods::Manifest,
     snapshot::{Snapshot, superseded},
@@ -28,7 +28,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 pub use tool::Tool;
 
-use crate::{Run, site::Site, steps::control_plane};
+use crate::{Run, context::RunContext, steps::control_plane};
 
 pub(crate) const RECORD: &str = superseded::RESTORE_RECORD;
 
@@ -88,7 +88,7 @@ The cluster is restored, with this host as its only control plane. Every other o
 
 struct Restore<'a> {
     snapshot: &'a Snapshot,
-    site: Site,
+    context: RunContext,
     record: Record,
     etcd: Manifest,
     new_host: Option<NewHost<'a>>,
@@ -141,12 +141,12 @@ impl<'a> Restore<'a> {
             }
             verdict => verdict.map_err(|failure| failure.line(format!("to restore regardless, add {}", keys::FLAG)))?,
         }
-        guards::refuse_living_members(snapshot, &Seat::of(&before)).await?;
+        guards::refuse_living_members(snapshot, &LocalEtcdMember::of(&before)).await?;
         let restored = earlier.and_then(|record| record.restored);
         let record = Record { new_host: new_host.is_some(), etcd: before.pod.clone(), restored };
         let timeouts = Timeouts { control_plane_component_health_check: node.start_timeout, ..Timeouts::default() };
-        let site = Site::new(run, node, timeouts, None)?;
-        Ok(Self { snapshot, site, record, etcd: relocate::as_only_member(before)?, new_host, planned_from })
+        let context = RunContext::new(run, node, timeouts, None)?;
+        Ok(Self { snapshot, context, record, etcd: relocate::as_only_member(before)?, new_host, planned_from })
     }
 
     /// Another command may have had the lock, and a question may have been open for long.
@@ -158,50 +158,50 @@ impl<'a> Restore<'a> {
             return Ok(());
         }
         let before = Manifest { pod: self.record.etcd.clone(), ..self.etcd.clone() };
-        guards::refuse_living_members(self.snapshot, &Seat::of(&before)).await
+        guards::refuse_living_members(self.snapshot, &LocalEtcdMember::of(&before)).await
     }
 
     fn describe(&self) -> Result {
-        let (site, seat) = (&self.site, Seat::of(&self.etcd));
+        let (context, local_member) = (&self.context, LocalEtcdMember::of(&self.etcd));
         if self.record.restored.is_some() {
-            site.say("[restore] An unfinished restore has replaced the data already; this one starts over");
+            context.say("[restore] An unfinished restore has replaced the data already; this one starts over");
         }
-        site.say(format!("[restore] {} at {} becomes etcd's only member", site.node.name, seat.peer_url));
-        site.say("[restore] Whatever was written to the cluster after the snapshot will not be in it");
-        if seat.has_data() {
-            site.say(format!("[restore] The present data in {} is moved aside, and kept", seat.data_dir));
+        context.say(format!("[restore] {} at {} becomes etcd's only member", context.node.name, local_member.peer_url));
+        context.say("[restore] Whatever was written to the cluster after the snapshot will not be in it");
+        if local_member.has_data() {
+            context.say(format!("[restore] The present data in {} is moved aside, and kept", local_member.data_dir));
         }
-        let files::Plan { missing, differing } = files::plan(self.snapshot, &site.node)?;
-        missing.iter().for_each(|(path, _)| site.say(format!("[restore] {path} is taken from the snapshot")));
+        let files::Plan { missing, differing } = files::plan(self.snapshot, &context.node)?;
+        missing.iter().for_each(|(path, _)| context.say(format!("[restore] {path} is taken from the snapshot")));
         for path in differing {
-            site.report.warn(&format!("[restore] WARNING: {path} differs from the snapshot's, and stays as it is"));
+            context.report.warn(&format!("[restore] WARNING: {path} differs from the snapshot's, and stays as it is"));
         }
         for what in self.snapshot.contents.iter().flat_map(|saved| &saved.left_out) {
-            site.report.warn(&format!("[restore] WARNING: The snapshot lacks {what}"));
+            context.report.warn(&format!("[restore] WARNING: The snapshot lacks {what}"));
         }
         self.new_host.as_ref().map_or(Ok(()), NewHost::describe)
     }
 
     async fn replace_data(&mut self, tool: &Tool) -> Result {
-        let runtime = Runtime::connect(&self.site.node.cri_socket).await?;
+        let runtime = Runtime::connect(&self.context.node.cri_socket).await?;
         if !kubelet::is_managed()? {
             return Err(untouched(Failure::new("a restore has to stop the kubelet, and it is no systemd unit here")));
         }
         let was_active = systemd::state(kubelet::UNIT)?.is_active();
         // Its containers go on running.
         systemd::stop(kubelet::UNIT)?;
-        let staged = match data::stage(self.snapshot, &self.etcd, tool, &runtime, &*self.site.report).await {
+        let staged = match data::stage(self.snapshot, &self.etcd, tool, &runtime, &*self.context.report).await {
             Ok(staged) => staged,
             Err(failure) => return was_active.then(kubelet::restart).transpose().and(Err(untouched(failure))),
         };
 
         self.record.restored = None;
         ops::state::store(RECORD, &self.record)?;
-        files::write_missing(self.snapshot, &self.site.node)?;
+        files::write_missing(self.snapshot, &self.context.node)?;
         if let Some(host) = &mut self.new_host {
             host.issue_certificates().await?;
         }
-        self.site.say("[restore] Stopping this host's control plane");
+        self.context.say("[restore] Stopping this host's control plane");
         host::files::remove(Component::Etcd.manifest_path())?;
         for container in runtime.containers().await? {
             let is_component = Component::ALL.iter().any(|component| component.name() == container.name);
@@ -209,7 +209,7 @@ impl<'a> Restore<'a> {
                 runtime.remove_pod_sandbox(&container.pod).await?;
             }
         }
-        staged.put_in_place(&*self.site.report)?;
+        staged.put_in_place(&*self.context.report)?;
         self.record.restored = Some(self.snapshot.id.clone());
         ops::state::store(RECORD, &self.record)
     }
@@ -218,8 +218,8 @@ impl<'a> Restore<'a> {
         host::files::make_dir(render::paths::MANIFESTS_DIR, 0o700)?;
         host::files::write(Component::Etcd.manifest_path(), yaml::to_string(&self.etcd.pod), host::files::PRIVATE)?;
         host::files::remove(superseded::STOPPED_MANIFEST)?;
-        let (seat, patience) = (Seat::of(&self.etcd), self.site.patience());
-        let mark = async || superseded::mark_restored(&seat).await;
+        let (local_member, patience) = (LocalEtcdMember::of(&self.etcd), self.context.patience());
+        let mark = async || superseded::mark_restored(&local_member).await;
         // Under an alarm from the snapshot, the API server could not write what it needs to start.
         let marking = async {
             while mark().await.is_err() {
@@ -239,9 +239,9 @@ impl<'a> Restore<'a> {
         if let Some(host) = &mut self.new_host {
             return host.start().await;
         }
-        self.site.say("[restore] Starting the kubelet");
+        self.context.say("[restore] Starting the kubelet");
         kubelet::restart()?;
-        control_plane::wait_for(&self.site, &Component::KUBERNETES).await
+        control_plane::wait_for(&self.context, &Component::KUBERNETES).await
     }
 }
 

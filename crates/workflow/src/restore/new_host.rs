@@ -13,7 +13,7 @@ use render::{
     Node,
     certificates::CA,
     paths,
-    pods::{Component, Situation},
+    pods::{Component, ManifestInputs},
 };
 use serde_json::{Value, json};
 
@@ -45,23 +45,23 @@ impl<'a> NewHost<'a> {
     }
 
     pub fn node(&self) -> &Node {
-        &self.init.site().node
+        &self.init.context().node
     }
 
     pub fn describe(&self) -> Result {
-        let (site, before) = (self.init.site(), self.saved.node.cluster_url(&self.saved.cluster)?);
+        let (context, before) = (self.init.context(), self.saved.node.cluster_url(&self.saved.cluster)?);
         for component in Component::ALL {
             if self.edited(component)?.is_some() {
-                site.say(format!("[restore] {component} keeps the changes that were made to its manifest"));
+                context.say(format!("[restore] {component} keeps the changes that were made to its manifest"));
             }
         }
         if before != self.node().cluster_url(&self.saved.cluster)? {
-            site.report.warn(&format!(
+            context.report.warn(&format!(
                 "[restore] WARNING: The cluster has no controlPlaneEndpoint, so its nodes and kube-proxy go on \
                  dialling {before}: give this host that address first"
             ));
         } else {
-            site.say(format!("[restore] Other nodes come back once {before} leads to this host"));
+            context.say(format!("[restore] Other nodes come back once {before} leads to this host"));
         }
         Ok(())
     }
@@ -83,7 +83,7 @@ impl<'a> NewHost<'a> {
     pub async fn issue_certificates(&mut self) -> Result {
         let (pki, now) = (Pki::new(&self.saved.cluster, Folders::of(&self.saved.cluster)), Timestamp::now());
         for leaf in pki.leaves() {
-            if pki.standing(&leaf, now)?.and_then(|standing| standing.due).is_some_and(|due| due <= now) {
+            if pki.status(&leaf, now)?.and_then(|status| status.due).is_some_and(|due| due <= now) {
                 pki.renew_leaf(&leaf, now)?;
             }
         }
@@ -101,15 +101,15 @@ impl<'a> NewHost<'a> {
         }
         self.init.run_phases(&["kubelet-start", "wait-control-plane"]).await?;
 
-        let (site, saved) = (self.init.site(), self.saved);
-        let api = ops::admin::connect(paths::ADMIN_CONF, site.patience()).await?;
-        let (name, old_name) = (site.node.registered_name(), saved.node.registered_name());
+        let (context, saved) = (self.init.context(), self.saved);
+        let api = ops::admin::connect(paths::ADMIN_CONF, context.patience()).await?;
+        let (name, old_name) = (context.node.registered_name(), saved.node.registered_name());
         // Of the old node's name and address, this host has taken one and not the other.
-        let moved = (name == old_name) != (site.node.local_api_endpoint == saved.node.local_api_endpoint);
+        let moved = (name == old_name) != (context.node.local_api_endpoint == saved.node.local_api_endpoint);
         if moved && saved.extras.serving_certificates.pin_first_request {
             ledger::forget(&api, &old_name).await?;
         }
-        crate::steps::kubelet::record_cri_socket(site, &saved.cluster, &api).await?;
+        crate::steps::kubelet::record_cri_socket(context, &saved.cluster, &api).await?;
         if name != old_name {
             self.init.run_phases(&["mark-control-plane"]).await?;
         }
@@ -130,7 +130,7 @@ impl<'a> NewHost<'a> {
 
     fn rendered(&self, component: Component, node: &Node, members: Vec<(String, String)>) -> Result<Value> {
         let external_ca = !self.snapshot.files.contains_key(&CA.key_path(&self.saved.cluster));
-        let situation = Situation { external_ca, etcd_initial_cluster: members };
-        Ok(render::pods::manifest(component, &self.saved.cluster, node, &situation)?)
+        let inputs = ManifestInputs { external_ca, etcd_initial_cluster: members };
+        Ok(render::pods::manifest(component, &self.saved.cluster, node, &inputs)?)
     }
 }

@@ -1,10 +1,10 @@
 //! `selfhosting`: moving this host's API server, controller manager and scheduler into DaemonSets, and back.
 
-pub(crate) mod interlude;
 mod pivot;
 mod plan;
 mod revert;
 mod status;
+pub(crate) mod with_static_pods;
 
 use std::time::Duration;
 
@@ -46,8 +46,8 @@ pub(crate) async fn leave() -> Result {
     let others = members.addresses().filter_map(|address| access.clone().at(&format!("https://{address}")).ok());
     let working = |way: Access| {
         Box::pin(async move {
-            let api: Api = way.client()?.hasty(Duration::from_secs(3));
-            api.get(&cluster::Address::node(node)).await.map(|_| api)
+            let api: Api = way.client()?.with_timeout(Duration::from_secs(3));
+            api.get(&cluster::ObjectRef::node(node)).await.map(|_| api)
         })
     };
     let (api, _) = futures::future::select_ok(others.chain([access.clone()]).map(working)).await?;

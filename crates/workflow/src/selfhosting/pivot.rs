@@ -6,7 +6,7 @@ use ops::{
     Failure, Report, Result,
     pki::{Folders, Pki},
     restart,
-    selfhosting::{self, Record, Sight, objects},
+    selfhosting::{self, ComponentContainers, Record, objects},
 };
 use render::{Node, certificates::CA, pods::Component, selfhosting::name};
 
@@ -63,7 +63,7 @@ pub(super) async fn carry_out(
     }
     ops::agent::install(api, node, &stored.cluster, stored.extras, patience(), report).await?;
     let runtime = Runtime::connect(&node.cri_socket).await?;
-    let turn = restart::turn(api, &format!("{node_name} (selfhosting)"), start_timeout(), report).await?;
+    let turn = restart::acquire_lease(api, &format!("{node_name} (selfhosting)"), start_timeout(), report).await?;
     let work = async {
         // All at once, while the static controller manager and scheduler are there to place the pods.
         for Move { record, daemon_set } in &plan.moves {
@@ -135,12 +135,14 @@ async fn until_serving(runtime: &Runtime, component: Component) -> Result<String
     loop {
         let record =
             Record::load(component)?.ok_or_else(|| Failure::new(format!("the record of {component} is gone")))?;
-        let sight = Sight::take(runtime, component).await?;
-        if let Some(parent) = sight.parent().filter(|parent| record.serving.as_ref() == Some(&parent.id)) {
+        let containers = ComponentContainers::take(runtime, component).await?;
+        if let Some(parent) = containers.parent().filter(|parent| record.serving.as_ref() == Some(&parent.id)) {
             return Ok(parent.pod.name.clone());
         }
-        if let Some(rejected) =
-            record.rejected.as_ref().filter(|rejected| sight.gate().is_some_and(|gate| gate.pod.uid == rejected.uid))
+        if let Some(rejected) = record
+            .rejected
+            .as_ref()
+            .filter(|rejected| containers.gate().is_some_and(|gate| gate.pod.uid == rejected.uid))
         {
             return Err(Failure::new(format!("{} has failed", rejected.pod)).line(&rejected.reason));
         }

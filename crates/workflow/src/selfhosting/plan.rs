@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, net::IpAddr};
 
-use cluster::{Address, Api, stored::Stored};
+use cluster::{Api, ObjectRef, stored::Stored};
 use host::files;
 use ops::{
     Failure, Result,
@@ -110,7 +110,7 @@ pub(super) fn read_original(
 
 /// One template serves every node, and all that it can know of a node's addresses is the kubelet's first.
 async fn check_address(api: &Api, node: &str, address: IpAddr) -> Result<Option<String>> {
-    let found = api.get(&Address::node(node)).await?.ok_or(cluster::Error::Missing(Address::node(node)))?;
+    let found = api.get(&ObjectRef::node(node)).await?.ok_or(cluster::Error::Missing(ObjectRef::node(node)))?;
     let of_type = |kind: &str| {
         let mut listed = found["status"]["addresses"].as_array()?.iter();
         listed.find(|entry| entry["type"] == kind)?["address"].as_str()
@@ -122,7 +122,7 @@ async fn check_address(api: &Api, node: &str, address: IpAddr) -> Result<Option<
 }
 
 async fn missing_from_template(api: &Api, hosted: &Manifest) -> Result<Vec<String>> {
-    let secret = api.get(&Address::system("Secret", &name(hosted.component))).await?.unwrap_or_default();
+    let secret = api.get(&ObjectRef::system("Secret", &name(hosted.component))).await?.unwrap_or_default();
     let read = |path: &str| match path
         .strip_prefix(COPIES)
         .and_then(|inside| inside.trim_start_matches('/').split_once('/'))

@@ -7,7 +7,7 @@ use host::cri::Runtime;
 use jiff::Timestamp;
 use ops::{
     Failure, Report, Result, restart,
-    selfhosting::{self, Capture, Record, Sight, ask_ready, obituary, objects, rollout},
+    selfhosting::{self, Capture, ComponentContainers, Record, ask_ready, exit_summary, objects, rollout},
     watch::Watch,
 };
 use render::{Node, pods::Component, selfhosting::CHECKPOINT_ANNOTATION};
@@ -24,7 +24,7 @@ pub async fn revert(options: Options<'_>) -> Result {
     let node = ops::this_node::read()?;
     let offline = |failure: Failure| failure.line("with no API, use 'kubewright selfhosting recover'");
     let api =
-        ops::admin::connect(options.kubeconfig, Duration::from_secs(15)).await.map_err(offline)?.patient(patience());
+        ops::admin::connect(options.kubeconfig, Duration::from_secs(15)).await.map_err(offline)?.with_retry(patience());
     if selfhosting::is_self_hosted() {
         report.warn(
             "[selfhosting] This host's API server, controller manager and scheduler will be restarted as static pods.",
@@ -32,14 +32,15 @@ pub async fn revert(options: Options<'_>) -> Result {
         options.confirm(&mut lock)?;
         make_all_static(&api, &node, &options).await?;
     }
-    super::interlude::cancel()?;
+    super::with_static_pods::cancel()?;
     release(&api, &node, report).await
 }
 
 /// The node stays in the DaemonSets, whose pods wait at their gates.
 pub(super) async fn make_all_static(api: &Api, node: &Node, options: &Options<'_>) -> Result {
     let runtime = Runtime::connect(&node.cri_socket).await?;
-    let turn = restart::turn(api, &format!("{} (selfhosting)", node.name), start_timeout(), options.report).await?;
+    let turn =
+        restart::acquire_lease(api, &format!("{} (selfhosting)", node.name), start_timeout(), options.report).await?;
     let work = async {
         for component in Component::KUBERNETES.into_iter().rev().filter(|component| Record::exists(*component)) {
             make_static(&runtime, node, component, options).await?;
@@ -56,14 +57,14 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
     let node = ops::this_node::read()?;
     let runtime = Runtime::connect(&node.cri_socket).await?;
     let managed = ops::kubelet::is_managed()?;
-    super::interlude::cancel()?;
+    super::with_static_pods::cancel()?;
     {
         let _lock = selfhosting::lock().await?;
         for component in Component::KUBERNETES {
             let Some(record) = Record::load(component)? else { continue };
             let record = Record { leaving: true, ..record };
             record.store()?;
-            Sight::take(&runtime, component).await?.fall_back(&runtime, &record).await?;
+            ComponentContainers::take(&runtime, component).await?.fall_back(&runtime, &record).await?;
             record.remove()?;
             report.say(&format!("[selfhosting] Wrote {}", component.manifest_path()));
         }
@@ -73,7 +74,7 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
         ops::kubelet::restart()?;
     }
     for component in Component::KUBERNETES {
-        Sight::take(&runtime, component).await?.stop_checkpoints(&runtime).await?;
+        ComponentContainers::take(&runtime, component).await?.stop_checkpoints(&runtime).await?;
     }
     let local = ops::pods::local_client(kubeconfig).await?;
     let mut watch = Watch::begin(&node, &Component::KUBERNETES, &|_, _| None).await?;
@@ -81,7 +82,7 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
         failure.line("the static pods are in place; when the API is back, 'kubewright selfhosting revert' tidies up")
     };
     watch.until_ready(&Component::KUBERNETES, &local, start_timeout(), report).await.map_err(later)?;
-    release(&local.patient(patience()), &node, report).await.map_err(later)
+    release(&local.with_retry(patience()), &node, report).await.map_err(later)
 }
 
 /// Gives a component's port to a static pod for good. If that does not become ready, the DaemonSet's pod gets it back.
@@ -91,9 +92,9 @@ pub(super) async fn make_static(runtime: &Runtime, node: &Node, component: Compo
     let record = {
         let _lock = selfhosting::lock().await?;
         let Some(mut record) = Record::load(component)? else { return Ok(()) };
-        let sight = Sight::take(runtime, component).await?;
+        let containers = ComponentContainers::take(runtime, component).await?;
         // What serves may be too new to be the checkpoint yet.
-        if let Some(parent) = sight
+        if let Some(parent) = containers
             .parent()
             .filter(|parent| record.serving.as_ref() == Some(&parent.id) && !record.trusts(&parent.pod.uid))
             && let Ok(capture) = Capture::take(&local, &record, &parent.pod).await?
@@ -102,7 +103,7 @@ pub(super) async fn make_static(runtime: &Runtime, node: &Node, component: Compo
         }
         record.leaving = true;
         record.store()?;
-        sight.fall_back(runtime, &record).await?;
+        containers.fall_back(runtime, &record).await?;
         record
     };
     let _busy = report.busy(&format!("Waiting for {component}"));
@@ -110,7 +111,7 @@ pub(super) async fn make_static(runtime: &Runtime, node: &Node, component: Compo
 
     let _lock = selfhosting::lock().await?;
     let record = Record::load(component)?.unwrap_or(record);
-    let sight = Sight::take(runtime, component).await?;
+    let containers = ComponentContainers::take(runtime, component).await?;
     match outcome {
         Ok(()) if record.leaving => record.remove(),
         Ok(()) => {
@@ -118,7 +119,7 @@ pub(super) async fn make_static(runtime: &Runtime, node: &Node, component: Compo
         }
         Err(failure) => {
             Record { leaving: false, ..record }.store()?;
-            sight.withdraw(runtime).await?;
+            containers.withdraw(runtime).await?;
             Err(failure.line(format!("{component} stays self-hosted")))
         }
     }
@@ -129,9 +130,9 @@ async fn until_static(runtime: &Runtime, record: &Record, local: &Api) -> Result
     let (component, manifest, deadline) = (record.component(), record.manifest(), Deadline::after(STATIC_TIMEOUT));
     let (since, mut answered, mut exits) = (Timestamp::now(), None, BTreeSet::new());
     loop {
-        let sight = Sight::take(runtime, component).await?;
-        let newest = sight.static_runs().find(|run| !run.pod.annotations.contains_key(CHECKPOINT_ANNOTATION));
-        let running = newest.filter(|newest| sight.running().is_some_and(|running| running.id == newest.id));
+        let containers = ComponentContainers::take(runtime, component).await?;
+        let newest = containers.static_runs().find(|run| !run.pod.annotations.contains_key(CHECKPOINT_ANNOTATION));
+        let running = newest.filter(|newest| containers.running().is_some_and(|running| running.id == newest.id));
         let answer = match running {
             Some(running) if answered.as_ref() == Some(&running.id) => return Ok(()),
             Some(_) => ask_ready(&manifest, local).await,
@@ -141,12 +142,12 @@ async fn until_static(runtime: &Runtime, record: &Record, local: &Api) -> Result
         exits.extend(newest.filter(|run| run.finished_at >= Some(since)).map(|run| run.id.clone()));
         if exits.len() > 1 {
             return Err(
-                Failure::new(format!("the static pod of {component} keeps exiting")).lines(newest.map(obituary))
+                Failure::new(format!("the static pod of {component} keeps exiting")).lines(newest.map(exit_summary))
             );
         }
         if !deadline.pause().await {
             let failure = Failure::new(format!("the static pod of {component} was not ready after {STATIC_TIMEOUT:?}"));
-            return Err(failure.lines(answer.err()).lines(newest.map(obituary)));
+            return Err(failure.lines(answer.err()).lines(newest.map(exit_summary)));
         }
     }
 }

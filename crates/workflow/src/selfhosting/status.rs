@@ -6,7 +6,7 @@ use host::cri::Runtime;
 use jiff::Timestamp;
 use ops::{
     Failure, Result,
-    selfhosting::{Record, Sight, objects},
+    selfhosting::{ComponentContainers, Record, objects},
 };
 use render::pods::Component;
 use serde::Serialize;
@@ -76,7 +76,11 @@ pub async fn status(kubeconfig: &str) -> Result<Status> {
     let runtime = Runtime::connect(&ops::this_node::read()?.cri_socket).await?;
     let mut components = Vec::new();
     for component in Component::KUBERNETES {
-        components.push(describe(component, Record::load(component)?, &Sight::take(&runtime, component).await?));
+        components.push(describe(
+            component,
+            Record::load(component)?,
+            &ComponentContainers::take(&runtime, component).await?,
+        ));
     }
     let ask = async {
         let nodes = objects::nodes(&ops::admin::connect(kubeconfig, Duration::ZERO).await?).await?.into_iter();
@@ -89,15 +93,15 @@ pub async fn status(kubeconfig: &str) -> Result<Status> {
     Ok(Status { components, agent_running, nodes })
 }
 
-fn describe(component: Component, record: Option<Record>, sight: &Sight) -> ComponentStatus {
-    let state = match (&record, sight.parent()) {
+fn describe(component: Component, record: Option<Record>, containers: &ComponentContainers) -> ComponentStatus {
+    let state = match (&record, containers.parent()) {
         (None, _) => State::Static,
         (Some(record), Some(parent)) if record.serving.as_ref() == Some(&parent.id) => State::SelfHosted,
-        _ if sight.has_manifest => State::Checkpoint,
+        _ if containers.has_manifest => State::Checkpoint,
         _ => State::Starting,
     };
     let problem = record.as_ref().filter(|_| state == State::Checkpoint).and_then(|record| {
-        match (&record.rejected, sight.gate()) {
+        match (&record.rejected, containers.gate()) {
             _ if record.leaving => Some("a revert has begun".to_owned()),
             (Some(rejected), gate) if gate.is_none_or(|gate| gate.pod.uid == rejected.uid) => {
                 Some(format!("{} has failed: {}", rejected.pod, rejected.reason))
@@ -110,7 +114,7 @@ fn describe(component: Component, record: Option<Record>, sight: &Sight) -> Comp
     ComponentStatus {
         name: component.name(),
         state,
-        pod: sight.running().map(|running| running.pod.name.clone()),
+        pod: containers.running().map(|running| running.pod.name.clone()),
         checkpoint_time: checkpoint.as_ref().map(|checkpoint| checkpoint.taken),
         checkpoint_of: checkpoint.map(|checkpoint| checkpoint.pod),
         problem,

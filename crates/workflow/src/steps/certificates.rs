@@ -12,7 +12,7 @@ use render::{
     kubeconfig::Identity,
 };
 
-use crate::site::Site;
+use crate::context::RunContext;
 
 /// The host's PKI, with the keys that are being generated for it.
 pub struct Issuing {
@@ -21,14 +21,14 @@ pub struct Issuing {
 }
 
 impl Issuing {
-    pub fn new(site: &Site, cluster: &ClusterConfiguration, kubeconfig_dir: &str) -> Result<Self> {
+    pub fn new(context: &RunContext, cluster: &ClusterConfiguration, kubeconfig_dir: &str) -> Result<Self> {
         let folders = Folders {
-            certificates: site.folder(&cluster.certificates_dir).into(),
-            kubeconfigs: site.folder(kubeconfig_dir).into(),
+            certificates: context.folder(&cluster.certificates_dir).into(),
+            kubeconfigs: context.folder(kubeconfig_dir).into(),
         };
         // A dry run should show what the CAs that are there would sign.
-        for file in render::objects::shared_files(cluster).iter().filter(|_| site.is_dry_run()) {
-            let copy = site.certificate_file(cluster, &file.path);
+        for file in render::objects::shared_files(cluster).iter().filter(|_| context.is_dry_run()) {
+            let copy = context.certificate_file(cluster, &file.path);
             if let (Some(content), false) = (files::read_optional(&file.path)?, files::exists(&copy)?) {
                 files::write(copy, content, files::PRIVATE)?;
             }
@@ -48,57 +48,57 @@ impl Issuing {
         self.pki.prepare_keys(all.filter(|(phase, file)| will_run(phase) && !file.exists()).count());
     }
 
-    pub fn announce_certificates(&self, site: &Site) {
-        site.say(format!("[certs] Using certificateDir folder {:?}", self.folders.certificates));
+    pub fn announce_certificates(&self, context: &RunContext) {
+        context.say(format!("[certs] Using certificateDir folder {:?}", self.folders.certificates));
     }
 
-    pub fn announce_kubeconfigs(&self, site: &Site) {
-        site.say(format!("[kubeconfig] Using kubeconfig folder {:?}", self.folders.kubeconfigs));
+    pub fn announce_kubeconfigs(&self, context: &RunContext) {
+        context.say(format!("[kubeconfig] Using kubeconfig folder {:?}", self.folders.kubeconfigs));
     }
 
-    pub fn certificate(&self, site: &Site, cluster: &ClusterConfiguration, entry: &Entry) -> Result {
+    pub fn certificate(&self, context: &RunContext, cluster: &ClusterConfiguration, entry: &Entry) -> Result {
         let name = entry.base_name;
         let kind = if entry.issuer.is_none() { "certificate authority" } else { "certificate" };
         if !entry.applies_to(cluster) {
-            site.say(format!("[certs] External etcd mode: Skipping {name} {kind} generation"));
+            context.say(format!("[certs] External etcd mode: Skipping {name} {kind} generation"));
             return Ok(());
         }
-        match told(site, self.pki.ensure_certificate(entry, &site.node, Timestamp::now())?) {
-            Ensured::Generated => site.say(format!("[certs] Generating {name:?} certificate and key")),
+        match told(context, self.pki.ensure_certificate(entry, &context.node, Timestamp::now())?) {
+            Ensured::Generated => context.say(format!("[certs] Generating {name:?} certificate and key")),
             Ensured::External if entry.issuer.is_none() => {
-                site.say(format!("[certs] Using existing {name} keyless {kind}"));
+                context.say(format!("[certs] Using existing {name} keyless {kind}"));
                 return Ok(());
             }
             _ => {
                 let rest = if entry.issuer.is_some() { " and key on disk" } else { "" };
-                site.say(format!("[certs] Using existing {name} {kind}{rest}"));
+                context.say(format!("[certs] Using existing {name} {kind}{rest}"));
                 return Ok(());
             }
         }
-        let spec = entry.spec(cluster, &site.node)?;
+        let spec = entry.spec(cluster, &context.node)?;
         if entry.issuer.is_some() && !spec.dns_names.is_empty() {
             let addresses: Vec<_> = spec.ip_addresses.iter().map(ToString::to_string).collect();
             let (names, addresses) = (spec.dns_names.join(" "), addresses.join(" "));
-            site.say(format!("[certs] {name} serving cert is signed for DNS names [{names}] and IPs [{addresses}]"));
+            context.say(format!("[certs] {name} serving cert is signed for DNS names [{names}] and IPs [{addresses}]"));
         }
         Ok(())
     }
 
-    pub fn service_account(&self, site: &Site) -> Result {
-        site.say(match self.pki.ensure_service_account()? {
+    pub fn service_account(&self, context: &RunContext) -> Result {
+        context.say(match self.pki.ensure_service_account()? {
             Ensured::Generated => r#"[certs] Generating "sa" key and public key"#,
             _ => r#"[certs] Using the existing "sa" key"#,
         });
         Ok(())
     }
 
-    pub fn kubeconfig(&self, site: &Site, identity: Identity) -> Result {
+    pub fn kubeconfig(&self, context: &RunContext, identity: Identity) -> Result {
         let (name, path) = (identity.file_name(), self.pki.kubeconfig_path(identity));
-        let mut outcome = self.pki.ensure_kubeconfig(identity, &site.node, Timestamp::now())?;
+        let mut outcome = self.pki.ensure_kubeconfig(identity, &context.node, Timestamp::now())?;
         outcome
             .warnings
             .retain(|warning| !matches!(warning, Warning::ServerUrl { found, .. } if *found == ops::balancer::url()));
-        site.say(match told(site, outcome) {
+        context.say(match told(context, outcome) {
             Ensured::Generated => format!("[kubeconfig] Writing {name:?} kubeconfig file"),
             Ensured::Existing => format!("[kubeconfig] Using existing kubeconfig file: {path:?}"),
             Ensured::External => format!("[kubeconfig] External CA mode: Using user provided {name}"),
@@ -107,7 +107,7 @@ impl Issuing {
     }
 }
 
-fn told(site: &Site, outcome: Outcome<Ensured>) -> Ensured {
-    outcome.warnings.iter().for_each(|warning| site.report.warn(&format!("warning: {warning}")));
+fn told(context: &RunContext, outcome: Outcome<Ensured>) -> Ensured {
+    outcome.warnings.iter().for_each(|warning| context.report.warn(&format!("warning: {warning}")));
     outcome.result
 }

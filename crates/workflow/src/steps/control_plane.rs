@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use cluster::{Access, Address, Api};
+use cluster::{Access, Api, ObjectRef};
 use config::{ClusterConfiguration, gates, yaml};
 use host::files;
 use ops::{Failure, Result, selfhosting::Record, watch::Watch};
@@ -10,21 +10,21 @@ use render::{
     objects::{self, CONTROL_PLANE_LABELS},
     patches::Target,
     paths,
-    pods::{Component, Situation},
+    pods::{Component, ManifestInputs},
 };
 use serde_json::Value;
 
-use crate::site::Site;
+use crate::context::RunContext;
 
 /// Renders what this node will run and drops it, so that a patch that does not apply is found before anything is written.
-pub fn rehearse(site: &Site, cluster: &ClusterConfiguration, kubelet: &Value) -> Result {
-    rehearse_node(&site.node, cluster, kubelet)
+pub fn validate(context: &RunContext, cluster: &ClusterConfiguration, kubelet: &Value) -> Result {
+    rehearse_node(&context.node, cluster, kubelet)
 }
 
-/// [`rehearse`] for a node that need not be this host.
+/// [`validate`] for a node that need not be this host.
 pub fn rehearse_node(node: &render::Node, cluster: &ClusterConfiguration, kubelet: &Value) -> Result {
     for component in components(node, cluster) {
-        render::pods::manifest(component, cluster, node, &Situation::default())?;
+        render::pods::manifest(component, cluster, node, &ManifestInputs::default())?;
     }
     render::kubelet::flags_env(cluster, node)?;
     render::kubelet::node_config(cluster, node, kubelet)?;
@@ -38,18 +38,18 @@ pub fn components(node: &render::Node, cluster: &ClusterConfiguration) -> impl I
     })
 }
 
-pub fn announce_folder(site: &Site) {
-    site.say(format!("[control-plane] Using manifest folder {:?}", site.folder(paths::MANIFESTS_DIR)));
+pub fn announce_folder(context: &RunContext) {
+    context.say(format!("[control-plane] Using manifest folder {:?}", context.folder(paths::MANIFESTS_DIR)));
 }
 
 /// Writes the manifest of a Kubernetes component.
-pub fn create_pod(site: &Site, cluster: &ClusterConfiguration, component: Component) -> Result {
+pub fn create_pod(context: &RunContext, cluster: &ClusterConfiguration, component: Component) -> Result {
     if Record::exists(component) {
-        site.say(format!("[control-plane] Writing no manifest for {:?}, which is self-hosted", component.name()));
+        context.say(format!("[control-plane] Writing no manifest for {:?}, which is self-hosted", component.name()));
         return Ok(());
     }
-    announce_pod(site, component);
-    write_manifest(site, cluster, component, Vec::new())
+    announce_pod(context, component);
+    write_manifest(context, cluster, component, Vec::new())
 }
 
 /// The manifests that a whole run writes once the API server answers. A controller manager or scheduler that starts
@@ -59,15 +59,15 @@ pub struct HeldBack(Vec<Component>);
 
 impl HeldBack {
     /// [`create_pod`], now or in [`Self::release`].
-    pub fn create_pod(&mut self, site: &Site, cluster: &ClusterConfiguration, component: Component) -> Result {
+    pub fn create_pod(&mut self, context: &RunContext, cluster: &ClusterConfiguration, component: Component) -> Result {
         let held = component != Component::ApiServer
-            && site.will_run("wait-control-plane")
+            && context.will_run("wait-control-plane")
             && !files::exists(component.manifest_path())?
             && !Record::exists(component);
         if !held {
-            return create_pod(site, cluster, component);
+            return create_pod(context, cluster, component);
         }
-        announce_pod(site, component);
+        announce_pod(context, component);
         self.0.push(component);
         Ok(())
     }
@@ -76,39 +76,44 @@ impl HeldBack {
         self.0.is_empty()
     }
 
-    pub fn release(&self, site: &Site, cluster: &ClusterConfiguration) -> Result {
-        self.0.iter().try_for_each(|component| write_manifest(site, cluster, *component, Vec::new()))
+    pub fn release(&self, context: &RunContext, cluster: &ClusterConfiguration) -> Result {
+        self.0.iter().try_for_each(|component| write_manifest(context, cluster, *component, Vec::new()))
     }
 }
 
-fn announce_pod(site: &Site, component: Component) {
-    site.say(format!("[control-plane] Creating static Pod manifest for {:?}", component.name()));
+fn announce_pod(context: &RunContext, component: Component) {
+    context.say(format!("[control-plane] Creating static Pod manifest for {:?}", component.name()));
 }
 
 /// Writes any component's manifest. `etcd_initial_cluster` is empty except for an etcd member that joins.
 pub fn write_manifest(
-    site: &Site,
+    context: &RunContext,
     cluster: &ClusterConfiguration,
     component: Component,
     etcd_initial_cluster: Vec<(String, String)>,
 ) -> Result {
     let external_ca = ops::facts::has_external_ca(cluster);
-    let pod = render::pods::manifest(component, cluster, &site.node, &Situation { external_ca, etcd_initial_cluster })?;
-    announce_patches(site, Target::Pod(component));
-    if let (Component::Etcd, Some(etcd), false) = (component, cluster.etcd.local(), site.is_dry_run()) {
+    let pod = render::pods::manifest(
+        component,
+        cluster,
+        &context.node,
+        &ManifestInputs { external_ca, etcd_initial_cluster },
+    )?;
+    announce_patches(context, Target::Pod(component));
+    if let (Component::Etcd, Some(etcd), false) = (component, cluster.etcd.local(), context.is_dry_run()) {
         files::make_dir(&etcd.data_dir, 0o700)?;
     }
-    files::make_dir(site.folder(paths::MANIFESTS_DIR), 0o700)?;
+    files::make_dir(context.folder(paths::MANIFESTS_DIR), 0o700)?;
     let path = component.manifest_path();
-    if !site.write(&path, &yaml::to_string(&pod), files::PRIVATE)?.is_yes() {
-        site.say(format!("[control-plane] {path:?} is already up to date"));
+    if !context.write(&path, &yaml::to_string(&pod), files::PRIVATE)?.is_yes() {
+        context.say(format!("[control-plane] {path:?} is already up to date"));
     }
     Ok(())
 }
 
-pub fn announce_patches(site: &Site, target: Target) {
-    for patch in site.node.patches.of(target) {
-        site.say(format!(
+pub fn announce_patches(context: &RunContext, target: Target) {
+    for patch in context.node.patches.of(target) {
+        context.say(format!(
             "[patches] Applied patch of type {:?} to target {:?}",
             patch.kind.media_type(),
             target.name()
@@ -117,19 +122,21 @@ pub fn announce_patches(site: &Site, target: Target) {
 }
 
 /// [`announce_patches`] for kube-proxy, which not every release patches.
-pub fn announce_proxy_patches(site: &Site, cluster: &ClusterConfiguration) {
+pub fn announce_proxy_patches(context: &RunContext, cluster: &ClusterConfiguration) {
     if cluster.release().patches_kube_proxy {
-        return announce_patches(site, Target::KubeProxyDaemonSet);
+        return announce_patches(context, Target::KubeProxyDaemonSet);
     }
-    for patch in site.node.patches.of(Target::KubeProxyDaemonSet) {
+    for patch in context.node.patches.of(Target::KubeProxyDaemonSet) {
         let (file, minor) = (&patch.file, cluster.release().minor);
-        site.report.warn(&format!("[patches] Ignoring {file}: kube-proxy is no patch target in Kubernetes 1.{minor}"));
+        context
+            .report
+            .warn(&format!("[patches] Ignoring {file}: kube-proxy is no patch target in Kubernetes 1.{minor}"));
     }
 }
 
 /// Waits for the components, all of them unless the cluster asks for the API server alone.
-pub async fn wait(site: &Site, cluster: &ClusterConfiguration) -> Result {
-    wait_for(site, awaited(cluster)).await
+pub async fn wait(context: &RunContext, cluster: &ClusterConfiguration) -> Result {
+    wait_for(context, awaited(cluster)).await
 }
 
 pub fn awaited(cluster: &ClusterConfiguration) -> &'static [Component] {
@@ -138,56 +145,56 @@ pub fn awaited(cluster: &ClusterConfiguration) -> &'static [Component] {
 }
 
 /// Waits for `components`, and fails as soon as any static pod is seen to crash.
-pub async fn wait_for(site: &Site, components: &[Component]) -> Result {
-    let timeout = site.timeouts.control_plane_component_health_check;
-    site.say(format!(
+pub async fn wait_for(context: &RunContext, components: &[Component]) -> Result {
+    let timeout = context.timeouts.control_plane_component_health_check;
+    context.say(format!(
         "[control-plane-check] Waiting for healthy control plane components. This can take up to {timeout}"
     ));
-    keep_waiting_for(site, components).await
+    keep_waiting_for(context, components).await
 }
 
 /// [`wait_for`] in a run that has said already that it waits.
-pub async fn keep_waiting_for(site: &Site, components: &[Component]) -> Result {
+pub async fn keep_waiting_for(context: &RunContext, components: &[Component]) -> Result {
     let Some(address) = ops::pods::local_api_server() else {
         return Err(Failure::new(format!("{} is missing or names no address", Component::ApiServer.manifest_path()))
-            .line(format!("'{} init phase control-plane all' writes it", site.program)));
+            .line(format!("'{} init phase control-plane all' writes it", context.program)));
     };
-    let timeout = site.timeouts.control_plane_component_health_check;
+    let timeout = context.timeouts.control_plane_component_health_check;
     let api = Access::from_file(Path::new(paths::ADMIN_CONF)).await?.at(&format!("https://{address}"))?.client()?;
-    let blame = |component, line: &str| site.blame(component, line);
+    let blame = |component, line: &str| context.blame(component, line);
     let static_pods: Vec<_> = Component::ALL.into_iter().filter(|component| !Record::exists(*component)).collect();
-    let mut watch = Watch::begin(&site.node, &static_pods, &blame).await?;
+    let mut watch = Watch::begin(&context.node, &static_pods, &blame).await?;
     watch.look().await?;
     // As when the API server started long before this node's turn to join etcd came.
     if watch.any_backing_off() && ops::kubelet::is_managed()? {
         ops::kubelet::restart()?;
     }
-    watch.until_ready(components, &api, timeout.as_std(), &*site.report).await
+    watch.until_ready(components, &api, timeout.as_std(), &*context.report).await
 }
 
 /// Says which labels and taints the Node gets.
-pub fn announce_marks(site: &Site) {
-    let marking = format!("[mark-control-plane] Marking the node {} as control-plane by adding the", site.node.name);
-    site.say(format!("{marking} labels: [{}]", CONTROL_PLANE_LABELS.join(" ")));
-    let taints: Vec<_> = site.node.taints.iter().map(render::kubelet::taint).collect();
+pub fn announce_marks(context: &RunContext) {
+    let marking = format!("[mark-control-plane] Marking the node {} as control-plane by adding the", context.node.name);
+    context.say(format!("{marking} labels: [{}]", CONTROL_PLANE_LABELS.join(" ")));
+    let taints: Vec<_> = context.node.taints.iter().map(render::kubelet::taint).collect();
     if !taints.is_empty() {
-        site.say(format!("{marking} taints [{}]", taints.join(" ")));
+        context.say(format!("{marking} taints [{}]", taints.join(" ")));
     }
 }
 
 /// Gives the Node its labels and taints.
-pub async fn mark(site: &Site, api: &Api) -> Result {
-    patch_node(site, api, |current| objects::control_plane_patch(&site.node, current)).await
+pub async fn mark(context: &RunContext, api: &Api) -> Result {
+    patch_node(context, api, |current| objects::control_plane_patch(&context.node, current)).await
 }
 
 /// Waits for this host's Node, and applies a JSON merge patch that is made from it.
-pub async fn patch_node(site: &Site, api: &Api, patch: impl Fn(&Value) -> Value) -> Result {
-    ops::kubelet::wait_registered(api, &site.node, site.timeouts.tls_bootstrap.as_std()).await?;
+pub async fn patch_node(context: &RunContext, api: &Api, patch: impl Fn(&Value) -> Value) -> Result {
+    ops::kubelet::wait_registered(api, &context.node, context.timeouts.tls_bootstrap.as_std()).await?;
     let change = |node: &mut Value| {
         let patch = patch(node);
         json_patch::merge(node, &patch);
     };
-    let address = Address::node(&site.node.registered_name());
+    let address = ObjectRef::node(&context.node.registered_name());
     api.edit(&address, change).await?.ok_or(cluster::Error::Missing(address))?;
     Ok(())
 }

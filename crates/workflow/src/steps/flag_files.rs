@@ -10,7 +10,7 @@ use render::{encryption::can_decrypt, pods::Component};
 use serde_json::Value;
 
 use super::preflight::{error, warning};
-use crate::site::Site;
+use crate::context::RunContext;
 
 const CHECK: &str = "APIServerFiles";
 const ENCRYPTION_FLAG: &str = "encryption-provider-config";
@@ -31,12 +31,13 @@ const FLAGS: [&str; 11] = [
 const LARGEST: usize = 64 << 10;
 
 /// This control plane's files, to be uploaded.
-pub fn read(site: &Site) -> Result<FlagFiles> {
+pub fn read(context: &RunContext) -> Result<FlagFiles> {
     let mut found = FlagFiles::new();
     for (flag, path) in Manifest::read(Component::ApiServer)?.iter().flat_map(|manifest| paths(&manifest.pod)) {
         match files::read_optional(&path)? {
             Some(content) if content.len() > LARGEST => {
-                site.report
+                context
+                    .report
                     .warn(&format!("[upload-certs] {path} is too large to upload: copy it to each control plane"));
             }
             content => found.extend(content.map(|content| (flag.to_owned(), content))),
@@ -46,23 +47,23 @@ pub fn read(site: &Site) -> Result<FlagFiles> {
 }
 
 /// What speaks against starting an API server on this host, by when its etcd member would be a voter.
-pub fn review(site: &Site, cluster: &ClusterConfiguration, uploaded: &FlagFiles) -> Result<Vec<Finding>> {
-    review_pod(&api_server(site, cluster)?, uploaded)
+pub fn review(context: &RunContext, cluster: &ClusterConfiguration, uploaded: &FlagFiles) -> Result<Vec<Finding>> {
+    review_pod(&api_server(context, cluster)?, uploaded)
 }
 
 /// Writes the uploaded files that this host lacks.
-pub fn write_missing(site: &Site, cluster: &ClusterConfiguration, uploaded: &FlagFiles) -> Result {
-    for (flag, path) in paths(&api_server(site, cluster)?) {
+pub fn write_missing(context: &RunContext, cluster: &ClusterConfiguration, uploaded: &FlagFiles) -> Result {
+    for (flag, path) in paths(&api_server(context, cluster)?) {
         if let (Some(content), false) = (uploaded.get(flag), files::exists(&path)?) {
-            site.say(format!("[download-certs] Saving the file of --{flag} to {:?}", site.file(&path)));
-            files::write(site.file(&path), content, files::PRIVATE)?;
+            context.say(format!("[download-certs] Saving the file of --{flag} to {:?}", context.file(&path)));
+            files::write(context.file(&path), content, files::PRIVATE)?;
         }
     }
     Ok(())
 }
 
-fn api_server(site: &Site, cluster: &ClusterConfiguration) -> Result<Value> {
-    Ok(render::pods::manifest(Component::ApiServer, cluster, &site.node, &Default::default())?)
+fn api_server(context: &RunContext, cluster: &ClusterConfiguration) -> Result<Value> {
+    Ok(render::pods::manifest(Component::ApiServer, cluster, &context.node, &Default::default())?)
 }
 
 /// Each flag that the pod has, with its file's path on the host.

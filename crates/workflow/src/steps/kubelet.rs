@@ -8,36 +8,38 @@ use render::{kubelet, patches::Target, paths};
 use serde_json::Value;
 
 use super::control_plane;
-use crate::site::Site;
+use crate::context::RunContext;
 
 /// Writes the kubelet's files from the cluster's `document`, and has it run with them and with `kubeconfig`.
-pub fn start(site: &Site, cluster: &ClusterConfiguration, document: &Value, kubeconfig: &str) -> Result {
-    let flags = kubelet::flags_env(cluster, &site.node)?;
-    let config = yaml::to_string(&kubelet::node_config(cluster, &site.node, document)?);
+pub fn start(context: &RunContext, cluster: &ClusterConfiguration, document: &Value, kubeconfig: &str) -> Result {
+    let flags = kubelet::flags_env(cluster, &context.node)?;
+    let config = yaml::to_string(&kubelet::node_config(cluster, &context.node, document)?);
     let write = |what, path, content: &str| {
-        site.say(format!("[kubelet-start] Writing kubelet {what} to file {:?}", site.file(path)));
-        site.write(path, content, files::PUBLIC)
+        context.say(format!("[kubelet-start] Writing kubelet {what} to file {:?}", context.file(path)));
+        context.write(path, content, files::PUBLIC)
     };
-    let managed = !site.is_dry_run() && ops::kubelet::is_managed()?;
+    let managed = !context.is_dry_run() && ops::kubelet::is_managed()?;
     // systemd keeps trying to start a kubelet that has no files, and may succeed as soon as they are written.
     if managed {
         files::make_dir(paths::MANIFESTS_DIR, 0o700)?;
     }
-    files::make_dir(site.folder(paths::KUBELET_DIR), 0o700)?;
+    files::make_dir(context.folder(paths::KUBELET_DIR), 0o700)?;
     write("environment file with flags", paths::KUBELET_FLAGS_ENV, &flags)?;
-    if let Some(instance) = kubelet::instance_config(cluster, &site.node) {
+    if let Some(instance) = kubelet::instance_config(cluster, &context.node) {
         write("configuration", paths::KUBELET_INSTANCE_CONFIG, &instance)?;
     }
-    control_plane::announce_patches(site, Target::KubeletConfiguration);
+    control_plane::announce_patches(context, Target::KubeletConfiguration);
     write("configuration", paths::KUBELET_CONFIG, &config)?;
 
-    if site.only_would("start the kubelet") {
+    if context.only_would("start the kubelet") {
     } else if !managed {
-        site.report.warn("[kubelet-start] There is no kubelet.service under systemd here: start the kubelet yourself");
+        context
+            .report
+            .warn("[kubelet-start] There is no kubelet.service under systemd here: start the kubelet yourself");
     } else if ops::kubelet::is_current(kubeconfig)? {
-        site.say("[kubelet-start] The kubelet is already running with these settings");
+        context.say("[kubelet-start] The kubelet is already running with these settings");
     } else {
-        site.say("[kubelet-start] Starting the kubelet");
+        context.say("[kubelet-start] Starting the kubelet");
         if systemd::state(ops::kubelet::UNIT)?.needs_reload {
             systemd::daemon_reload()?;
         }
@@ -46,48 +48,48 @@ pub fn start(site: &Site, cluster: &ClusterConfiguration, document: &Value, kube
     Ok(())
 }
 
-pub async fn wait_healthy(site: &Site) -> Result {
-    let Some(url) = kubelet::healthz_url(&site.node, &ops::kubelet::config()?) else {
-        site.say("[kubelet-check] Skipping the kubelet health check because the healthz port is set to 0");
+pub async fn wait_healthy(context: &RunContext) -> Result {
+    let Some(url) = kubelet::healthz_url(&context.node, &ops::kubelet::config()?) else {
+        context.say("[kubelet-check] Skipping the kubelet health check because the healthz port is set to 0");
         return Ok(());
     };
-    let (timeout, start) = (site.timeouts.kubelet_health_check, std::time::Instant::now());
-    site.say(format!("[kubelet-check] Waiting for a healthy kubelet at {url}. This can take up to {timeout}"));
+    let (timeout, start) = (context.timeouts.kubelet_health_check, std::time::Instant::now());
+    context.say(format!("[kubelet-check] Waiting for a healthy kubelet at {url}. This can take up to {timeout}"));
     ops::kubelet::wait_healthy(&url, timeout.as_std()).await?;
-    site.say(format!("[kubelet-check] The kubelet is healthy after {:.3?}", start.elapsed()));
+    context.say(format!("[kubelet-check] The kubelet is healthy after {:.3?}", start.elapsed()));
     Ok(())
 }
 
 /// Annotates the Node with its CRI socket, in the Kubernetes versions that look for it there.
-pub async fn record_cri_socket(site: &Site, cluster: &ClusterConfiguration, api: &Api) -> Result {
-    match render::objects::cri_socket_patch(cluster, &site.node) {
-        Some(patch) => control_plane::patch_node(site, api, |_| patch.clone()).await,
+pub async fn record_cri_socket(context: &RunContext, cluster: &ClusterConfiguration, api: &Api) -> Result {
+    match render::objects::cri_socket_patch(cluster, &context.node) {
+        Some(patch) => control_plane::patch_node(context, api, |_| patch.clone()).await,
         None => Ok(()),
     }
 }
 
 /// Puts the balancer between the kubelet and the API. `cluster_url` is the URL that the cluster is known by.
-pub async fn use_balancer(site: &Site, cluster_url: &str, ca_file: &str) -> Result {
-    if site.only_would("start the node-local balancer and point the kubelet at it") {
+pub async fn use_balancer(context: &RunContext, cluster_url: &str, ca_file: &str) -> Result {
+    if context.only_would("start the node-local balancer and point the kubelet at it") {
         return Ok(());
     }
     if !ops::kubelet::is_managed()? {
-        site.report.warn("[balancer] The kubelet does not run under systemd here, and so goes without the balancer");
+        context.report.warn("[balancer] The kubelet does not run under systemd here, and so goes without the balancer");
         return Ok(());
     }
     let access = cluster::Access::from_file(paths::KUBELET_CONF.as_ref()).await?;
     if ops::pods::local_api_server().is_none()
-        && let Some(why) = ops::balancer::obstacle(access, site.patience()).await?
+        && let Some(why) = ops::balancer::obstacle(access, context.patience()).await?
     {
-        site.report.warn(&format!(
+        context.report.warn(&format!(
             "[balancer] WARNING: This node goes without the balancer, which cannot pass a proxy or an endpoint that \
              routes by TLS name: {why}"
         ));
         return Ok(());
     }
     launch_balancer(cluster_url, ca_file)?;
-    ops::balancer::until_open(site.patience()).await?;
-    connect_to_balancer(site).await
+    ops::balancer::until_open(context.patience()).await?;
+    connect_to_balancer(context).await
 }
 
 /// The first step of [`use_balancer`], for a kubelet that runs under systemd.
@@ -99,8 +101,8 @@ pub fn launch_balancer(cluster_url: &str, ca_file: &str) -> Result {
 }
 
 /// Its last step, which restarts a kubelet that does not use the balancer yet.
-pub async fn connect_to_balancer(site: &Site) -> Result {
+pub async fn connect_to_balancer(context: &RunContext) -> Result {
     let restarted = ops::balancer::connect_kubelet()?;
-    site.say(format!("[balancer] The kubelet reaches every API server through {}", ops::balancer::ADDRESS));
-    if restarted { wait_healthy(site).await } else { Ok(()) }
+    context.say(format!("[balancer] The kubelet reaches every API server through {}", ops::balancer::ADDRESS));
+    if restarted { wait_healthy(context).await } else { Ok(()) }
 }

@@ -19,42 +19,46 @@ use render::{
 };
 use serde_json::Value;
 
-use crate::site::Site;
+use crate::context::RunContext;
 
 /// What kubeadm 1.34 asks of an external etcd. The API server itself needs 3.5 for consistent reads from its cache.
 const OLDEST_EXTERNAL_ETCD: Version = Version::new(3, 5, 0);
 
 /// The checks of one run.
 pub struct Preflight<'a> {
-    site: &'a Site,
+    context: &'a RunContext,
     registration: &'a NodeRegistration,
     ignored: Ignored,
 }
 
 impl<'a> Preflight<'a> {
-    pub fn new(site: &'a Site, registration: &'a NodeRegistration) -> Self {
-        Self { site, registration, ignored: Ignored::new(&registration.ignore_preflight_errors) }
+    pub fn new(context: &'a RunContext, registration: &'a NodeRegistration) -> Self {
+        Self { context, registration, ignored: Ignored::new(&registration.ignore_preflight_errors) }
     }
 
     /// Runs `checks`, and reports their findings together with `more`.
     pub async fn run(&self, mut checks: Vec<Check>, more: Vec<Finding>) -> Result {
-        checks.retain(|check| !(self.site.resuming && check.expects_fresh_host()));
+        checks.retain(|check| !(self.context.resuming && check.expects_fresh_host()));
         let mut findings = preflight::run(&checks, &self.ignored).await;
         findings.extend(more.into_iter().map(|finding| self.ignored.apply(finding)));
-        judge(findings, &*self.site.report)
+        judge(findings, &*self.context.report)
     }
 
     /// What every node is checked for, whatever its cluster.
     pub fn host_checks(&self) -> Vec<Check> {
         let cgroup_v1_fails_from =
             Release::all().iter().find(|it| it.fails_on_cgroup_v1).map_or(u64::MAX, |it| it.minor);
-        preflight::Node { name: &self.site.node.name, cri_endpoint: &self.site.node.cri_socket, cgroup_v1_fails_from }
-            .checks()
+        preflight::Node {
+            name: &self.context.node.name,
+            cri_endpoint: &self.context.node.cri_socket,
+            cgroup_v1_fails_from,
+        }
+        .checks()
     }
 
     /// What a new node is checked for once its cluster's version is known.
     pub fn version_checks(&self, cluster: &ClusterConfiguration) -> Result<(Vec<Check>, Vec<Finding>)> {
-        let (node, newest) = (&self.site.node, cluster.kubernetes_version.minor());
+        let (node, newest) = (&self.context.node, cluster.kubernetes_version.minor());
         let mut checks = vec![Check::KubeletVersion(newest.saturating_sub(3)..=newest)];
         checks.extend(self.runtime_check(cluster));
         let unknown = cluster.version_warning().map(|why| warning("KubernetesVersion", &why, "upgrade kubewright"));
@@ -65,7 +69,7 @@ impl<'a> Preflight<'a> {
 
     /// The checks of the loopback ports that kubeadm does not check: those of our services, and of etcd's metrics.
     pub fn loopback_port_checks(&self, cluster: &ClusterConfiguration, extras: &Extras) -> Result<Vec<Check>> {
-        let (endpoint, mut checks) = (self.site.node.local_api_endpoint, Vec::new());
+        let (endpoint, mut checks) = (self.context.node.local_api_endpoint, Vec::new());
         for (is_wanted, unit, address) in [
             (extras.balancer.enabled, ops::balancer::UNIT, ops::balancer::ADDRESS),
             (endpoint.is_some() && ops::agent::is_needed(extras), ops::agent::UNIT, ops::agent::ADDRESS),
@@ -90,7 +94,7 @@ impl<'a> Preflight<'a> {
         cluster
             .release()
             .checks_runtime_config
-            .then(|| Check::ContainerRuntimeVersion(self.site.node.cri_socket.clone()))
+            .then(|| Check::ContainerRuntimeVersion(self.context.node.cri_socket.clone()))
     }
 
     /// What a control plane is checked for besides. `etcd_files_present` is false while they are still to be downloaded.
@@ -99,7 +103,7 @@ impl<'a> Preflight<'a> {
         cluster: &ClusterConfiguration,
         etcd_files_present: bool,
     ) -> Result<(Vec<Check>, Vec<Finding>)> {
-        let endpoint = self.site.node.api_endpoint()?;
+        let endpoint = self.context.node.api_endpoint()?;
         let mut findings = Vec::new();
         let etcd = match &cluster.etcd {
             Etcd::Local(local) => preflight::Etcd::Local { data_dir: Path::new(&local.data_dir) },
@@ -129,14 +133,14 @@ impl<'a> Preflight<'a> {
     pub async fn pull_images(&self, cluster: &ClusterConfiguration, kind: Kind) -> Result {
         // kubeadm's default is one at a time; here that takes asking for it.
         let serial =
-            self.site.documents.get(kind, "nodeRegistration.imagePullSerial").is_some_and(|serial| *serial == true);
+            self.context.documents.get(kind, "nodeRegistration.imagePullSerial").is_some_and(|serial| *serial == true);
         self.run(Vec::new(), Vec::from_iter(self.other_sandbox_image(cluster).await)).await?;
         self.pull(&render::images::list(cluster), serial).await
     }
 
     /// A runtime pulls a pause image of its own choice, which a host with no registry has not been given.
     async fn other_sandbox_image(&self, cluster: &ClusterConfiguration) -> Option<Finding> {
-        let runtime = Runtime::connect(&self.site.node.cri_socket).await.ok()?;
+        let runtime = Runtime::connect(&self.context.node.cri_socket).await.ok()?;
         let (used, listed) = (runtime.status().await.ok()?.sandbox_image?, render::images::pause(cluster));
         if used.is_empty() || used == listed || runtime.has_image(&used).await.unwrap_or(true) {
             return None;
@@ -148,24 +152,24 @@ impl<'a> Preflight<'a> {
 
     /// Pulls just these images.
     pub async fn pull(&self, images: &[String], serial: bool) -> Result {
-        let site = self.site;
-        if site.is_dry_run() {
-            site.say(format!(
+        let context = self.context;
+        if context.is_dry_run() {
+            context.say(format!(
                 "[preflight] Would pull the required images (like '{} config images pull')",
-                site.program
+                context.program
             ));
             return Ok(());
         }
-        site.say("[preflight] Pulling images required for setting up a Kubernetes cluster");
-        site.say("[preflight] This might take a minute or two, depending on the speed of your internet connection");
-        site.say(format!(
+        context.say("[preflight] Pulling images required for setting up a Kubernetes cluster");
+        context.say("[preflight] This might take a minute or two, depending on the speed of your internet connection");
+        context.say(format!(
             "[preflight] You can also perform this action beforehand using '{} config images pull'",
-            site.program
+            context.program
         ));
-        let errors = match Runtime::connect(&site.node.cri_socket).await {
+        let errors = match Runtime::connect(&context.node.cri_socket).await {
             Ok(runtime) => {
                 let policy = self.registration.image_pull_policy;
-                let pull = Pull { runtime: &runtime, policy, serial, tag: "[preflight]", report: &*site.report };
+                let pull = Pull { runtime: &runtime, policy, serial, tag: "[preflight]", report: &*context.report };
                 pull.all(images).await
             }
             Err(error) => vec![error],

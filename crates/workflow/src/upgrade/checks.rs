@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use super::{
     Command, Upgrade,
-    policy::{self, Objection, Running},
+    policy::{self, Running, SkewError},
 };
 use crate::{
     live::{
@@ -21,17 +21,17 @@ use crate::{
 
 pub async fn preflight(upgrade: &mut Upgrade) -> Result {
     let Upgrade { live, settings, cluster, .. } = &*upgrade;
-    let site = &live.site;
-    site.say("[upgrade/preflight] Running preflight checks");
+    let context = &live.context;
+    context.say("[upgrade/preflight] Running preflight checks");
     let registration = live.registration(&settings.ignore_preflight_errors, settings.image_pull_policy);
-    let preflight = Preflight::new(site, &registration);
+    let preflight = Preflight::new(context, &registration);
     // The kubelet that counts is the one that is installed after this command.
     let cgroup_v1_fails_from = if cluster.release().fails_on_cgroup_v1 { 0 } else { u64::MAX };
     let mut checks = vec![Check::IsPrivilegedUser, Check::SystemVerification { cgroup_v1_fails_from }];
     checks.extend(preflight.runtime_check(cluster));
     preflight.run(checks, kubelet::removed_flags(cluster)?).await?;
     if !live.is_control_plane() {
-        site.say("[upgrade/preflight] Skipping prepull. Not a control plane node.");
+        context.say("[upgrade/preflight] Skipping prepull. Not a control plane node.");
         return Ok(());
     }
     let plan = checked_plan(upgrade).await?;
@@ -50,17 +50,17 @@ pub async fn preflight(upgrade: &mut Upgrade) -> Result {
 /// A control plane's plan, unless the versions, the cluster's health or what the manifests would lose speak against it.
 pub async fn checked_plan(upgrade: &Upgrade) -> Result<Plan> {
     let Upgrade { live, settings, cluster, .. } = upgrade;
-    let (site, target) = (&live.site, &cluster.kubernetes_version);
-    site.say("[upgrade] Running cluster health checks");
-    let (mut nodes, deadline) = (live.nodes().await?, Deadline::after(site.patience()));
+    let (context, target) = (&live.context, &cluster.kubernetes_version);
+    context.say("[upgrade] Running cluster health checks");
+    let (mut nodes, deadline) = (live.nodes().await?, Deadline::after(context.patience()));
     // The run that was interrupted may have left the kubelet without an API for a while.
-    while site.resuming && !health(&nodes).is_empty() && deadline.pause().await {
+    while context.resuming && !health(&nodes).is_empty() && deadline.pause().await {
         nodes = live.nodes().await?;
     }
     let mut findings = health(&nodes);
     if upgrade.command == Command::Apply {
-        site.say(format!("[upgrade/preflight] You have chosen to upgrade the cluster version to \"{target}\""));
-        site.say(format!("[upgrade/versions] Cluster version: {}", live.stored.cluster.kubernetes_version));
+        context.say(format!("[upgrade/preflight] You have chosen to upgrade the cluster version to \"{target}\""));
+        context.say(format!("[upgrade/versions] Cluster version: {}", live.stored.cluster.kubernetes_version));
         enforce(live, target, &nodes, settings).await?;
     } else {
         // What --force could overrule was settled by `upgrade apply`.
@@ -69,7 +69,7 @@ pub async fn checked_plan(upgrade: &Upgrade) -> Result<Plan> {
     let plan = super::survey(live, cluster, settings).await?;
     findings.extend(plan.findings.clone());
     let registration = live.registration(&settings.ignore_preflight_errors, settings.image_pull_policy);
-    Preflight::new(site, &registration).run(Vec::new(), findings).await?;
+    Preflight::new(context, &registration).run(Vec::new(), findings).await?;
     Ok(plan)
 }
 
@@ -94,11 +94,11 @@ async fn enforce(live: &Live, target: &Version, nodes: &[Value], settings: &Upgr
     let (mut lines, mut all_doubts) = (Vec::new(), true);
     for objection in policy::review(target, &servers(live).await?, &kubelets(nodes), settings) {
         match objection {
-            Objection::Doubt(why) if settings.force_upgrade => {
-                live.site.report.warn(&format!("[upgrade/preflight] Going on, as --force is set, although {why}"));
+            SkewError::Doubt(why) if settings.force_upgrade => {
+                live.context.report.warn(&format!("[upgrade/preflight] Going on, as --force is set, although {why}"));
             }
-            Objection::Doubt(why) => lines.push(why),
-            Objection::Final(why) => {
+            SkewError::Doubt(why) => lines.push(why),
+            SkewError::Final(why) => {
                 lines.push(why);
                 all_doubts = false;
             }

@@ -7,7 +7,7 @@ mod steps;
 
 use config::{ClusterConfiguration, Kind, Release, UpgradeConfiguration, UpgradeSettings, Version};
 use ops::{Failure, Result, pods};
-pub use plan::{ComponentVersion, Outlook, plan};
+pub use plan::{ComponentVersion, UpgradePlan, plan};
 use render::pods::Component;
 
 use crate::{
@@ -111,22 +111,24 @@ pub async fn run(run: Run, command: Command, options: Options) -> Result {
     if settings.print_config {
         print_config(&live, &cluster);
     }
-    render::kubelet::node_config(&cluster, &live.site.node, &live.stored.kubelet)?;
+    render::kubelet::node_config(&cluster, &live.context.node, &live.stored.kubelet)?;
     if live.is_control_plane() {
-        render::objects::coredns(&cluster, &live.site.node)?;
+        render::objects::coredns(&cluster, &live.context.node)?;
     }
     let mut upgrade =
         Upgrade { live, command, settings, yes: options.yes, cluster, checked: None, rollouts: Rollouts::default() };
     schedule.run(&mut upgrade).await?;
     std::mem::take(&mut upgrade.rollouts).check(&upgrade.live).await?;
 
-    let site = &upgrade.live.site;
-    if site.is_dry_run() {
-        site.say("[upgrade/successful] Finished dryrunning successfully!");
+    let context = &upgrade.live.context;
+    if context.is_dry_run() {
+        context.say("[upgrade/successful] Finished dryrunning successfully!");
     } else if command == Command::Apply && run.phase.is_none() {
         let version = &upgrade.cluster.kubernetes_version;
-        site.say(format!("\n[upgrade] SUCCESS! A control plane node of your cluster was upgraded to \"{version}\"."));
-        site.say("\n[upgrade] Now please proceed with upgrading the rest of the nodes by following the right order.");
+        context
+            .say(format!("\n[upgrade] SUCCESS! A control plane node of your cluster was upgraded to \"{version}\"."));
+        context
+            .say("\n[upgrade] Now please proceed with upgrading the rest of the nodes by following the right order.");
     }
     Ok(())
 }
@@ -185,8 +187,8 @@ fn at_version(live: &Live, version: Option<Version>) -> Result<ClusterConfigurat
 }
 
 fn print_config(live: &Live, cluster: &ClusterConfiguration) {
-    live.site.say("[upgrade/config] Configuration used:");
-    config::yaml::to_string(&serde_json::json!(cluster)).lines().for_each(|line| live.site.say(format!("\t{line}")));
+    live.context.say("[upgrade/config] Configuration used:");
+    config::yaml::to_string(&serde_json::json!(cluster)).lines().for_each(|line| live.context.say(format!("\t{line}")));
 }
 
 async fn survey(live: &Live, cluster: &ClusterConfiguration, settings: &UpgradeSettings) -> Result<Plan> {
@@ -214,7 +216,9 @@ fn has_newer_etcd(live: &Live, cluster: &ClusterConfiguration) -> Result<bool> {
     let newer =
         pods::tagged_version(present).zip(pods::tagged_version(&wanted)).is_some_and(|(has, wants)| has > wants);
     if newer {
-        live.site.report.warn(&format!("[upgrade/etcd] etcd is left as it is, since {present} is newer than {wanted}"));
+        live.context
+            .report
+            .warn(&format!("[upgrade/etcd] etcd is left as it is, since {present} is newer than {wanted}"));
     }
     Ok(newer)
 }

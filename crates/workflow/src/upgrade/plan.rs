@@ -1,6 +1,6 @@
 //! `upgrade plan`: what an upgrade would move from and to. Nothing outside the cluster is asked.
 
-use cluster::Address;
+use cluster::ObjectRef;
 use config::{ClusterConfiguration, Release, Version};
 use ops::{
     Result,
@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::{
     Options, READING, checks,
-    policy::{self, Objection},
+    policy::{self, SkewError},
 };
 use crate::{
     Run,
@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// What an upgrade would do.
-pub struct Outlook {
+pub struct UpgradePlan {
     /// The cluster's stored version.
     pub current: Version,
     /// The version to move to.
@@ -42,7 +42,7 @@ pub struct ComponentVersion {
 }
 
 /// Runs `upgrade plan`.
-pub async fn plan(run: Run, options: Options) -> Result<Outlook> {
+pub async fn plan(run: Run, options: Options) -> Result<UpgradePlan> {
     let config = super::configuration(&run)?;
     let (settings, written) = (&config.plan, super::written_version(&config.plan)?);
     run.report.say(&format!("[upgrade/config] {READING}"));
@@ -54,22 +54,22 @@ pub async fn plan(run: Run, options: Options) -> Result<Outlook> {
     if settings.print_config {
         super::print_config(&live, &cluster);
     }
-    live.site.say("[upgrade] Running cluster health checks");
+    live.context.say("[upgrade] Running cluster health checks");
     let (nodes, servers) = (live.nodes().await?, checks::servers(&live).await?);
     let registration = live.registration(&settings.ignore_preflight_errors, settings.image_pull_policy);
-    Preflight::new(&live.site, &registration).run(Vec::new(), checks::health(&nodes)).await?;
-    live.site.say(format!("[upgrade/versions] Cluster version: {current}"));
-    live.site.say(format!("[upgrade/versions] Target version: {target}"));
+    Preflight::new(&live.context, &registration).run(Vec::new(), checks::health(&nodes)).await?;
+    live.context.say(format!("[upgrade/versions] Cluster version: {current}"));
+    live.context.say(format!("[upgrade/versions] Target version: {target}"));
     let kubelets = checks::kubelets(&nodes);
     let objections = policy::review(&target, &servers, &kubelets, settings).into_iter();
-    let objections = objections.map(|(Objection::Final(why) | Objection::Doubt(why))| why);
+    let objections = objections.map(|(SkewError::Final(why) | SkewError::Doubt(why))| why);
     let plan = super::survey(&live, &cluster, settings).await?;
     let findings = [plan.findings.clone(), kubelet::removed_flags(&cluster)?].concat();
     for why in objections.chain(findings.into_iter().map(|finding| finding.message)) {
-        live.site.report.warn(&format!("[upgrade/plan] WARNING: {why}"));
+        live.context.report.warn(&format!("[upgrade/plan] WARNING: {why}"));
     }
     if let Some(image) = plan.etcd_step() {
-        live.site
+        live.context
             .say(format!("[upgrade/plan] Every etcd member has to run {image} first, and so needs that image too"));
     }
 
@@ -82,7 +82,7 @@ pub async fn plan(run: Run, options: Options) -> Result<Outlook> {
         }
         components.extend(from_images(&live, &cluster, settings.etcd_upgrade).await?);
     }
-    Ok(Outlook { current, target, components })
+    Ok(UpgradePlan { current, target, components })
 }
 
 /// The installed kubelet's version or the newest that this binary follows, whichever is later and within one minor.
@@ -110,7 +110,7 @@ async fn from_images(live: &Live, cluster: &ClusterConfiguration, etcd: bool) ->
         ("kube-proxy", "DaemonSet", cluster.proxy.disabled, images::kubernetes(cluster, "kube-proxy")),
         ("CoreDNS", "Deployment", cluster.dns.disabled, images::coredns(cluster)),
     ] {
-        let found = live.api.get(&Address::new("apps/v1", kind, Some(KUBE_SYSTEM), &name.to_lowercase())).await?;
+        let found = live.api.get(&ObjectRef::new("apps/v1", kind, Some(KUBE_SYSTEM), &name.to_lowercase())).await?;
         let found = found.filter(|_| !disabled);
         rows.extend(found.map(|it| row(name, "", &tag(image(&it["spec"]["template"])), &tag(&wanted))));
     }

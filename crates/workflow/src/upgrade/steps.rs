@@ -1,6 +1,6 @@
 //! The phases of `upgrade apply` and `upgrade node` that change something.
 
-use cluster::Address;
+use cluster::ObjectRef;
 use config::gates;
 use host::files;
 use ops::Result;
@@ -22,7 +22,7 @@ impl Upgrade {
     /// Says so, if this node has no part in a phase.
     fn skips(&self, phase: &str) -> bool {
         if !self.live.is_control_plane() {
-            self.live.site.say(format!("[upgrade/{phase}] Skipping phase. Not a control plane node."));
+            self.live.context.say(format!("[upgrade/{phase}] Skipping phase. Not a control plane node."));
         }
         !self.live.is_control_plane()
     }
@@ -33,7 +33,7 @@ impl Upgrade {
             return Ok(true);
         }
         let mut servers = self.live.other_servers().await?;
-        if !self.live.site.is_dry_run() {
+        if !self.live.context.is_dry_run() {
             servers.push(self.live.own_server().await?);
         }
         servers.retain(|server| {
@@ -41,7 +41,7 @@ impl Upgrade {
         });
         let behind: Vec<_> = servers.iter().map(|server| server.node.as_str()).collect();
         if !behind.is_empty() {
-            self.live.site.say(format!(
+            self.live.context.say(format!(
                 "[upgrade/addon] Skipping upgrade of {addon} because control plane instances [{}] have not been upgraded",
                 behind.join(" ")
             ));
@@ -59,26 +59,26 @@ pub async fn control_plane(upgrade: &mut Upgrade) -> Result {
         None => checks::checked_plan(upgrade).await?,
     };
     let (live, version) = (&upgrade.live, &upgrade.cluster.kubernetes_version);
-    live.site.say(format!(
+    live.context.say(format!(
         "[upgrade/control-plane] Upgrading your static Pod-hosted control plane to version \"{version}\" (timeout: {})...",
-        live.site.timeouts.upgrade_manifests
+        live.context.timeouts.upgrade_manifests
     ));
     if plan.is_empty() {
-        live.site.say("[upgrade/staticpods] The current and new manifests are equal, skipping upgrade");
+        live.context.say("[upgrade/staticpods] The current and new manifests are equal, skipping upgrade");
     }
     plan.carry_out(live).await?;
     live.record_patches()?;
     plan.announce_etcd_outlook(live);
-    if !live.site.is_dry_run() {
-        live.site.say("[upgrade/control-plane] The control plane instance for this node was successfully upgraded!");
+    if !live.context.is_dry_run() {
+        live.context.say("[upgrade/control-plane] The control plane instance for this node was successfully upgraded!");
     }
     Ok(())
 }
 
 pub async fn cluster_config(upgrade: &mut Upgrade) -> Result {
-    upgrade.live.site.say(r#"[upload-config] Storing the configuration used in ConfigMap "kubeadm-config" in the "kube-system" Namespace"#);
+    upgrade.live.context.say(r#"[upload-config] Storing the configuration used in ConfigMap "kubeadm-config" in the "kube-system" Namespace"#);
     let Upgrade { live, cluster, .. } = upgrade;
-    if !live.site.only_would_store(&objects::kubeadm_config(cluster)) {
+    if !live.context.only_would_store(&objects::kubeadm_config(cluster)) {
         cluster::stored::store_cluster(&live.api, Some(&live.stored.cluster), cluster).await?;
     }
     Ok(())
@@ -98,38 +98,38 @@ pub async fn kubeconfig(upgrade: &mut Upgrade) -> Result {
         return Ok(());
     }
     let (live, cluster) = (&upgrade.live, &upgrade.cluster);
-    let (endpoint, local) = (live.site.node.cluster_url(cluster)?, live.site.node.local_url()?);
+    let (endpoint, local) = (live.context.node.cluster_url(cluster)?, live.context.node.local_url()?);
     // Any other server, such as a balancer, is someone's choice.
     let moves = cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE)
         && endpoint != local
         && Kubeconfig::parse(&files::read(paths::KUBELET_CONF)?)?.server() == endpoint;
-    if moves && !live.site.only_would("point kubelet.conf at this node's API server, and restart the kubelet") {
+    if moves && !live.context.only_would("point kubelet.conf at this node's API server, and restart the kubelet") {
         ops::kubelet::edit_kubeconfig(|kubeconfig| {
             kubeconfig.set_server(&local);
             Ok(())
         })?;
         kubelet::restart(live).await?;
     }
-    live.site.say("[upgrade/kubeconfig] The kubeconfig files for this node were successfully upgraded!");
+    live.context.say("[upgrade/kubeconfig] The kubeconfig files for this node were successfully upgraded!");
     Ok(())
 }
 
 pub async fn kubelet(upgrade: &mut Upgrade) -> Result {
     let live = &upgrade.live;
-    if let Some(old) = files::read_optional(paths::KUBELET_CONFIG)?.filter(|_| !live.site.is_dry_run()) {
+    if let Some(old) = files::read_optional(paths::KUBELET_CONFIG)?.filter(|_| !live.context.is_dry_run()) {
         let folder = format!("{}/kubeadm-kubelet-config{}", paths::TMP_DIR, jiff::Timestamp::now().as_second());
-        live.site.say(format!("[upgrade] Backing up kubelet config file to {folder}/config.yaml"));
+        live.context.say(format!("[upgrade] Backing up kubelet config file to {folder}/config.yaml"));
         files::make_dir(&folder, 0o700)?;
         files::write(format!("{folder}/config.yaml"), old, files::PRIVATE)?;
     }
     kubelet::write(live, &upgrade.cluster, &live.stored.kubelet)?;
     live.record_patches()?;
-    live.site.say("[upgrade/kubelet-config] The kubelet configuration for this node was successfully upgraded!");
+    live.context.say("[upgrade/kubelet-config] The kubelet configuration for this node was successfully upgraded!");
     Ok(())
 }
 
 pub async fn bootstrap_rights(upgrade: &mut Upgrade) -> Result {
-    upgrade.live.site.say("[upgrade/bootstrap-token] Configuring bootstrap token and cluster-info RBAC rules");
+    upgrade.live.context.say("[upgrade/bootstrap-token] Configuring bootstrap token and cluster-info RBAC rules");
     upgrade.live.store(&[objects::bootstrap_rbac(), objects::cluster_info_rbac()].concat()).await
 }
 
@@ -149,7 +149,7 @@ pub async fn kube_proxy(upgrade: &mut Upgrade) -> Result {
 
 pub async fn finish(upgrade: &mut Upgrade) -> Result {
     let (live, cluster) = (&upgrade.live, &upgrade.cluster);
-    if live.site.is_dry_run() {
+    if live.context.is_dry_run() {
         return Ok(());
     }
     if cluster.feature_gate(gates::NODE_LOCAL_CRI_SOCKET) && files::exists(paths::KUBELET_INSTANCE_CONFIG)? {
@@ -158,11 +158,11 @@ pub async fn finish(upgrade: &mut Upgrade) -> Result {
                 json_patch::merge(node, &json!({"metadata": {"annotations": {CRI_SOCKET_ANNOTATION: null}}}));
             }
         };
-        live.api.edit(&Address::node(&live.site.node.registered_name()), forget).await?;
+        live.api.edit(&ObjectRef::node(&live.context.node.registered_name()), forget).await?;
     }
     // The new version in its settings restarts it, and so it runs the binary that is installed now.
     if ops::agent::is_needed(&live.stored.extras) && ops::agent::Settings::load().is_ok() {
-        agent::install(&live.site, &live.api, cluster, live.stored.extras).await?;
+        agent::install(&live.context, &live.api, cluster, live.stored.extras).await?;
     }
     Ok(())
 }

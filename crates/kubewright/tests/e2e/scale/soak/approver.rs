@@ -7,7 +7,7 @@ use std::{
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
-use cluster::{Access, Address, Api};
+use cluster::{Access, Api, ObjectRef};
 use config::yaml;
 use ops::serving::{Name, ledger::Record};
 use pki::{CertSpec, KeyAlgorithm, PrivateKey};
@@ -163,7 +163,7 @@ impl Crowd<'_> {
     /// A node's request, once `holds` is true of it.
     async fn once(&self, node: &str, holds: impl Fn(&Value) -> bool) -> Value {
         let (address, start) =
-            (Address::new("certificates.k8s.io/v1", "CertificateSigningRequest", None, node), Instant::now());
+            (ObjectRef::new("certificates.k8s.io/v1", "CertificateSigningRequest", None, node), Instant::now());
         loop {
             let request = self.admin.get(&address).await.unwrap().unwrap();
             if holds(&request) {

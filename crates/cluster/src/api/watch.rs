@@ -12,7 +12,7 @@ use http::{Request, header::ACCEPT};
 use serde_json::Value;
 use tokio::sync::watch::Sender;
 
-use super::{Address, Api, JSON, address::escape, metadata};
+use super::{Api, JSON, ObjectRef, metadata, object_ref::escape};
 use crate::{Error, Result, error::root_cause};
 
 /// Objects are cut down page by page, so that a large cluster is never in memory whole.
@@ -22,7 +22,7 @@ const WATCH: Duration = Duration::from_secs(240);
 const SLACK: Duration = Duration::from_secs(15);
 
 /// A copy of a collection.
-pub struct Mirror<T> {
+pub struct Store<T> {
     /// Whether the first listing is complete.
     pub listed: bool,
     /// What is kept of each member, by name.
@@ -31,7 +31,7 @@ pub struct Mirror<T> {
     pub changed: BTreeSet<String>,
 }
 
-impl<T> Default for Mirror<T> {
+impl<T> Default for Store<T> {
     fn default() -> Self {
         Self { listed: false, members: BTreeMap::new(), changed: BTreeSet::new() }
     }
@@ -41,12 +41,12 @@ impl Api {
     /// Keeps `mirror` equal to what `keep` makes of the members that the field selector `fields` picks.
     ///
     /// Receivers are woken only when that changes. It returns only with an error, after which the mirror goes stale.
-    pub async fn follow<T: PartialEq>(
+    pub async fn watch<T: PartialEq>(
         &self,
-        collection: &Address,
+        collection: &ObjectRef,
         fields: &str,
         keep: impl Fn(&Value) -> Option<T>,
-        mirror: &Sender<Mirror<T>>,
+        mirror: &Sender<Store<T>>,
     ) -> Result<Infallible> {
         let path = format!("{}?fieldSelector={}", collection.collection(), escape(fields));
         let whole = Self { accept: JSON, ..self.clone() };
@@ -60,7 +60,7 @@ impl Api {
             });
             let mut next = Some(listed_at);
             while let Some(version) = next {
-                let watch = tokio::time::timeout(WATCH + SLACK, self.watch(&path, version, &keep, mirror));
+                let watch = tokio::time::timeout(WATCH + SLACK, self.watch_from(&path, version, &keep, mirror));
                 next = watch.await.map_err(|_| self.unreachable("a watch has gone silent".to_owned()))??;
                 // A server that is shutting down ends each watch at once.
                 tokio::time::sleep(crate::POLL).await;
@@ -69,12 +69,12 @@ impl Api {
     }
 
     /// Returns the version to go on from, or nothing if the server can no longer say what has happened since.
-    async fn watch<T: PartialEq>(
+    async fn watch_from<T: PartialEq>(
         &self,
         path: &str,
         mut version: String,
         keep: impl Fn(&Value) -> Option<T>,
-        mirror: &Sender<Mirror<T>>,
+        mirror: &Sender<Store<T>>,
     ) -> Result<Option<String>> {
         let (from, seconds) = (escape(&version), WATCH.as_secs());
         let path =
@@ -93,7 +93,7 @@ impl Api {
                 Some("BOOKMARK") => continue,
                 _ => return Ok(None),
             };
-            mirror.send_if_modified(|Mirror { members, changed, .. }| {
+            mirror.send_if_modified(|Store { members, changed, .. }| {
                 let name = metadata(object, "name");
                 if members.get(&name) == kept.as_ref() {
                     return false;
@@ -135,8 +135,8 @@ mod tests {
         {
             let (api, mirror) = (Script::new(answers.into_iter().chain([(503, json!({}))])).api(), Sender::default());
             let keep = |object: &Value| object["value"].as_u64().filter(|value| *value > 0);
-            assert!(api.follow(&Address::node(""), "", keep, &mirror).await.unwrap_err().may_pass());
-            let Mirror { members, changed, .. } = &*mirror.borrow();
+            assert!(api.watch(&ObjectRef::node(""), "", keep, &mirror).await.unwrap_err().may_pass());
+            let Store { members, changed, .. } = &*mirror.borrow();
             assert_eq!(json!(members), expected);
             assert!(
                 changed.iter().take(4).eq(["a", "b", "c", "d"]) && members.keys().all(|name| changed.contains(name))

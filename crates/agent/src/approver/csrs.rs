@@ -7,7 +7,7 @@ use std::{
 };
 
 use cluster::{
-    Address, Api, Mirror,
+    Api, ObjectRef, Store,
     events::Event,
     serving::{ServingRequest, Verdict},
 };
@@ -16,7 +16,7 @@ use ops::{
     Result,
     serving::{
         Facts, Lookups, Name, NodeFacts, Nodes, Reserved,
-        ledger::{Entry, Ledger, Record},
+        ledger::{Entry, NodeAddressRegistry, Record},
         questions, requesting_node, review,
     },
 };
@@ -32,13 +32,13 @@ const PARALLEL_CALLS: usize = 4;
 /// What the watches have said, which may lag.
 #[derive(Default)]
 pub struct Mirrors {
-    pub requests: Sender<Mirror<Rc<ServingRequest>>>,
-    pub nodes: Sender<Mirror<NodeFacts>>,
+    pub requests: Sender<Store<Rc<ServingRequest>>>,
+    pub nodes: Sender<Store<NodeFacts>>,
     /// Its version alone.
-    pub ledger: Sender<Mirror<String>>,
+    pub ledger: Sender<Store<String>>,
 }
 
-pub struct Desk<'a> {
+pub struct CsrApprover<'a> {
     agent: &'a Agent,
     api: &'a Api,
     nodes: Nodes,
@@ -51,7 +51,7 @@ pub struct Desk<'a> {
     lookups: Lookups,
 }
 
-impl<'a> Desk<'a> {
+impl<'a> CsrApprover<'a> {
     pub fn new(agent: &'a Agent, api: &'a Api) -> Self {
         let (nodes, reread, record, decided, lookups) = Default::default();
         Self { agent, api, nodes, reread, record, decided, lookups }
@@ -121,9 +121,9 @@ impl<'a> Desk<'a> {
     }
 
     /// Replaces what the watch has said of these Nodes, and has their entries follow.
-    async fn read_again(&mut self, names: BTreeSet<String>, ledger: &mut Ledger) -> Result {
+    async fn read_again(&mut self, names: BTreeSet<String>, ledger: &mut NodeAddressRegistry) -> Result {
         let api = self.api;
-        let read = async |name: String| api.get(&Address::node(&name)).await.map(|node| (name, node));
+        let read = async |name: String| api.get(&ObjectRef::node(&name)).await.map(|node| (name, node));
         let mut answers = stream::iter(names).map(read).buffer_unordered(PARALLEL_CALLS);
         while let Some((name, node)) = answers.try_next().await? {
             let facts = node.as_ref().map(NodeFacts::of);
@@ -139,7 +139,7 @@ impl<'a> Desk<'a> {
         &mut self,
         batch: &[Rc<ServingRequest>],
         rules: &Rules,
-        ledger: &mut Ledger,
+        ledger: &mut NodeAddressRegistry,
     ) -> Result<Vec<Verdict>> {
         let requesters = batch.iter().filter_map(|request| requesting_node(request)).map(str::to_owned);
         let contents = batch.iter().filter_map(|request| request.content.as_ref().ok()).map(|content| &content.spec);
@@ -159,7 +159,12 @@ impl<'a> Desk<'a> {
         Ok(verdicts)
     }
 
-    fn review(&self, request: &ServingRequest, rules: &Rules, ledger: &Ledger) -> (Verdict, Option<Entry>) {
+    fn review(
+        &self,
+        request: &ServingRequest,
+        rules: &Rules,
+        ledger: &NodeAddressRegistry,
+    ) -> (Verdict, Option<Entry>) {
         let (nodes, lookups, reserved) = (&self.nodes, &self.lookups, &rules.reserved);
         review(request, &Facts { nodes, ledger, reserved, lookups, pin_first_request: rules.pin_first_request })
     }
@@ -213,7 +218,7 @@ struct Rules {
 }
 
 /// Empties a mirror's list of changes, and wakes nobody.
-fn take_changed<T>(mirror: &Sender<Mirror<T>>) -> BTreeSet<String> {
+fn take_changed<T>(mirror: &Sender<Store<T>>) -> BTreeSet<String> {
     let mut changed = BTreeSet::new();
     mirror.send_if_modified(|mirror| {
         changed = take(&mut mirror.changed);

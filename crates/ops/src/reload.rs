@@ -23,10 +23,10 @@ use render::{
 
 use crate::{
     Failure, Result,
-    etcd::Seat,
+    etcd::LocalEtcdMember,
     pods::Manifest,
     restart::{self, Restarter},
-    selfhosting::{self, Record, Sight},
+    selfhosting::{self, ComponentContainers, Record},
 };
 
 /// The API server is told of a changed file at once, and failing that looks every minute.
@@ -36,7 +36,7 @@ const RELOAD_FROM_SECRET: Duration = Duration::from_secs(110);
 
 /// A running component that does not use the certificate on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Behind {
+pub struct StaleComponent {
     /// Which.
     pub component: Component,
     /// Whether it serves with one that has expired, and so is of no use to anyone.
@@ -47,7 +47,7 @@ pub struct Behind {
 
 /// The components that need a restart, once those that reload have had the time to. Files older than `since` are
 /// known to be in use.
-pub async fn behind(node: &Node, since: Timestamp) -> Result<Vec<Behind>> {
+pub async fn behind(node: &Node, since: Timestamp) -> Result<Vec<StaleComponent>> {
     let mut found = Vec::new();
     for component in Component::ALL {
         found.extend(check(node, component, Some(since), RELOAD).await?);
@@ -56,20 +56,23 @@ pub async fn behind(node: &Node, since: Timestamp) -> Result<Vec<Behind>> {
 }
 
 /// The components that can be seen to be behind at this moment, whether or not they would reload by themselves.
-pub async fn behind_now(node: &Node) -> Vec<Behind> {
+pub async fn behind_now(node: &Node) -> Vec<StaleComponent> {
     let looks = Component::ALL.map(|component| check(node, component, Some(Timestamp::MIN), Duration::ZERO));
     futures::future::join_all(looks).await.into_iter().flatten().flatten().collect()
 }
 
-/// Restarts a component that is [`Behind`], and checks that it no longer is. Says whether it still needed that.
-pub async fn catch_up(restarter: &Restarter<'_>, Behind { component, expired, seen }: Behind) -> Result<bool> {
+/// Restarts a component that is [`StaleComponent`], and checks that it no longer is. Says whether it still needed that.
+pub async fn catch_up(
+    restarter: &Restarter<'_>,
+    StaleComponent { component, expired, seen }: StaleComponent,
+) -> Result<bool> {
     // Someone else may have restarted it during the wait for the locks.
     let runtime = Runtime::connect(&restarter.node.cri_socket).await?;
     if running(&runtime, restarter.node, component).await?.is_none_or(|container| container.created_at != seen) {
         return Ok(false);
     }
-    if let (Component::Etcd, false, Some(seat)) = (component, expired, Seat::on_this_host()?) {
-        let members = seat.client()?.health(&seat.endpoints).await?;
+    if let (Component::Etcd, false, Some(local_member)) = (component, expired, LocalEtcdMember::on_this_host()?) {
+        let members = local_member.client()?.health(&local_member.endpoints).await?;
         if let Some(down) = members.iter().find(|health| !health.member.learner && health.status.is_err()) {
             return Err(Failure::new(format!(
                 "etcd is not restarted while its member {} is down",
@@ -94,7 +97,7 @@ async fn check(
     component: Component,
     since: Option<Timestamp>,
     reload: Duration,
-) -> Result<Option<Behind>> {
+) -> Result<Option<StaleComponent>> {
     let Some(manifest) = Manifest::read(component)? else { return Ok(None) };
     for (file, served_at) in credentials(&manifest) {
         // A time in the future comes from a clock that was wrong, and no restart could ever be later.
@@ -108,7 +111,7 @@ async fn check(
         if seen > written && (since.is_some() || served_at.is_none()) {
             continue;
         }
-        let Some(endpoint) = served_at else { return Ok(Some(Behind { component, expired: false, seen })) };
+        let Some(endpoint) = served_at else { return Ok(Some(StaleComponent { component, expired: false, seen })) };
         let from_secret = Record::load(component)?.is_some_and(|record| !record.origin.secret_files.is_empty());
         let deadline = Deadline::after(if from_secret && reload == RELOAD { RELOAD_FROM_SECRET } else { reload });
         let wanted = Certificate::from_pem(files::read(file)?)?;
@@ -116,7 +119,7 @@ async fn check(
             match tls::presented(&endpoint).await {
                 Ok(presented) if presented == wanted => break,
                 Ok(presented) if deadline.passed() => {
-                    return Ok(Some(Behind {
+                    return Ok(Some(StaleComponent {
                         component,
                         expired: !presented.validity().contains(Timestamp::now()),
                         seen,
@@ -135,7 +138,7 @@ async fn check(
 
 async fn running(runtime: &Runtime, node: &Node, component: Component) -> Result<Option<Container>> {
     match Record::exists(component) {
-        true => Ok(Sight::take(runtime, component).await?.running().cloned()),
+        true => Ok(ComponentContainers::take(runtime, component).await?.running().cloned()),
         false => restart::running(runtime, node, component).await,
     }
 }

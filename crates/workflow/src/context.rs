@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::{Program, Run};
 
-pub struct Site {
+pub struct RunContext {
     pub program: Program,
     pub report: Rc<dyn Report>,
     pub documents: Documents,
@@ -26,7 +26,7 @@ pub struct Site {
     rehearsal: Option<String>,
 }
 
-impl Site {
+impl RunContext {
     /// `dry_run` names the workflow if this is one.
     pub fn new(run: &Run, node: Node, timeouts: Timeouts, dry_run: Option<&str>) -> Result<Self> {
         Ok(Self {
@@ -70,7 +70,7 @@ impl Site {
         format!("{}/{name}", self.folder(folder))
     }
 
-    /// As [`Site::file`], keeping the layout inside the cluster's certificates folder.
+    /// As [`RunContext::file`], keeping the layout inside the cluster's certificates folder.
     pub fn certificate_file(&self, cluster: &config::ClusterConfiguration, path: &str) -> String {
         match (&self.rehearsal, path.strip_prefix(&paths::join(&cluster.certificates_dir, ""))) {
             (Some(folder), Some(inside)) => paths::join(folder, inside),
@@ -99,7 +99,7 @@ impl Site {
         for object in objects.iter().filter(|_| self.is_dry_run()) {
             let text =
                 if object["kind"] == "Secret" { String::new() } else { format!(":\n{}", yaml::to_string(object)) };
-            self.only_would(&format!("create or update {}{}", cluster::Address::of(object), text.trim_end()));
+            self.only_would(&format!("create or update {}{}", cluster::ObjectRef::of(object), text.trim_end()));
         }
         self.is_dry_run()
     }

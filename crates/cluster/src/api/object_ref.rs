@@ -6,14 +6,14 @@ use serde_json::Value;
 
 /// The kind, namespace and name of an API object. With an empty name, its collection.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Address {
+pub struct ObjectRef {
     api_version: String,
     kind: String,
     namespace: Option<String>,
     name: String,
 }
 
-impl Address {
+impl ObjectRef {
     /// An object of any kind whose resource name is the regular plural of that kind.
     pub fn new(api_version: &str, kind: &str, namespace: Option<&str>, name: &str) -> Self {
         let namespace = namespace.map(str::to_owned);
@@ -49,7 +49,7 @@ impl Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for ObjectRef {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.namespace {
             Some(namespace) => write!(f, "{} {namespace}/{}", self.kind, self.name),
@@ -75,9 +75,9 @@ mod tests {
         let role = json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": "Role",
             "metadata": {"namespace": "kube-public", "name": "kubeadm:x"}});
         for (address, path) in [
-            (Address::of(&role), "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-public/roles/kubeadm:x"),
-            (Address::node("a/../b?c"), "/api/v1/nodes/a%2F..%2Fb%3Fc"),
-            (Address::system("Endpoints", "x"), "/api/v1/namespaces/kube-system/endpoints/x"),
+            (ObjectRef::of(&role), "/apis/rbac.authorization.k8s.io/v1/namespaces/kube-public/roles/kubeadm:x"),
+            (ObjectRef::node("a/../b?c"), "/api/v1/nodes/a%2F..%2Fb%3Fc"),
+            (ObjectRef::system("Endpoints", "x"), "/api/v1/namespaces/kube-system/endpoints/x"),
         ] {
             assert_eq!(address.path(), path);
         }

@@ -20,7 +20,7 @@ use super::{Options, patience, pivot, plan::read_original, require_control_plane
 const MARKER: &str = "/etc/kubernetes/manifests/.self-hosted-again.json";
 
 /// A self-hosted node whose control plane is to be changed.
-pub struct Interlude<'a> {
+pub struct WithStaticPods<'a> {
     pub api: &'a Api,
     pub node: &'a Node,
     /// The configuration that the change brings the node to.
@@ -40,7 +40,7 @@ pub(super) fn cancel() -> Result {
     Ok(())
 }
 
-impl Interlude<'_> {
+impl WithStaticPods<'_> {
     /// Runs `change`, on static pods if it `does_anything`. Whatever comes of it, the node ends up self-hosted.
     pub async fn around(&self, does_anything: bool, change: impl Future<Output = Result>) -> Result {
         let options = || Options { kubeconfig: self.kubeconfig, yes: true, report: self.report };

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, time::Duration};
 
-use cluster::{Lease, Turn};
+use cluster::{Lease, LeaseState};
 use host::{
     cri::{Container, PodSandbox, Runtime},
     systemd,
@@ -10,12 +10,12 @@ use host::{
 use jiff::{SignedDuration, Timestamp};
 use ops::{
     Failure, Result,
-    selfhosting::{Capture, Record, Rejection, Sight, ask_ready, obituary, secret_is_stale},
+    selfhosting::{Capture, ComponentContainers, Record, Rejection, ask_ready, exit_summary, secret_is_stale},
 };
 use render::{objects::DISRUPTION_LEASE, pods::Component, selfhosting::CHECKPOINT_ANNOTATION};
 use tokio::{task::JoinHandle, time::Instant};
 
-use super::trial::{Seen, Trial, Verdict};
+use super::readiness::{ReadinessCheck, Seen, Verdict};
 use crate::{context::Agent, metrics::CHECKPOINT_ACTIVE};
 
 /// Within this the kubelet restarts a container that it is not backing off from, or stops the sandbox of a deleted pod.
@@ -38,7 +38,7 @@ pub enum Pace {
 }
 
 /// What is remembered between looks. Losing it costs a repeated trial at most.
-pub struct Keeper {
+pub struct Checkpointer {
     pub component: Component,
     candidate: Option<Candidate>,
     /// Since when the port has been nobody's.
@@ -58,7 +58,7 @@ pub struct Keeper {
 /// A pod on trial.
 struct Candidate {
     pod: PodSandbox,
-    trial: Trial,
+    trial: ReadinessCheck,
     since: Timestamp,
     capture: Option<Capture>,
     /// Whether something happened that would make a good pod fail.
@@ -70,11 +70,11 @@ struct Candidate {
 struct Round<'a> {
     agent: &'a Agent,
     runtime: &'a Runtime,
-    sight: &'a Sight,
+    containers: &'a ComponentContainers,
     record: Record,
 }
 
-impl Keeper {
+impl Checkpointer {
     pub fn new(component: Component) -> Self {
         Self {
             component,
@@ -108,27 +108,27 @@ impl Keeper {
     }
 
     pub async fn step(&mut self, agent: &Agent, runtime: &Runtime, record: Record, others_busy: bool) -> Result<Pace> {
-        let sight = &Sight::take(runtime, self.component).await?;
-        agent.metrics.set(&CHECKPOINT_ACTIVE, self.component.name(), sight.has_manifest.into());
-        let round = &mut Round { agent, runtime, sight, record };
-        if sight.has_manifest || sight.parent().is_some() {
+        let containers = &ComponentContainers::take(runtime, self.component).await?;
+        agent.metrics.set(&CHECKPOINT_ACTIVE, self.component.name(), containers.has_manifest.into());
+        let round = &mut Round { agent, runtime, containers, record };
+        if containers.has_manifest || containers.parent().is_some() {
             self.vacant_since = None;
         }
-        if !sight.has_manifest {
+        if !containers.has_manifest {
             self.unready_since = None;
         }
-        if round.record.leaving || sight.has_manifest {
+        if round.record.leaving || containers.has_manifest {
             self.candidate = None;
         }
         if let Some(last) = self.count_exits(round).await? {
             (self.candidate, self.turn) = (None, None);
             return round.go_back(last).await;
         }
-        if let Some(crashed) = self.crashed(sight) {
-            let what = format!("it exited with status {}; {}", crashed.exit_code.unwrap_or(-1), obituary(crashed));
+        if let Some(crashed) = self.crashed(containers) {
+            let what = format!("it exited with status {}; {}", crashed.exit_code.unwrap_or(-1), exit_summary(crashed));
             return self.fail(round, what).await;
         }
-        match sight.parent() {
+        match containers.parent() {
             Some(parent) => self.examine(round, parent).await,
             None if self.candidate.is_some() => self.await_start(round).await,
             None => self.fill(round, others_busy).await,
@@ -137,12 +137,13 @@ impl Keeper {
 
     /// Holds new exits against a checkpoint that is on probation, and gives the one that shows it to be faulty.
     async fn count_exits<'a>(&mut self, round: &mut Round<'a>) -> Result<Option<&'a Container>> {
-        let (sight, record) = (round.sight, &round.record);
-        let hosted = sight.runs().filter(|run| record.trusts(&run.pod.uid));
+        let (containers, record) = (round.containers, &round.record);
+        let hosted = containers.runs().filter(|run| record.trusts(&run.pod.uid));
         let was_ready = |run: &Container| self.ready_stand_in.as_ref() == Some(&run.id);
         // These are the statuses of a static pod that was stopped to give the port back.
         let crashed = |run: &&Container| was_ready(run) || !matches!(run.exit_code, Some(0 | 137 | 143));
-        let standing_in = sight.static_runs().filter(|run| run.pod.annotations.contains_key(CHECKPOINT_ANNOTATION));
+        let standing_in =
+            containers.static_runs().filter(|run| run.pod.annotations.contains_key(CHECKPOINT_ANNOTATION));
         let exits: Vec<_> =
             hosted.chain(standing_in.filter(crashed)).filter_map(|run| Some((run, run.finished_at?))).collect();
         let seen = std::mem::replace(&mut self.exits_seen, exits.iter().map(|(run, _)| run.id.clone()).collect());
@@ -164,26 +165,29 @@ impl Keeper {
     }
 
     /// The candidate's container, if it has exited and its pod is not just being deleted.
-    fn crashed<'a>(&self, sight: &'a Sight) -> Option<&'a Container> {
+    fn crashed<'a>(&self, containers: &'a ComponentContainers) -> Option<&'a Container> {
         let candidate = self.candidate.as_ref()?;
         let is_final = |end: Timestamp| {
-            sight.parent().is_some() || Timestamp::now().duration_since(end).unsigned_abs() >= KUBELET_REACTS
+            containers.parent().is_some() || Timestamp::now().duration_since(end).unsigned_abs() >= KUBELET_REACTS
         };
-        let mut runs = sight.runs().filter(|run| run.pod.id == candidate.pod.id);
+        let mut runs = containers.runs().filter(|run| run.pod.id == candidate.pod.id);
         runs.find(|run| run.finished_at.is_some_and(|end| end >= candidate.since && is_final(end)))
     }
 
     /// The DaemonSet's pod is running the component.
     async fn examine(&mut self, round: &mut Round<'_>, parent: &Container) -> Result<Pace> {
-        let Round { agent, runtime, sight, .. } = *round;
-        if round.record.leaving || round.record.rejects(&parent.pod.uid) || (sight.has_manifest && self.must_wait()) {
+        let Round { agent, runtime, containers, .. } = *round;
+        if round.record.leaving
+            || round.record.rejects(&parent.pod.uid)
+            || (containers.has_manifest && self.must_wait())
+        {
             return round.fall_back().await;
         }
         // It has no gate, or someone has written a manifest beside it.
-        if sight.has_manifest || sight.stand_in().is_some() {
+        if containers.has_manifest || containers.stand_in().is_some() {
             tracing::warn!("{} runs, so the static pod of {} goes", parent.pod.name, self.component);
             self.ready_stand_in = None;
-            sight.withdraw(runtime).await?;
+            containers.withdraw(runtime).await?;
         }
         if round.record.checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.container == parent.id) {
             self.candidate = None;
@@ -218,7 +222,8 @@ impl Keeper {
         candidate.last_obstacle = answer.err().map(|failure| failure.to_string()).unwrap_or_default();
         match (candidate.trial.judge(seen, Instant::now()), &candidate.capture) {
             (Verdict::Late(limit), _) => {
-                let what = format!("it was not ready for {limit:?}: {}; {}", candidate.last_obstacle, obituary(parent));
+                let what =
+                    format!("it was not ready for {limit:?}: {}; {}", candidate.last_obstacle, exit_summary(parent));
                 return self.fail(round, what).await;
             }
             (Verdict::Proved, Some(capture)) if has_api => {
@@ -248,16 +253,16 @@ impl Keeper {
         } else if let Verdict::Late(limit) = candidate.trial.judge(Seen::Nothing, Instant::now()) {
             let what = format!("the kubelet did not start it in {limit:?}: see 'kubectl describe pod'");
             return self.fail(round, what).await;
-        } else if round.sight.gate().is_some_and(has_settled) {
-            round.sight.open_gate(round.runtime).await?;
+        } else if round.containers.gate().is_some_and(has_settled) {
+            round.containers.open_gate(round.runtime).await?;
         }
         Ok(Pace::Busy)
     }
 
     /// No pod of the DaemonSet has the port.
     async fn fill(&mut self, round: &mut Round<'_>, others_busy: bool) -> Result<Pace> {
-        let Round { runtime, sight, .. } = *round;
-        if let Some(gate) = sight.gate().filter(|gate| has_settled(gate) && !round.record.rejects(&gate.pod.uid)) {
+        let Round { runtime, containers, .. } = *round;
+        if let Some(gate) = containers.gate().filter(|gate| has_settled(gate) && !round.record.rejects(&gate.pod.uid)) {
             match self.clear(round, gate, others_busy).await {
                 Ok(Some(capture)) => {
                     tracing::info!("handing the port of {} to {}", self.component, gate.pod.name);
@@ -265,9 +270,9 @@ impl Keeper {
                     round.record.store()?;
                     let urgent = round.is_only_api_server().await;
                     self.ready_stand_in = None;
-                    sight.withdraw(runtime).await?;
+                    containers.withdraw(runtime).await?;
                     self.candidate = Some(Candidate::new(&round.record, &gate.pod, capture, urgent));
-                    sight.open_gate(runtime).await?;
+                    containers.open_gate(runtime).await?;
                     return Ok(Pace::Busy);
                 }
                 Ok(None) => {}
@@ -275,17 +280,17 @@ impl Keeper {
                 Err(obstacle) => drop(round.note(Some(obstacle.to_string()))),
             }
         }
-        if sight.has_manifest {
+        if containers.has_manifest {
             // A crashed pod that could not be sent back to its gate at the first try.
-            if sight.runs().next().is_some() && sight.gate().is_none() {
-                sight.send_back(runtime).await?;
+            if containers.runs().next().is_some() && containers.gate().is_none() {
+                containers.send_back(runtime).await?;
             }
             return Ok(Pace::Calm);
         }
         // The API is needed for any new pod to come, and the other two can bear a moment's wait for a restart.
         let vacant = self.vacant_since.get_or_insert_with(Instant::now).elapsed();
         let may_return =
-            self.component != Component::ApiServer || sight.runs().next().is_some() || sight.gate().is_some();
+            self.component != Component::ApiServer || containers.runs().next().is_some() || containers.gate().is_some();
         if vacant < KUBELET_REACTS && may_return && !round.record.leaving {
             return Ok(Pace::Busy);
         }
@@ -295,7 +300,7 @@ impl Keeper {
             && !round.record.leaving
             && !round.api_is_ready().await
         {
-            sight.send_back(runtime).await?;
+            containers.send_back(runtime).await?;
             return Ok(Pace::Calm);
         }
         let message = format!("no pod of its DaemonSet runs {}, so a static pod stands in", self.component);
@@ -311,16 +316,17 @@ impl Keeper {
         gate: &Container,
         others_busy: bool,
     ) -> Result<Option<Option<Capture>>> {
-        let Round { agent, runtime, sight, .. } = *round;
+        let Round { agent, runtime, containers, .. } = *round;
         let api = agent.api().await?;
-        let working = sight.stand_in().is_some() && ask_ready(&round.record.manifest(), &api).await.is_ok();
+        let working = containers.stand_in().is_some() && ask_ready(&round.record.manifest(), &api).await.is_ok();
         if working {
-            self.ready_stand_in = sight.stand_in().map(|container| container.id.clone());
+            self.ready_stand_in = containers.stand_in().map(|container| container.id.clone());
             self.unready_since = None;
         }
-        let overdue =
-            sight.has_manifest && !working && self.unready_since.get_or_insert_with(Instant::now).elapsed() >= OVERDUE;
-        let starting = sight.has_manifest && !working && !overdue;
+        let overdue = containers.has_manifest
+            && !working
+            && self.unready_since.get_or_insert_with(Instant::now).elapsed() >= OVERDUE;
+        let starting = containers.has_manifest && !working && !overdue;
         if self.must_wait() || starting || (working && others_busy) || (round.record.leaving && !overdue) {
             return Ok(None);
         }
@@ -358,12 +364,12 @@ impl Keeper {
         // After a cold start every node gets here at once. A pivot has the turn already.
         if working && self.component == Component::ApiServer && round.record.checkpoint.is_some() {
             let holder = format!("{} (checkpointer)", agent.settings().node_name);
-            let turn = self
-                .turn
-                .get_or_insert_with(|| Lease::new(&api.hasty(Duration::from_secs(2)), DISRUPTION_LEASE, &holder));
+            let turn = self.turn.get_or_insert_with(|| {
+                Lease::new(&api.with_timeout(Duration::from_secs(2)), DISRUPTION_LEASE, &holder)
+            });
             match turn.try_take().await {
-                Ok(Turn::Ours) => {}
-                Ok(Turn::Theirs(other)) => return Err(Failure::new(format!("it is the turn of {other}"))),
+                Ok(LeaseState::Ours) => {}
+                Ok(LeaseState::Theirs(other)) => return Err(Failure::new(format!("it is the turn of {other}"))),
                 Err(error) => {
                     self.turn = None;
                     return Err(error.into());
@@ -393,7 +399,7 @@ impl Keeper {
         let Some(Candidate { pod, since, excused, .. }) = self.candidate.take() else { return Ok(Pace::Busy) };
         self.turn = None;
         if self.component != Component::ApiServer && !round.api_is_ready().await {
-            return round.sight.send_back(round.runtime).await.map(|()| Pace::Busy);
+            return round.containers.send_back(round.runtime).await.map(|()| Pace::Busy);
         }
         let kubelet = systemd::state(ops::kubelet::UNIT).ok().and_then(|state| state.running_since);
         if !excused && kubelet.is_some_and(|started| started < since) && !round.record.trusts(&pod.uid) {
@@ -420,25 +426,26 @@ impl Candidate {
     /// `urgent` says that the cluster may have no API for as long as this pod is not ready.
     fn new(record: &Record, pod: &PodSandbox, capture: Option<Capture>, urgent: bool) -> Self {
         let unchanged = capture.as_ref().is_some_and(|capture| capture.manifest(record).pod == record.manifest().pod);
-        let trial = Trial::begin(!urgent || unchanged || record.trusts(&pod.uid), Instant::now());
+        let trial = ReadinessCheck::begin(!urgent || unchanged || record.trusts(&pod.uid), Instant::now());
         Self { pod: pod.clone(), trial, since: Timestamp::now(), capture, excused: false, last_obstacle: String::new() }
     }
 }
 
 impl Round<'_> {
     async fn fall_back(&self) -> Result<Pace> {
-        self.sight.fall_back(self.runtime, &self.record).await.map(|()| Pace::Busy)
+        self.containers.fall_back(self.runtime, &self.record).await.map(|()| Pace::Busy)
     }
 
     /// Rejects the pod that the checkpoint was taken from, and returns to the checkpoint before it.
     async fn go_back(&mut self, last_exit: &Container) -> Result<Pace> {
         let previous = self.record.probation.take().and_then(|probation| probation.previous);
         let Some(faulty) = std::mem::replace(&mut self.record.checkpoint, previous) else { return Ok(Pace::Busy) };
-        if self.sight.has_manifest {
+        if self.containers.has_manifest {
             self.record.write_manifest()?;
-            self.sight.stop_checkpoints(self.runtime).await?;
+            self.containers.stop_checkpoints(self.runtime).await?;
         }
-        let reason = format!("it keeps exiting, so the checkpoint before it is used again; {}", obituary(last_exit));
+        let reason =
+            format!("it keeps exiting, so the checkpoint before it is used again; {}", exit_summary(last_exit));
         self.keep_off(Rejection { pod: faulty.pod, uid: faulty.uid, reason }).await
     }
 
@@ -467,13 +474,13 @@ impl Round<'_> {
             return false;
         }
         let Ok(api) = self.agent.api().await else { return true };
-        let serving = cluster::api_servers(&api.hasty(Duration::from_secs(2))).await.unwrap_or_default();
+        let serving = cluster::api_servers(&api.with_timeout(Duration::from_secs(2))).await.unwrap_or_default();
         serving.iter().all(|server| server.ip() == self.record.origin.address)
     }
 
     async fn api_is_ready(&self) -> bool {
         let Ok(api) = self.agent.api().await else { return false };
-        api.hasty(Duration::from_secs(3)).text("/readyz").await.is_ok()
+        api.with_timeout(Duration::from_secs(3)).text("/readyz").await.is_ok()
     }
 }
 

@@ -15,7 +15,7 @@ const SUSTAINED: Duration = Duration::from_secs(5);
 const PROBATION: Duration = Duration::from_secs(25);
 
 /// The time from the opening of a pod's gate, or the start of its container, until it is a checkpoint.
-pub struct Trial {
+pub struct ReadinessCheck {
     patient: bool,
     /// When it began, or the container was last ready.
     last_good: Instant,
@@ -42,7 +42,7 @@ pub enum Verdict {
     Late(Duration),
 }
 
-impl Trial {
+impl ReadinessCheck {
     /// `patient` says that there is no hurry: the checkpoint would start no faster, or other API servers are serving.
     pub fn begin(patient: bool, now: Instant) -> Self {
         Self { patient, last_good: now, ready_since: None, serving_since: None }
@@ -81,7 +81,7 @@ mod tests {
     /// The first verdict of each kind and its second, for looks a second apart.
     fn verdicts(patient: bool, looks: &[(Seen, usize)]) -> Vec<(usize, Verdict)> {
         let start = Instant::now();
-        let mut trial = Trial::begin(patient, start);
+        let mut trial = ReadinessCheck::begin(patient, start);
         let looks = looks.iter().flat_map(|(seen, times)| std::iter::repeat_n(*seen, *times)).enumerate();
         let mut all: Vec<_> =
             looks.map(|(at, seen)| (at, trial.judge(seen, start + Duration::from_secs(at as u64)))).collect();

@@ -64,10 +64,13 @@ pub(super) fn pod(cluster: &ClusterConfiguration, node: &Node, members: &[(Strin
         .set("snapshot-count", 10000)
         .set("trusted-ca-file", ETCD_CA.cert_path(cluster));
     // etcd 3.6 takes both spellings, 3.5 only the experimental one, and 3.7 only the other.
-    let is_stable = match Version::of_tag(images::etcd_tag(cluster, local)).map(|version| version.series()) {
-        Some((3, 6)) => cluster.release().knows_etcd_3_6_flags,
+    let (tag, release) = (images::etcd_tag(cluster, local), cluster.release());
+    let is_stable = match Version::of_tag(tag).map(|version| version.series()) {
+        // kubeadm compares the tag as a semantic version, by which 3.6.0-0 comes before 3.6.0.
+        Some((3, 6)) if tag.starts_with("3.6.0-") => release.assumes_etcd_3_6_flags,
+        Some((3, 6)) => release.knows_etcd_3_6_flags,
         Some(series) => series > (3, 6),
-        None => cluster.release().assumes_etcd_3_6_flags,
+        None => release.assumes_etcd_3_6_flags,
     };
     if is_stable {
         flags.set("feature-gates", "InitialCorruptCheck=true").set("watch-progress-notify-interval", "5s");

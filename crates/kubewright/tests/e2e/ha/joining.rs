@@ -168,7 +168,8 @@ fn control_planes_share_an_external_etcd() {
     start_external_etcd(&store, &one);
 
     configure(&one, |config| with_external_etcd(config).replace("worker-1:2379", "worker-1:2390"));
-    one.try_run(&init_with_upload("kubewright")).failure("[ERROR ExternalEtcdVersion]: etcd at https://worker-1:2390");
+    one.try_run(&init_with_upload("kubewright"))
+        .failure("[ERROR ExternalEtcdVersion]: etcd: https://worker-1:2390 is unreachable");
 
     // This cluster also has its kubelets use the endpoint.
     configure(&one, |config| {

@@ -88,7 +88,10 @@ fn a_full_disk_leaves_no_half_written_file(cp: &Host) {
     assert_eq!(cp.run("find /etc/kubernetes -type f -name '.*' -o -type f -empty"), "");
     cp.run("cd /etc/kubernetes/pki; for key in *.key; do openssl pkey -noout -in $key; done; for crt in *.crt; do openssl x509 -noout -in $crt; done");
     cp.run("rm /etc/kubernetes/ballast");
-    cp.run(&format!("{} --skip-phases=kubelet-start,wait-control-plane,upload-config,mark-control-plane,bootstrap-token,kubelet-finalize,addon", init()));
+    let skipped =
+        "kubelet-start,wait-control-plane,upload-config,mark-control-plane,bootstrap-token,kubelet-finalize,addon";
+    let files_only = cp.try_run(&format!("{} --skip-phases={skipped}", init()));
+    assert!(files_only.ok() && files_only.stderr.contains("until the agent approves"), "{files_only}");
     cp.run("test -s /etc/kubernetes/manifests/kube-scheduler.yaml");
 }
 

@@ -72,6 +72,13 @@ pub async fn install_agent(init: &Init, api: &cluster::Api) -> Result {
 }
 
 pub async fn wait_for_certificate(init: &mut Init) -> Result {
+    if !init.context.is_dry_run() && !ops::agent::is_installed()? {
+        init.context.report.warn(
+            "[serving-certificate] WARNING: 'kubectl logs' and 'exec' fail until the agent approves the kubelet's \
+             serving certificate: run 'kubewright init phase kubelet-finalize agent'",
+        );
+        return Ok(());
+    }
     let ca_file = CA.cert_path(&init.cluster);
     tokio::select! {
         served = agent::wait_for_certificate(&init.context, &init.cluster, &ca_file) => served,

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cluster::{Api, Deadline, ObjectRef};
 use config::{ClusterConfiguration, Extras};
 use host::files;
-use ops::{Failure, Result};
+use ops::{Delays, Failure, Result};
 use pki::Certificate;
 use render::serving::{BOOTSTRAP_FIELD, has_own_signer};
 use tokio::time::Instant;
@@ -14,6 +14,8 @@ use crate::context::RunContext;
 
 /// A refusal that lasts this long is about the kubelet's present request, and will not pass by itself.
 const REFUSAL_LASTS: Duration = Duration::from_secs(4);
+/// A wait that lasts longer is announced.
+const SILENCE: Duration = Duration::from_secs(15);
 
 pub async fn install(context: &RunContext, admin: &Api, cluster: &ClusterConfiguration, extras: Extras) -> Result {
     ops::agent::install(admin, &context.node, cluster, extras, context.patience(), &*context.report).await
@@ -39,13 +41,20 @@ pub async fn wait_for_certificate(context: &RunContext, cluster: &ClusterConfigu
 }
 
 async fn until_served(context: &RunContext, roots: &[Certificate]) -> Result {
+    if ops::kubelet::is_managed()? && host::systemd::state(ops::kubelet::UNIT)?.active == "inactive" {
+        return Err(Failure::new("the kubelet is stopped"));
+    }
     let (name, deadline) = (context.node.registered_name(), Deadline::after(context.timeouts.tls_bootstrap.as_std()));
     let api =
         deadline.retry(async || ops::kubelet::working_client(&context.node).await, cluster::Error::may_settle).await?;
-    let (mut asked, mut refused) = (Instant::now(), false);
+    let (mut asked, mut refused, delays) = (Instant::now(), false, Delays::new(&*context.report));
     loop {
         let node = api.get(&ObjectRef::node(&name)).await.ok().flatten().unwrap_or_default();
         let Err(failure) = ops::serving::check_kubelet(&node, roots).await else { return Ok(()) };
+        if deadline.elapsed() >= SILENCE {
+            let limit = deadline.limit();
+            delays.note(format!("[serving-certificate] Waiting up to {limit:?} for the kubelet's serving certificate"));
+        }
         if asked.elapsed() >= REFUSAL_LASTS {
             let obstacle = cluster::serving::obstacle(&api, &format!("system:node:{name}")).await.ok().flatten();
             match obstacle {

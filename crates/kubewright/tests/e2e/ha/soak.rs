@@ -184,14 +184,14 @@ fn a_control_plane_gets_the_api_servers_files_and_loses_no_audit_event() {
     let (one, two) = (lab.host("cp-1"), lab.host("cp-2"));
     let keys = |secret: &str| {
         format!(
-            "{{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{{resources: [secrets], \
+            "---\n{{apiVersion: apiserver.config.k8s.io/v1, kind: EncryptionConfiguration, resources: [{{resources: [secrets], \
              providers: [{{secretbox: {{keys: [{{name: a, secret: {}=}}]}}}}]}}]}}",
             secret.repeat(43)
         )
     };
     one.write("/etc/api/keys.yaml", &keys("A"));
     let rules = "[{level: Metadata, resources: [{resources: [configmaps]}], namespaces: [default]}]";
-    one.write("/etc/api/audit.yaml", &format!("{{apiVersion: audit.k8s.io/v1, kind: Policy, rules: {rules}}}"));
+    one.write("/etc/api/audit.yaml", &format!("---\n{{apiVersion: audit.k8s.io/v1, kind: Policy, rules: {rules}}}"));
     let fields = "apiServer:
   extraVolumes: [{name: api, hostPath: /etc/api, mountPath: /etc/api}]
   extraArgs:

@@ -25,8 +25,8 @@ pub enum Defaults {
 
 impl Defaults {
     /// The documents, with kubeadm's placeholders for the token and the addresses. Only `Join` uses `hostname`, and it
-    /// fails if that cannot name a Node.
-    pub fn print(self, hostname: &str) -> Result<String, Problems> {
+    /// fails if that cannot name a Node. `Init` names the first version of `release`.
+    pub fn print(self, hostname: &str, release: &Release) -> Result<String, Problems> {
         let host =
             HostFacts { hostname: hostname.to_owned(), ipv4: Some(Ipv4Addr::new(1, 2, 3, 4)), ..HostFacts::default() };
         let mut documents = Documents::default();
@@ -35,7 +35,7 @@ impl Defaults {
                 documents.set(Kind::Init, "bootstrapTokens[0].token", PLACEHOLDER_TOKEN, "");
                 let init = documents.init(&HostFacts { hostname: "node".to_owned(), ..host })?;
                 let mut cluster = json!(init.cluster);
-                path::set(&mut cluster, "kubernetesVersion", format!("1.{}.0", Release::newest().minor).into());
+                path::set(&mut cluster, "kubernetesVersion", format!("1.{}.0", release.minor).into());
                 vec![json!(init.init), cluster]
             }
             Self::Join => {

@@ -69,10 +69,11 @@ pub async fn run(matches: &ArgMatches) -> Result {
 }
 
 fn print_defaults(subject: Defaults, given: Given) -> Result {
-    let mut texts = vec![subject.print(&host::net::hostname())?];
+    let release = super::version::release_of_this_host();
+    let mut texts = vec![subject.print(&host::net::hostname(), release)?];
     for kind in given.list("component-configs") {
-        let host =
-            HostFacts { hostname: "node".to_owned(), ipv4: Some(Ipv4Addr::new(1, 2, 3, 4)), ..Default::default() };
+        let (ipv4, kubelet_version) = (Some(Ipv4Addr::new(1, 2, 3, 4)), Some(release.kubeadm()));
+        let host = HostFacts { hostname: "node".to_owned(), ipv4, kubelet_version, ..Default::default() };
         let config::Init { init, cluster, .. } = Documents::default().init(&host)?;
         let component = match kind.parse() {
             Ok(Kind::Kubelet) => render::kubelet::cluster_config(&cluster, None),

@@ -21,7 +21,7 @@ pub fn command() -> Command {
 /// Scripts pick a configuration format by kubeadm's version, so under that name it is the one that we stand in for.
 pub fn run(program: Program, matches: &ArgMatches) -> Result {
     let given = Given(matches);
-    let release = ops::facts::kubelet_version().as_ref().and_then(Release::find).unwrap_or(Release::newest());
+    let release = release_of_this_host();
     let version = if program == Program::Kubeadm { release.kubeadm().to_string() } else { VERSION.to_owned() };
     if given.text("output") == Some("short") {
         return print(&format!("{version}\n"));
@@ -42,4 +42,9 @@ pub fn run(program: Program, matches: &ArgMatches) -> Result {
              Platform:{platform:?}, Kubewright:{VERSION:?}}}\n"
         ),
     })
+}
+
+/// The release whose kubeadm this host would have: that of its kubelet, or else the newest.
+pub fn release_of_this_host() -> &'static Release {
+    ops::facts::kubelet_version().as_ref().and_then(Release::find).unwrap_or(Release::newest())
 }

@@ -4,7 +4,14 @@ mod keys;
 mod quorum;
 mod snapshot;
 
-use std::{fmt, time::Duration};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, Ordering},
+    },
+    time::Duration,
+};
 
 use etcd_client::{
     AlarmAction, AlarmType, Certificate, Client, ConnectOptions, Identity, MemberAddOptions, TlsOptions,
@@ -18,11 +25,16 @@ use crate::{Error, Result, error::root_cause};
 
 const READ_TIMEOUT: Duration = Duration::from_millis(2500);
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
+/// The most that a client multiplies those by.
+const SLOWEST: u32 = 8;
 
 /// The means to talk to any member of one etcd cluster.
 #[derive(Clone)]
 pub struct Etcd {
     options: ConnectOptions,
+    /// What the timeouts are multiplied by. It doubles after each one that is missed, so that a caller who tries again
+    /// gets through on a slow host or link.
+    slowness: Arc<AtomicU32>,
 }
 
 /// A member as the cluster lists it.
@@ -73,7 +85,7 @@ impl Etcd {
             }
             options = options.with_tls(tls);
         }
-        Self { options }
+        Self { options, slowness: Arc::new(1.into()) }
     }
 
     /// The members, according to whichever of `endpoints` answers first.
@@ -146,7 +158,12 @@ impl Etcd {
         request: impl AsyncFnOnce(&mut Client) -> Result<T, etcd_client::Error>,
     ) -> Result<T> {
         let exchange = async { request(&mut Client::connect([endpoint], Some(self.options.clone())).await?).await };
-        answer_within(endpoint, timeout, exchange).await
+        let (slowness, start) = (self.slowness.load(Ordering::Relaxed), tokio::time::Instant::now());
+        let answer = answer_within(endpoint, timeout * slowness, exchange).await;
+        if answer.is_err() && start.elapsed() >= timeout * slowness {
+            self.slowness.fetch_max(SLOWEST.min(slowness * 2), Ordering::Relaxed);
+        }
+        answer
     }
 }
 
@@ -206,5 +223,21 @@ impl From<&etcd_client::Member> for Member {
 impl fmt::Display for Member {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} ({})", self.label(), self.peer_urls.join(","))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn each_missed_timeout_makes_the_next_longer() {
+        let (etcd, mut limits) = (Etcd::new(None, None), Vec::new());
+        for _ in 0..5 {
+            let silent = async |_: &mut Client| std::future::pending::<Result<(), _>>().await;
+            let error = etcd.call("http://127.0.0.1:9", READ_TIMEOUT, silent).await.unwrap_err().to_string();
+            limits.push(error.split_once("no answer in ").unwrap().1.to_owned());
+        }
+        assert_eq!(limits, ["2.5 s", "5 s", "10 s", "20 s", "20 s"]);
     }
 }

@@ -1,30 +1,37 @@
-//! Each tool takes the same steps with the default timeouts. kubeadm's run shows that they can be finished.
+//! Both tools run with the default timeouts. kubeadm's run shows what can be finished.
 
 use crate::{
     harness::{CURRENT, Host, IGNORE, Lab, PREVIOUS},
-    steps::{configure, control_plane_join, init_with_upload},
+    steps::{assert_etcd, await_ready, configure, control_plane_join, init_with_upload},
 };
 
 #[test]
 fn kubewright_finishes() {
-    init_join_and_upgrade("kubewright", "kubewright");
-}
-
-#[test]
-fn kubeadm_finishes() {
-    init_join_and_upgrade("kubeadm", &format!("/opt/kubernetes/{CURRENT}/kubeadm"));
-}
-
-fn init_join_and_upgrade(program: &str, upgrader: &str) {
-    let lab =
-        Lab::up(&format!("slow-{program}"), &format!("--bare --control-planes 2 --kubernetes-version {PREVIOUS}"));
+    let lab = lab("kubewright", 2);
     let (one, two) = (lab.host("cp-1"), lab.host("cp-2"));
-    configure(&one, |config| config);
-    on_slow_host(&one, &init_with_upload(program));
-    on_slow_host(&two, &control_plane_join(&one).replacen("kubewright", program, 1));
+    on_slow_host(&one, &init_with_upload("kubewright"));
+    on_slow_host(&two, &control_plane_join(&one));
+    assert_etcd(&one, &["cp-1", "cp-2"]);
     two.run("kubewright reset --force");
     one.kubectl("delete node cp-2");
-    on_slow_host(&one, &format!("{upgrader} upgrade apply v{CURRENT} --yes {IGNORE}"));
+    on_slow_host(&one, &format!("kubewright upgrade apply v{CURRENT} --yes {IGNORE}"));
+}
+
+/// It has no `join`: kubeadm gives each connection to etcd 2 s, in which a host this slow makes none.
+#[test]
+fn kubeadm_finishes() {
+    let lab = lab("kubeadm", 1);
+    let cp = lab.host("cp-1");
+    on_slow_host(&cp, &init_with_upload("kubeadm"));
+    await_ready(&cp, &["cp-1"]);
+    on_slow_host(&cp, &format!("/opt/kubernetes/{CURRENT}/kubeadm upgrade apply v{CURRENT} --yes {IGNORE}"));
+}
+
+fn lab(program: &str, control_planes: u8) -> Lab {
+    let flags = format!("--bare --control-planes {control_planes} --kubernetes-version {PREVIOUS}");
+    let lab = Lab::up(&format!("slow-{program}"), &flags);
+    configure(&lab.host("cp-1"), |config| config);
+    lab
 }
 
 /// Runs a command while its host is slow. It has to succeed, and to roll nothing back.

@@ -14,7 +14,7 @@ fn migrate(text: &str) -> Result<Migrated, Problems> {
 #[test]
 fn defaults_are_printed_as_kubeadm_prints_them() {
     let all = [Defaults::Init, Defaults::Join, Defaults::Reset, Defaults::Upgrade];
-    let printed = all.map(|defaults| defaults.print("worker-1", config::Release::newest()).unwrap());
+    let printed = all.map(|defaults| defaults.print("worker-1", kubewright_config::Release::newest()).unwrap());
     assert_eq!(printed.concat(), include_str!("../data/defaults.yaml"));
 }
 

@@ -190,10 +190,13 @@ impl<'a> Host<'a> {
 /// Ends whatever the records in a host's folder name, however few of them were written.
 pub fn halt(dir: &Path) -> Result<()> {
     process::kill(&dir.join(THROTTLE))?;
+    let record = dir.join("cgroup");
+    let group = files::read(&record)?.map(PathBuf::from);
+    // A paused `exec` could not reap its command, and the host's first process would wait for that.
+    group.iter().for_each(|group| _ = cgroup::freeze(group, false));
     // The kernel kills the rest of a PID namespace with its first process, and the mounts go with them.
     process::kill(&dir.join("pid"))?;
-    let record = dir.join("cgroup");
-    files::read(&record)?.map_or(Ok(()), |group| cgroup::remove(Path::new(&group)))?;
+    group.iter().try_for_each(|group| cgroup::remove(group))?;
     files::remove(&record)
 }
 

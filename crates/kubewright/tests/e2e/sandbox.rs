@@ -103,6 +103,12 @@ fn hosts_lose_power_and_their_network_and_come_back() {
     worker.mend();
     assert!(!state("slow"));
     eventually("the worker to answer on its own link again", secs(10), reachable);
+
+    let mut command = worker.spawn("echo started; sleep inf");
+    command.wait_for_line("started", secs(30));
+    lab.sandbox("slow worker-1 --factor 100").success();
+    lab.sandbox("down").success();
+    assert!(!command.wait().ok());
 }
 
 #[test]

@@ -152,3 +152,9 @@ pub fn with_external_etcd(config: String) -> String {
         certFile: /etc/etcd/apiserver-etcd-client.crt\n    keyFile: /etc/etcd/apiserver-etcd-client.key\n";
     config.replace("  local:\n    imageTag: 3.5.16-0\n", external)
 }
+
+/// The hosts' CoreDNS is older than the Corefile that kubeadm writes.
+pub fn mend_corefile(cp: &Host) {
+    cp.kubectl("-n kube-system get configmap coredns -o yaml | sed '/disable /d' | kubectl replace -f -");
+    cp.kubectl("-n kube-system delete pods -l k8s-app=kube-dns --wait=false");
+}

@@ -41,6 +41,9 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// An API server sets about the standard roles one second after it first answers, however fast its host is. A pod that
 /// is released a little before that finds them made, as the kubelet waits 0.3 s for any pod's volumes.
 const RELEASE_AFTER: Duration = Duration::from_millis(900);
+/// A host whose API server takes longer to open its port gets no head starts: they would slow that server down further,
+/// while its timeout runs.
+const SLOW_START: Duration = Duration::from_secs(12);
 /// The controller manager's default.
 const SIGNING_DURATION: Duration = Duration::from_hours(365 * 24);
 
@@ -83,6 +86,7 @@ pub async fn wait(init: &mut Init) -> Result {
     }
     let (_, mut done) =
         futures::try_join!(control_plane::wait_for(context, &[Component::ApiServer]), beside_the_server(init))?;
+    init.start_order.held.release(context, cluster)?;
     done.starting = control_plane::awaited(cluster).to_vec();
     done.starting.retain(|component| *component != Component::ApiServer);
     let can_go_on = done.agent_runs && context.will_run("show-join-command");
@@ -106,10 +110,14 @@ async fn beside_the_server(init: &Init) -> Result<StartOrder> {
     let wants_agent = context.will_run("kubelet-finalize/agent") && ops::agent::is_needed(&init.extras);
 
     // From opening its port until it answers, the server keeps only one core busy.
+    let start = Instant::now();
     while let Some(address) = ops::pods::local_api_server()
         && tokio::net::TcpStream::connect(address).await.is_err()
     {
         sleep(cluster::POLL).await;
+    }
+    if start.elapsed() > SLOW_START {
+        return Ok(StartOrder::default());
     }
     if kubelet_is_final {
         kubelet::launch_balancer(&context.node.cluster_url(cluster)?, &CA.cert_path(cluster))?;

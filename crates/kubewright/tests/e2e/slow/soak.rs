@@ -2,7 +2,7 @@
 
 use crate::{
     harness::{CURRENT, Host, IGNORE, Lab, PREVIOUS},
-    steps::{assert_etcd, await_ready, configure, control_plane_join, init_with_upload},
+    steps::{assert_etcd, await_ready, configure, control_plane_join, init_with_upload, mend_corefile},
 };
 
 #[test]
@@ -24,6 +24,7 @@ fn kubeadm_finishes() {
     let cp = lab.host("cp-1");
     on_slow_host(&cp, &init_with_upload("kubeadm"));
     await_ready(&cp, &["cp-1"]);
+    mend_corefile(&cp);
     on_slow_host(&cp, &format!("/opt/kubernetes/{CURRENT}/kubeadm upgrade apply v{CURRENT} --yes {IGNORE}"));
 }
 

@@ -3,7 +3,9 @@
 use std::{collections::BTreeSet, time::Instant};
 
 use super::*;
-use crate::steps::{ETCDCTL, assert_etcd, await_ready, configure, control_plane_join, init_with_upload, worker_join};
+use crate::steps::{
+    ETCDCTL, assert_etcd, await_ready, configure, control_plane_join, init_with_upload, mend_corefile, worker_join,
+};
 
 const ALL: [&str; 4] = ["cp-1", "cp-2", "cp-3", "worker-1"];
 
@@ -256,10 +258,4 @@ fn upgrade_kubelet(host: &Host) {
 
 fn by_kubeadm(join: &str) -> String {
     join.replacen("kubewright", "kubeadm", 1)
-}
-
-/// The hosts' CoreDNS is older than the Corefile that kubeadm writes.
-fn mend_corefile(cp: &Host) {
-    cp.kubectl("-n kube-system get configmap coredns -o yaml | sed '/disable /d' | kubectl replace -f -");
-    cp.kubectl("-n kube-system delete pods -l k8s-app=kube-dns --wait=false");
 }

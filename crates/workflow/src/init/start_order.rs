@@ -41,8 +41,8 @@ const PATIENCE: Duration = Duration::from_secs(2);
 /// An API server sets about the standard roles one second after it first answers, however fast its host is. A pod that
 /// is released a little before that finds them made, as the kubelet waits 0.3 s for any pod's volumes.
 const RELEASE_AFTER: Duration = Duration::from_millis(900);
-/// A host whose API server takes longer to open its port gets no head starts: they would slow that server down further,
-/// while its timeout runs.
+/// A host that takes longer from the API server's manifest to its open port gets no head starts: they would slow that
+/// server down further while its timeout runs.
 const SLOW_START: Duration = Duration::from_secs(12);
 /// The controller manager's default.
 const SIGNING_DURATION: Duration = Duration::from_hours(365 * 24);
@@ -110,13 +110,13 @@ async fn beside_the_server(init: &Init) -> Result<StartOrder> {
     let wants_agent = context.will_run("kubelet-finalize/agent") && ops::agent::is_needed(&init.extras);
 
     // From opening its port until it answers, the server keeps only one core busy.
-    let start = Instant::now();
     while let Some(address) = ops::pods::local_api_server()
         && tokio::net::TcpStream::connect(address).await.is_err()
     {
         sleep(cluster::POLL).await;
     }
-    if start.elapsed() > SLOW_START {
+    let written = files::modified(Component::ApiServer.manifest_path()).unwrap_or_default();
+    if Timestamp::now().duration_since(written).unsigned_abs() > SLOW_START {
         return Ok(StartOrder::default());
     }
     if kubelet_is_final {

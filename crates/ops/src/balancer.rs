@@ -186,10 +186,11 @@ pub fn launch(settings: &Settings) -> Result {
     Unit { environment: Some(&format!("{ENDPOINT_VARIABLE}={}", settings.endpoint)), ..UNIT }.install(new_settings)
 }
 
-/// Returns once a request has passed through the balancer. A server that forbids or throttles it has received it too.
+/// Returns once a request has passed through the balancer. A server that refuses it has received it too: one that is
+/// starting does not know the bootstrap tokens yet.
 pub async fn until_open(timeout: Duration) -> Result {
     let through = async || match as_kubelet(ADDRESS).await?.with_timeout(timeout).text(PING).await {
-        Err(error) if !matches!(error.status(), Some(403 | 429)) => Err(error),
+        Err(error) if error.status().is_none() => Err(error),
         _ => Ok(()),
     };
     Deadline::after(timeout).retry(through, cluster::Error::may_pass).await.map_err(|error| {

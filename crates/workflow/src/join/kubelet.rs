@@ -95,7 +95,7 @@ async fn bootstrap_through_balancer(join: &Join, found: &DiscoveredCluster) -> R
     ops::balancer::route(&mut bootstrap);
     write_bootstrap(join, &bootstrap)?;
     kubelet::launch_balancer(found.bootstrap.server(), &join.config.ca_cert_path)?;
-    ops::balancer::until_open(join.context.patience()).await?;
+    ops::balancer::until_open(join.context.timeouts.tls_bootstrap.as_std()).await?;
     Ok(true)
 }
 

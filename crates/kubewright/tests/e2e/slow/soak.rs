@@ -6,18 +6,27 @@ use crate::{
 };
 
 #[test]
-fn kubewright_finishes() {
-    let lab = lab("kubewright", 2);
-    let (one, two) = (lab.host("cp-1"), lab.host("cp-2"));
-    on_slow_host(&one, &init_with_upload("kubewright"));
-    on_slow_host(&two, &control_plane_join(&one));
-    assert_etcd(&one, &["cp-1", "cp-2"]);
-    two.run("kubewright reset --force");
-    one.kubectl("delete node cp-2");
-    on_slow_host(&one, &format!("kubewright upgrade apply v{CURRENT} --yes {IGNORE}"));
+fn init_finishes() {
+    on_slow_host(&lab("init", 1).host("cp-1"), &init_with_upload("kubewright"));
 }
 
-/// It has no `join`: kubeadm gives each connection to etcd 2 s, in which a host this slow makes none.
+#[test]
+fn a_control_planes_join_finishes() {
+    let lab = lab("join", 2);
+    let one = lab.host("cp-1");
+    one.run(&init_with_upload("kubewright"));
+    on_slow_host(&lab.host("cp-2"), &control_plane_join(&one));
+    assert_etcd(&one, &["cp-1", "cp-2"]);
+}
+
+#[test]
+fn an_upgrade_finishes() {
+    let lab = Lab::up("slow-upgrade", &format!("--kubernetes-version {PREVIOUS}"));
+    on_slow_host(&lab.host("cp-1"), &format!("kubewright upgrade apply v{CURRENT} --yes {IGNORE}"));
+}
+
+/// kubeadm gives a connection to etcd 2 s, and its health check's Job 15 s. A host this slow meets neither limit, so
+/// this run has no `join` and ignores that check.
 #[test]
 fn kubeadm_finishes() {
     let lab = lab("kubeadm", 1);
@@ -25,12 +34,12 @@ fn kubeadm_finishes() {
     on_slow_host(&cp, &init_with_upload("kubeadm"));
     await_ready(&cp, &["cp-1"]);
     mend_corefile(&cp);
-    on_slow_host(&cp, &format!("/opt/kubernetes/{CURRENT}/kubeadm upgrade apply v{CURRENT} --yes {IGNORE}"));
+    on_slow_host(&cp, &format!("/opt/kubernetes/{CURRENT}/kubeadm upgrade apply v{CURRENT} --yes {IGNORE},CreateJob"));
 }
 
-fn lab(program: &str, control_planes: u8) -> Lab {
+fn lab(name: &str, control_planes: u8) -> Lab {
     let flags = format!("--bare --control-planes {control_planes} --kubernetes-version {PREVIOUS}");
-    let lab = Lab::up(&format!("slow-{program}"), &flags);
+    let lab = Lab::up(&format!("slow-{name}"), &flags);
     configure(&lab.host("cp-1"), |config| config);
     lab
 }

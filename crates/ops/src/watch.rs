@@ -73,6 +73,13 @@ impl<'a> Watch<'a> {
         self
     }
 
+    /// Accepts a pod that is older than its manifest once that has been on disk for `time`. The kubelet keeps a pod
+    /// whose manifest was written again with no change.
+    pub fn old_pods_after(mut self, time: Duration) -> Self {
+        self.pods.iter_mut().for_each(|pod| pod.settled = pod.manifest.written.checked_add(time).ok());
+        self
+    }
+
     /// One line for each component that has exited, with what its log said then.
     pub fn exits(&self) -> impl Iterator<Item = String> {
         self.pods.iter().filter_map(|pod| Some(format!("{} {}", pod.manifest.component, pod.exits.summary()?)))

@@ -73,6 +73,13 @@ fn a_manifest_that_the_kubelet_missed_is_pointed_out(cp: &Host) {
     );
     cp.run("cd /etc/kubernetes; cat /root/kube-scheduler.yaml >unseen; rm unseen");
     cp.run(&format!("timeout 90 kubewright init phase wait-control-plane --config {OWN_CONFIG}"));
+
+    // The kubelet keeps the pod of a manifest that is written again with no change.
+    cp.run("touch /etc/kubernetes/manifests/kube-apiserver.yaml");
+    cp.run(&format!(
+        "(cat {OWN_CONFIG}; echo 'timeouts: {{controlPlaneComponentHealthCheck: 40s}}') >/root/short.yaml"
+    ));
+    cp.run("timeout 35 kubewright init phase wait-control-plane --config /root/short.yaml");
 }
 
 fn data_without_its_pki_is_refused(cp: &Host) {

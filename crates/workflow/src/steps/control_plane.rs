@@ -163,7 +163,8 @@ pub async fn keep_waiting_for(context: &RunContext, components: &[Component]) ->
     let api = Access::from_file(Path::new(paths::ADMIN_CONF)).await?.at(&format!("https://{address}"))?.client()?;
     let blame = |component, line: &str| context.blame(component, line);
     let static_pods: Vec<_> = Component::ALL.into_iter().filter(|component| !Record::exists(*component)).collect();
-    let mut watch = Watch::begin(&context.node, &static_pods, &blame).await?;
+    // kubeadm accepts whichever pod answers, so an older one may delay this wait but must not use up its timeout.
+    let mut watch = Watch::begin(&context.node, &static_pods, &blame).await?.old_pods_after(timeout.as_std() / 4);
     watch.look().await?;
     // As when the API server started long before this node's turn to join etcd came.
     if watch.any_backing_off() && ops::kubelet::is_managed()? {

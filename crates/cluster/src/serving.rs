@@ -62,29 +62,6 @@ pub async fn obstacle(api: &Api, requester: &str) -> Result<Option<String>> {
     }))
 }
 
-/// Gives the approved requests of the user `requester` the certificate that `sign` makes, as a controller manager would.
-pub async fn sign_approved(
-    api: &Api,
-    requester: &str,
-    sign: impl Fn(&SigningRequest) -> pki::Result<String>,
-) -> Result<()> {
-    let (all, fields) = collection();
-    for object in api.list(&all, &[("fieldSelector", &fields)]).await? {
-        let is_due = object["spec"]["username"] == requester
-            && decision(&object).is_some_and(|condition| condition["type"] == "Approved")
-            && object["status"]["certificate"].is_null();
-        let Some(request) = content(&object).ok().filter(|_| is_due) else { continue };
-        let certificate = BASE64_STANDARD.encode(sign(&request)?);
-        let fill = |current: &mut Value| {
-            if current["metadata"]["uid"] == object["metadata"]["uid"] && current["status"]["certificate"].is_null() {
-                current["status"]["certificate"] = json!(certificate);
-            }
-        };
-        api.edit_status(&address(object["metadata"]["name"].as_str().unwrap_or_default()), fill).await?;
-    }
-    Ok(())
-}
-
 /// What any CertificateSigningRequest asks to have signed.
 pub(crate) fn content(object: &Value) -> Result<SigningRequest, RequestError> {
     let text = object["spec"]["request"].as_str().unwrap_or_default();
@@ -172,32 +149,5 @@ mod tests {
             assert_eq!(judged.answer(&script.api(), &Verdict::Approve).await.unwrap(), written);
             assert_eq!(script.last_body()["status"]["conditions"][0]["type"] == "Approved", written);
         }
-    }
-
-    #[tokio::test]
-    async fn only_what_is_approved_for_the_requester_and_still_unsigned_is_signed() {
-        let key = || pki::PrivateKey::generate(pki::KeyAlgorithm::EcdsaP256).unwrap();
-        let validity = pki::Validity::starting(jiff::Timestamp::now(), std::time::Duration::from_hours(1)).unwrap();
-        let (ca, key) = (pki::Authority::self_signed("ca", key(), validity).unwrap(), key());
-        let spec = pki::CertSpec { common_name: "me".into(), dns_names: vec!["a".into()], ..Default::default() };
-        let request = BASE64_STANDARD.encode(pki::signing_request(&spec, &key).unwrap());
-        let object = |user: &str, status: Value| json!({"metadata": {"name": "a", "uid": "1"}, "spec": {"username": user, "request": request}, "status": status});
-        let decided = |verdict: &str| json!({"conditions": [{"type": verdict, "status": "True"}]});
-        let mut signed = decided("Approved");
-        signed["certificate"] = json!("theirs");
-        let due = object("me", decided("Approved"));
-        let others = [("you", decided("Approved")), ("me", decided("Denied")), ("me", json!({})), ("me", signed)];
-        let items = [others.map(|(user, status)| object(user, status)).as_slice(), std::slice::from_ref(&due)].concat();
-
-        let script = Script::new([(200, json!({"items": items})), (200, due), (200, json!({}))]);
-        sign_approved(&script.api(), "me", |request| Ok(ca.sign_for_server(request, validity)?.to_pem()))
-            .await
-            .unwrap();
-        assert_eq!(script.methods(), ["GET", "GET", "PUT"]);
-        let pem = BASE64_STANDARD.decode(script.last_body()["status"]["certificate"].as_str().unwrap()).unwrap();
-        let certificate = pki::Certificate::from_pem(pem).unwrap();
-        certificate.verify_signed_by(ca.certificate()).unwrap();
-        assert!(certificate.matches_key(&key) && !certificate.is_ca());
-        assert_eq!(*certificate.spec(), pki::CertSpec { usages: vec![pki::Usage::ServerAuth], ..spec });
     }
 }

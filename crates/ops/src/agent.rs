@@ -110,9 +110,11 @@ pub async fn install(
     futures::try_join!(admin.converge_all(&rights), create)?;
 
     let before = Settings::load().ok();
-    let (settings, has_ca_key) = write_files(node, cluster, extras, admin.server())?;
+    let settings = Settings::new(node, cluster, extras)?;
     let changed = before.as_ref() != Some(&settings);
-    if has_ca_key {
+    settings.store()?;
+    if settings.pki().load_ca(&CA)?.authority.is_some() {
+        ensure_identity(&settings, admin.server())?;
         let api = crate::pods::local_client(KUBECONFIG).await?;
         let ledger = crate::serving::ledger::address();
         Deadline::after(timeout).retry(async || api.get(&ledger).await, cluster::Error::may_settle).await?;
@@ -137,26 +139,6 @@ pub async fn install(
     })?;
     report.say(&format!("[agent] {}.service is running, with its metrics at http://{ADDRESS}/metrics", UNIT.name));
     Ok(())
-}
-
-/// Does the part of [`install`] that needs no API, on a host that has no agent yet. `server` is the cluster's URL.
-pub fn prepare(node: &Node, cluster: &ClusterConfiguration, extras: Extras, server: &str) -> Result {
-    if host::systemd::is_running() && Settings::load().is_err() {
-        write_files(node, cluster, extras, server)?;
-        UNIT.enable()?;
-    }
-    Ok(())
-}
-
-/// Writes the settings and, if the CA's key is here, which it says, an identity.
-fn write_files(node: &Node, cluster: &ClusterConfiguration, extras: Extras, server: &str) -> Result<(Settings, bool)> {
-    let settings = Settings::new(node, cluster, extras)?;
-    let has_ca_key = settings.pki().load_ca(&CA)?.authority.is_some();
-    settings.store()?;
-    if has_ca_key {
-        ensure_identity(&settings, server)?;
-    }
-    Ok((settings, has_ca_key))
 }
 
 /// Whether the agent was ever set up on this host, whatever has become of its settings.

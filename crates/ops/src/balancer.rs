@@ -7,7 +7,7 @@ use host::files;
 use jiff::Timestamp;
 use render::{
     kubeconfig::Kubeconfig,
-    paths::{BOOTSTRAP_KUBELET_CONF, KUBELET_CONF},
+    paths::KUBELET_CONF,
 };
 use serde::{Deserialize, Serialize};
 
@@ -126,16 +126,9 @@ pub fn route(kubeconfig: &mut Kubeconfig) {
     kubeconfig.set_tls_server_name(Some(SERVER_NAME));
 }
 
-/// A client for the API server at `address`, a `host:port`, with the kubelet's certificate or, until there is one, with
-/// what the kubelet is given to ask for it.
+/// A client with the kubelet's certificate, for the API server at `address`, a `host:port`.
 pub async fn as_kubelet(address: &str) -> cluster::Result<Api> {
-    let with = async |file| {
-        Access::from_file(Path::new(file)).await?.at(&format!("https://{address}"))?.named(SERVER_NAME).client()
-    };
-    match with(KUBELET_CONF).await {
-        Err(missing) => with(BOOTSTRAP_KUBELET_CONF).await.or(Err(missing)),
-        found => found,
-    }
+    Access::from_file(Path::new(KUBELET_CONF)).await?.at(&format!("https://{address}"))?.named(SERVER_NAME).client()
 }
 
 /// Why a worker's balancer could not reach the server that `access` names, although its kubelet can.
@@ -186,8 +179,7 @@ pub fn launch(settings: &Settings) -> Result {
     Unit { environment: Some(&format!("{ENDPOINT_VARIABLE}={}", settings.endpoint)), ..UNIT }.install(new_settings)
 }
 
-/// Returns once a request has passed through the balancer. A server that refuses it has received it too: one that is
-/// starting does not know the bootstrap tokens yet.
+/// Returns once a request has passed through the balancer. A refusal counts, since an API server sent it.
 pub async fn until_open(timeout: Duration) -> Result {
     let through = async || match as_kubelet(ADDRESS).await?.with_timeout(timeout).text(PING).await {
         Err(error) if error.status().is_none() => Err(error),

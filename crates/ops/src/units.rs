@@ -25,20 +25,15 @@ pub struct Unit<'a> {
 impl Unit<'_> {
     /// Has the service run now and after each boot. `restart` says that its inputs have changed.
     pub fn install(&self, restart: bool) -> Result {
-        if !self.enable()? || restart {
-            systemd::restart(self.name)?;
-        }
-        Ok(())
-    }
-
-    /// Has the service run after each boot. Says whether it runs as that already.
-    pub fn enable(&self) -> Result<bool> {
         let changed = files::write(self.path(), self.text(&lasting_binary()?), files::PUBLIC)?.is_yes();
         let state = systemd::state(self.name)?;
         if changed || !state.enabled {
             systemd::enable(self.name)?;
         }
-        Ok(!changed && state.is_active())
+        if changed || restart || !state.is_active() {
+            systemd::restart(self.name)?;
+        }
+        Ok(())
     }
 
     /// Whether the service is installed.

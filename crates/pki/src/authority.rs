@@ -62,12 +62,6 @@ impl Authority {
         self.issue_to(&subject(spec)?, purpose(spec)?, key.public_key_der(), validity)
     }
 
-    /// Issues a server's certificate with the subject, names and key of `request`. Judging those is up to the caller.
-    pub fn sign_for_server(&self, request: &SigningRequest, validity: Validity) -> Result<Certificate> {
-        let spec = CertSpec { usages: vec![Usage::ServerAuth], ..request.spec.clone() };
-        self.issue_to(&subject(&spec)?, purpose(&spec)?, &request.public_key, validity)
-    }
-
     /// Issues `old` again for `key`, with the same subject, alternative names and usages, of whatever kinds they are.
     pub fn renew(&self, old: &Certificate, key: &PrivateKey, validity: Validity) -> Result<Certificate> {
         let purpose = [ExtendedKeyUsage::OID, SubjectAltName::OID].map(|oid| old.extension(oid).cloned());

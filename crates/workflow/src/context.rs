@@ -20,8 +20,6 @@ pub struct RunContext {
     pub alone: bool,
     /// Whether this run takes up one that was killed or failed, and so meets its own files and ports.
     pub resuming: bool,
-    /// The paths of the phases of a whole run, for a phase that gives a later one a head start. Otherwise empty.
-    pub scheduled: Vec<String>,
     /// In a dry run, the folder that takes every file.
     rehearsal: Option<String>,
 }
@@ -37,7 +35,6 @@ impl RunContext {
             timeouts,
             alone: run.phase.is_some(),
             resuming: false,
-            scheduled: Vec::new(),
             rehearsal: dry_run.map(rehearsal_folder).transpose()?,
         })
     }
@@ -48,10 +45,6 @@ impl RunContext {
 
     pub fn is_dry_run(&self) -> bool {
         self.rehearsal.is_some()
-    }
-
-    pub fn will_run(&self, phase: &str) -> bool {
-        self.scheduled.iter().any(|path| path == phase)
     }
 
     /// How long an API request may be repeated.

@@ -118,11 +118,6 @@ impl<'a, C> Schedule<'a, C> {
         Self(self.0.extract_if(.., |entry| pick(&entry.path)).collect())
     }
 
-    /// Moves the phases whose paths `pick` accepts ahead of the others.
-    pub fn advance(&mut self, pick: impl Fn(&str) -> bool) {
-        self.0.sort_by_key(|entry| !pick(&entry.path));
-    }
-
     /// The paths of the phases.
     pub fn paths(&self) -> Vec<String> {
         self.0.iter().map(|entry| entry.path.clone()).collect()

@@ -74,8 +74,6 @@ pub struct Release {
     pub patches_kube_proxy: bool,
     /// The programs that lose flags in this release, each with those flags.
     removed_flags: &'static [(&'static str, &'static [&'static str])],
-    /// The accounts of the controllers that are on by default, besides those that every release has.
-    newer_controller_accounts: &'static [&'static str],
     /// The gates that are new in this release, or whose state changes in it.
     changed_gates: &'static [(&'static str, FeatureGate)],
 }
@@ -148,11 +146,6 @@ impl Release {
     /// The names of the gates that this release or an earlier one has. Some repeat.
     pub fn gate_names(&self) -> impl Iterator<Item = &'static str> {
         self.gate_changes().map(|(name, _)| *name)
-    }
-
-    /// The ServiceAccounts that a controller manager with default settings makes for its controllers.
-    pub fn controller_accounts(&self) -> impl Iterator<Item = &'static str> {
-        table::CONTROLLER_ACCOUNTS.split(' ').chain(self.newer_controller_accounts.iter().copied())
     }
 
     fn gate_changes(&self) -> impl Iterator<Item = &'static (&'static str, FeatureGate)> {

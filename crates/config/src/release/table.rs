@@ -28,7 +28,6 @@ const V1_33: Release = Release {
     deprecates_ipvs: false,
     patches_kube_proxy: false,
     removed_flags: &[],
-    newer_controller_accounts: &[],
     changed_gates: &[
         (CONTROL_PLANE_KUBELET_LOCAL_MODE, Settable(true)),
         (NODE_LOCAL_CRI_SOCKET, Settable(false)),
@@ -50,7 +49,6 @@ const V1_34: Release = Release {
     names_probe_ports: true,
     writes_empty_fields: false,
     removed_flags: &[("kubelet", &["cloud-config", "register-schedulable"])],
-    newer_controller_accounts: &["resource-claim-controller", "volumeattributesclass-protection-controller"],
     changed_gates: &[(NODE_LOCAL_CRI_SOCKET, Settable(true))],
     ..after(V1_33)
 };
@@ -130,13 +128,3 @@ const CADVISOR_FLAGS: &[&str] = &[
     "storage-driver-table",
     "storage-driver-user",
 ];
-
-pub const CONTROLLER_ACCOUNTS: &str = "attachdetach-controller bootstrap-signer certificate-controller \
-    clusterrole-aggregation-controller cronjob-controller daemon-set-controller deployment-controller \
-    disruption-controller endpoint-controller endpointslice-controller endpointslicemirroring-controller \
-    ephemeral-volume-controller expand-controller generic-garbage-collector horizontal-pod-autoscaler job-controller \
-    legacy-service-account-token-cleaner namespace-controller node-controller persistent-volume-binder \
-    pod-garbage-collector pv-protection-controller pvc-protection-controller replicaset-controller \
-    replication-controller resourcequota-controller root-ca-cert-publisher service-account-controller \
-    service-cidrs-controller statefulset-controller token-cleaner ttl-after-finished-controller ttl-controller \
-    validatingadmissionpolicy-status-controller";

@@ -86,11 +86,6 @@ pub fn modified(path: impl AsRef<Path>) -> Option<jiff::Timestamp> {
     std::fs::metadata(path).ok()?.modified().ok()?.try_into().ok()
 }
 
-/// Changes what [`modified`] says of a file.
-pub fn set_modified(path: impl AsRef<Path>, time: jiff::Timestamp) -> Result<()> {
-    fs::File::open(&path).and_then(|file| file.set_modified(time.into())).at("set the time of", path.as_ref())
-}
-
 /// The paths in a folder, sorted, without the temporary files of [`write()`]. A missing folder has none.
 pub fn list(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
     let mut paths = entries(folder.as_ref())?;

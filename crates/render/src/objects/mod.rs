@@ -64,15 +64,6 @@ pub fn kubelet_config(config: &ComponentConfig) -> Vec<Value> {
     objects
 }
 
-/// The ServiceAccounts that the controller manager would make. None if its flags may choose other controllers.
-pub fn controller_accounts(cluster: &ClusterConfiguration) -> Vec<Value> {
-    let chooses = ["controllers", "feature-gates", "use-service-account-credentials"];
-    if cluster.controller_manager.extra_args.iter().any(|arg| chooses.contains(&arg.name.as_str())) {
-        return Vec::new();
-    }
-    cluster.release().controller_accounts().map(service_account).collect()
-}
-
 /// Those who hold a bootstrap token.
 fn joiners() -> Value {
     rbac::group(BootstrapToken::DEFAULT_GROUP)

@@ -56,14 +56,10 @@ pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) ->
 }
 
 pub async fn start_agent(init: &mut Init) -> Result {
-    if init.start_order.agent_runs || init.context.only_would("install the agent") {
+    if init.context.only_would("install the agent") {
         return Ok(());
     }
-    let api = init.api().await?;
-    install_agent(init, &api).await
-}
-
-pub async fn install_agent(init: &Init, api: &cluster::Api) -> Result {
+    let api = &init.api().await?;
     // Phases that are run one by one have not stored them yet. Those that a cluster has stay as they are.
     let objects = render::objects::extras_config(&init.extras);
     futures::future::try_join_all(objects.iter().map(|object| api.create(object))).await?;
@@ -79,11 +75,7 @@ pub async fn wait_for_certificate(init: &mut Init) -> Result {
         );
         return Ok(());
     }
-    let ca_file = CA.cert_path(&init.cluster);
-    tokio::select! {
-        served = agent::wait_for_certificate(&init.context, &init.cluster, &ca_file) => served,
-        never = super::start_order::sign_for_kubelet(init) => match never {},
-    }
+    agent::wait_for_certificate(&init.context, &init.cluster, &CA.cert_path(&init.cluster)).await
 }
 
 #[cfg(test)]

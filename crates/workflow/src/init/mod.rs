@@ -5,7 +5,6 @@ mod existing;
 mod extras;
 mod node;
 mod objects;
-mod start_order;
 mod summary;
 
 use cluster::Api;
@@ -57,7 +56,6 @@ pub struct Init {
     extras: Extras,
     issuing: Issuing,
     api: Option<Api>,
-    start_order: start_order::StartOrder,
 }
 
 const ENDPOINT: &[&str] = &["apiserver-advertise-address", "apiserver-bind-port", "control-plane-endpoint"];
@@ -196,12 +194,10 @@ pub async fn run(run: Run, options: Options) -> Result<Outcome> {
         schedule.take(|path| journal.done.iter().any(|done| done == path) && !only_looks(path));
     }
     let mut phases = schedule.paths();
-    init.context.scheduled = phases.clone();
     phases.retain(|path| path != "upload-certs" || init.options.upload_certs);
     init.prepare(&schedule)?;
     let mut timings = schedule.take(|path| path == "preflight").run(&mut init).await?;
     init.refuse_orphaned_etcd_data()?;
-    start_order::arrange(&init, &mut schedule)?;
     journal.store()?;
     let result = schedule.run(&mut init).await;
     timings.extend(journal.close(phases, result)?);
@@ -230,9 +226,7 @@ impl Init {
         let context = RunContext::new(run, node, config.timeouts, config.dry_run.then_some("init"))?;
         let issuing =
             Issuing::new(&context, &cluster, options.kubeconfig_dir.as_deref().unwrap_or(paths::KUBERNETES_DIR))?;
-        let (api, start_order) = Default::default();
-        let mut init =
-            Self { context, options, config, cluster, kubelet, kube_proxy, extras, issuing, api, start_order };
+        let mut init = Self { context, options, config, cluster, kubelet, kube_proxy, extras, issuing, api: None };
         init.set_extras(resolved, extras);
         Ok(init)
     }

@@ -12,8 +12,7 @@ use render::{
     pods::Component,
 };
 
-use super::{Init, start_order};
-use crate::context::RunContext;
+use super::Init;
 use crate::steps::{control_plane, kubelet, preflight::Preflight};
 
 pub async fn preflight(init: &mut Init) -> Result {
@@ -69,7 +68,7 @@ pub async fn announce_pods(init: &mut Init) -> Result {
 }
 
 pub fn pod(init: &mut Init, component: Component) -> Result {
-    init.start_order.held.create_pod(&init.context, &init.cluster, component)
+    control_plane::create_pod(&init.context, &init.cluster, component)
 }
 
 pub async fn start_kubelet(init: &mut Init) -> Result {
@@ -86,16 +85,13 @@ pub async fn wait_control_plane(init: &mut Init) -> Result {
         paths::MANIFESTS_DIR
     ));
     kubelet::wait_healthy(context).await?;
-    start_order::wait(init).await
+    control_plane::wait(context, &init.cluster).await
 }
 
 /// The kubelet uses its own store of certificates from the start, so this takes no restart. It is for later starts,
 /// when the certificate that `kubelet.conf` began with has expired.
 pub async fn rotate_kubelet_certificate(init: &mut Init) -> Result {
-    if init.start_order.kubelet_is_final { Ok(()) } else { use_rotating_certificate(&init.context) }
-}
-
-pub fn use_rotating_certificate(context: &RunContext) -> Result {
+    let context = &init.context;
     if context.only_would("point kubelet.conf at a rotatable kubelet client certificate and key") {
         return Ok(());
     }
@@ -119,9 +115,6 @@ pub fn use_rotating_certificate(context: &RunContext) -> Result {
 }
 
 pub async fn balancer(init: &mut Init) -> Result {
-    if init.start_order.kubelet_is_final {
-        return Ok(());
-    }
     kubelet::use_balancer(&init.context, &init.context.node.cluster_url(&init.cluster)?, &CA.cert_path(&init.cluster))
         .await
 }

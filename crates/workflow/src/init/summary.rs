@@ -45,7 +45,6 @@ impl Outcome {
 const NEW_LINE: &str = " \\\n\t";
 
 pub async fn show(init: &mut Init) -> Result {
-    super::start_order::wait_for_the_rest(init).await?;
     let (join, admin, program) = (join_command(init)?, init.admin_kubeconfig(), init.context.program);
     init.context.say(format!(
         "

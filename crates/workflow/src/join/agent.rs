@@ -3,15 +3,12 @@
 use ops::Result;
 use render::paths::ADMIN_CONF;
 
-use super::{Join, discovery::DiscoveredCluster};
-use crate::{context::RunContext, steps::agent};
+use super::Join;
+use crate::steps::agent;
 
 pub async fn start(join: &mut Join) -> Result {
     let found = join.found().await?;
-    if join.agent_runs { Ok(()) } else { install(&join.context, &found).await }
-}
-
-pub async fn install(context: &RunContext, found: &DiscoveredCluster) -> Result {
+    let context = &join.context;
     if !ops::agent::is_needed(&found.stored.extras) || context.only_would("install the agent") {
         return Ok(());
     }

@@ -16,11 +16,11 @@ use render::{
 
 use super::{
     Join,
-    discovery::{DiscoveredCluster, persist},
+    discovery::persist,
 };
 use crate::{
     context::RunContext,
-    steps::{certificates::Issuing, control_plane, flag_files, kubelet},
+    steps::{certificates::Issuing, control_plane, flag_files},
 };
 
 /// The kubelet gets its own by TLS bootstrap, and only the first control plane has a super-admin.
@@ -113,15 +113,7 @@ pub async fn pods(join: &mut Join) -> Result {
     let found = join.found().await?;
     let (context, cluster) = (&join.context, &found.stored.cluster);
     control_plane::announce_folder(context);
-    // Without the balancer the kubelet bootstraps from its own server, which leaves the others time enough.
-    let hold = super::kubelet::balancer_goes_first(context, &found)?;
-    Component::KUBERNETES.into_iter().try_for_each(|pod| {
-        if hold {
-            join.held.create_pod(context, cluster, pod)
-        } else {
-            control_plane::create_pod(context, cluster, pod)
-        }
-    })
+    Component::KUBERNETES.into_iter().try_for_each(|pod| control_plane::create_pod(context, cluster, pod))
 }
 
 pub async fn check_etcd(join: &mut Join) -> Result {
@@ -170,15 +162,9 @@ async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
         journal.etcd = Some(local_member.clone());
         journal.store()?;
     }
-    let ca_file = &join.config.ca_cert_path;
     let write_manifest = |members| {
         context.say(r#"[etcd] Creating static Pod manifest for "etcd""#);
-        control_plane::write_manifest(context, cluster, Component::Etcd, members)?;
-        // The kubelet takes a second to start etcd, and leaves the host idle meanwhile. Later phases try again.
-        if let Err(failure) = prepare_units(context, &found, ca_file) {
-            tracing::debug!("{failure}");
-        }
-        Ok(())
+        control_plane::write_manifest(context, cluster, Component::Etcd, members)
     };
     let addition = MemberAdd {
         local_member: &local_member,
@@ -190,16 +176,6 @@ async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
         report: &*context.report,
     };
     addition.carry_out().await
-}
-
-fn prepare_units(context: &RunContext, found: &DiscoveredCluster, ca_file: &str) -> Result {
-    if super::kubelet::balancer_goes_first(context, found)? {
-        kubelet::launch_balancer(found.bootstrap.server(), ca_file)?;
-    }
-    if context.will_run("agent") && ops::agent::is_needed(&found.stored.extras) {
-        ops::agent::prepare(&context.node, &found.stored.cluster, found.stored.extras, &context.node.local_url()?)?;
-    }
-    Ok(())
 }
 
 pub async fn mark(join: &mut Join) -> Result {
@@ -218,16 +194,7 @@ pub async fn wait(join: &mut Join) -> Result {
     if join.context.only_would("wait for the control plane") {
         return Ok(());
     }
-    join.held.release(&join.context, &found.stored.cluster)?;
-    let ready = control_plane::wait(&join.context, &found.stored.cluster);
-    if !join.context.will_run("agent") {
-        return ready.await;
-    }
-    // The agent needs only an API server that answers, which is a second or two before it is ready.
-    // A server that takes longer than the agent's patience leaves the work to the agent's own phase.
-    let agent = async { Ok(super::agent::install(&join.context, &found).await.is_ok()) };
-    (_, join.agent_runs) = futures::try_join!(ready, agent)?;
-    Ok(())
+    control_plane::wait(&join.context, &found.stored.cluster).await
 }
 
 pub async fn self_host(join: &mut Join) -> Result {

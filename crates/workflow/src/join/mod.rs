@@ -19,7 +19,7 @@ use crate::{
     context::RunContext,
     journal::{self, Command, Journal, State},
     phase::Schedule,
-    steps::{certificates::Issuing, control_plane::HeldBack},
+    steps::certificates::Issuing,
 };
 
 /// The state of one `join`.
@@ -29,9 +29,8 @@ pub struct Join {
     found: Option<Rc<DiscoveredCluster>>,
     issuing: Option<Issuing>,
     journal: Option<Journal>,
-    /// Whether the agent was started ahead of its phase.
-    agent_runs: bool,
-    held: HeldBack,
+    /// The paths of the phases of a whole run. Empty when one phase runs by itself.
+    scheduled: Vec<String>,
 }
 
 /// The result of `join`, as `-o json` gives it.
@@ -174,7 +173,7 @@ pub async fn run(mut run: Run) -> Result<Outcome> {
         }
     }
     let phases = schedule.paths();
-    join.context.scheduled = phases.clone();
+    join.scheduled = phases.clone();
     let mut timings = schedule.take(|path| path == "preflight").run(&mut join).await?;
     let found = join.found().await?;
     crate::steps::control_plane::validate(&join.context, &found.stored.cluster, &found.stored.kubelet)?;
@@ -227,8 +226,7 @@ impl Join {
             found: None,
             issuing: None,
             journal: None,
-            agent_runs: false,
-            held: HeldBack::default(),
+            scheduled: Vec::new(),
         })
     }
 

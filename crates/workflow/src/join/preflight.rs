@@ -43,9 +43,10 @@ pub async fn check(join: &mut Join) -> Result {
     }
     let (more_checks, mut more_findings) = preflight.control_plane_checks(cluster, copied_by_hand).await?;
     // Between phases that are run one by one, the files may still be written.
-    if join.context.will_run("kubelet-start") {
+    let will_run = |phase: &str| join.scheduled.iter().any(|path| path == phase);
+    if will_run("kubelet-start") {
         let key = control_plane.certificate_key.as_ref();
-        let uploaded = match key.filter(|_| join.context.will_run("control-plane-prepare/download-certs")) {
+        let uploaded = match key.filter(|_| will_run("control-plane-prepare/download-certs")) {
             // The phase that downloads reports a failure, with its remedy.
             Some(key) => shared_certs::download(&found.api, cluster, key).await.ok().map(|(_, files)| files),
             None => Some(Default::default()),

@@ -154,7 +154,7 @@ mod tests {
         for (name, inside, written, _) in cases.iter().chain(&others) {
             let file = root.path().join(format!("{name}{inside}"));
             files::write(&file, "x", files::PRIVATE).unwrap();
-            files::set_modified(&file, at(*written)).unwrap();
+            std::fs::File::open(&file).unwrap().set_modified(at(*written).into()).unwrap();
         }
         let [snapshots, upgrades, volume, data] =
             ["snapshots", "tmp", "etcd", "etcd/sub"].map(|name| root.path().join(name));

@@ -48,41 +48,8 @@ pub fn create_pod(context: &RunContext, cluster: &ClusterConfiguration, componen
         context.say(format!("[control-plane] Writing no manifest for {:?}, which is self-hosted", component.name()));
         return Ok(());
     }
-    announce_pod(context, component);
-    write_manifest(context, cluster, component, Vec::new())
-}
-
-/// The manifests that a whole run writes once the API server answers. A controller manager or scheduler that starts
-/// with its server is refused at first, and waits for seconds to try again.
-#[derive(Default)]
-pub struct HeldBack(Vec<Component>);
-
-impl HeldBack {
-    /// [`create_pod`], now or in [`Self::release`].
-    pub fn create_pod(&mut self, context: &RunContext, cluster: &ClusterConfiguration, component: Component) -> Result {
-        let held = component != Component::ApiServer
-            && context.will_run("wait-control-plane")
-            && !files::exists(component.manifest_path())?
-            && !Record::exists(component);
-        if !held {
-            return create_pod(context, cluster, component);
-        }
-        announce_pod(context, component);
-        self.0.push(component);
-        Ok(())
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
-    }
-
-    pub fn release(&self, context: &RunContext, cluster: &ClusterConfiguration) -> Result {
-        self.0.iter().try_for_each(|component| write_manifest(context, cluster, *component, Vec::new()))
-    }
-}
-
-fn announce_pod(context: &RunContext, component: Component) {
     context.say(format!("[control-plane] Creating static Pod manifest for {:?}", component.name()));
+    write_manifest(context, cluster, component, Vec::new())
 }
 
 /// Writes any component's manifest. `etcd_initial_cluster` is empty except for an etcd member that joins.
@@ -136,12 +103,8 @@ pub fn announce_proxy_patches(context: &RunContext, cluster: &ClusterConfigurati
 
 /// Waits for the components, all of them unless the cluster asks for the API server alone.
 pub async fn wait(context: &RunContext, cluster: &ClusterConfiguration) -> Result {
-    wait_for(context, awaited(cluster)).await
-}
-
-pub fn awaited(cluster: &ClusterConfiguration) -> &'static [Component] {
     let all = cluster.feature_gate(gates::WAIT_FOR_ALL_CONTROL_PLANE_COMPONENTS);
-    if all { &Component::KUBERNETES } else { &[Component::ApiServer] }
+    wait_for(context, if all { &Component::KUBERNETES } else { &[Component::ApiServer] }).await
 }
 
 /// Waits for `components`, and fails as soon as any static pod is seen to crash.
@@ -150,16 +113,10 @@ pub async fn wait_for(context: &RunContext, components: &[Component]) -> Result 
     context.say(format!(
         "[control-plane-check] Waiting for healthy control plane components. This can take up to {timeout}"
     ));
-    keep_waiting_for(context, components).await
-}
-
-/// [`wait_for`] in a run that has said already that it waits.
-pub async fn keep_waiting_for(context: &RunContext, components: &[Component]) -> Result {
     let Some(address) = ops::pods::local_api_server() else {
         return Err(Failure::new(format!("{} is missing or names no address", Component::ApiServer.manifest_path()))
             .line(format!("'{} init phase control-plane all' writes it", context.program)));
     };
-    let timeout = context.timeouts.control_plane_component_health_check;
     let api = Access::from_file(Path::new(paths::ADMIN_CONF)).await?.at(&format!("https://{address}"))?.client()?;
     let blame = |component, line: &str| context.blame(component, line);
     let static_pods: Vec<_> = Component::ALL.into_iter().filter(|component| !Record::exists(*component)).collect();

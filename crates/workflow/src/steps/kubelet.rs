@@ -87,21 +87,10 @@ pub async fn use_balancer(context: &RunContext, cluster_url: &str, ca_file: &str
         ));
         return Ok(());
     }
-    launch_balancer(cluster_url, ca_file)?;
-    ops::balancer::until_open(context.patience()).await?;
-    connect_to_balancer(context).await
-}
-
-/// The first step of [`use_balancer`], for a kubelet that runs under systemd.
-pub fn launch_balancer(cluster_url: &str, ca_file: &str) -> Result {
     let authority = ops::watch::split_url(cluster_url).0.trim_start_matches("https://");
     let endpoint = authority.parse::<config::Endpoint>()?.with_default_port(443).to_string();
-    let settings = Settings { local: ops::pods::local_api_server(), endpoint, ca_file: ca_file.to_owned() };
-    ops::balancer::launch(&settings)
-}
-
-/// Its last step, which restarts a kubelet that does not use the balancer yet.
-pub async fn connect_to_balancer(context: &RunContext) -> Result {
+    ops::balancer::launch(&Settings { local: ops::pods::local_api_server(), endpoint, ca_file: ca_file.to_owned() })?;
+    ops::balancer::until_open(context.patience()).await?;
     let restarted = ops::balancer::connect_kubelet()?;
     context.say(format!("[balancer] The kubelet reaches every API server through {}", ops::balancer::ADDRESS));
     if restarted { wait_healthy(context).await } else { Ok(()) }

@@ -3,7 +3,7 @@
 use std::{ffi::OsString, path::Path, process::ExitCode};
 
 use clap::{ArgMatches, Command};
-use ops::Result;
+use node::Result;
 use workflow::Program;
 
 use crate::{commands, globals, phases::group, terminal::print, words};
@@ -82,7 +82,7 @@ async fn dispatch(program: Program, name: &str, matches: &ArgMatches) -> Result 
         "certs" => commands::certs::run(matches).await,
         "kubeconfig" => commands::kubeconfig::run(matches).await,
         "config" => commands::config::run(matches).await,
-        "completion" => commands::completion::run(program, matches),
+        "completion" => commands::completion::run(command(program.name()), matches),
         "selfhosting" => commands::selfhosting::run(matches).await,
         "alpha" => match matches.subcommand() {
             Some((_, inner)) => commands::selfhosting::run(inner).await,
@@ -95,8 +95,8 @@ async fn dispatch(program: Program, name: &str, matches: &ArgMatches) -> Result 
         "doctor" => commands::doctor::run(matches).await,
         "agent" => commands::agent::run(matches).await,
         "render" => commands::render::run(matches).await,
-        "package-files" => commands::package_files::run(matches),
-        "balancer" => agent::balancer::run().await,
+        "package-files" => commands::package_files::run(command(Program::Kubewright.name()), matches),
+        "balancer" => features::balancer::service::run().await,
         _ => commands::version::run(program, matches),
     }
 }

@@ -5,7 +5,7 @@ pub mod this_cluster;
 use std::rc::Rc;
 
 use config::{Documents, HostFacts, Kind, yaml};
-use ops::{Failure, Report, Result};
+use node::{Failure, Report, Result};
 use serde_json::{Value, json};
 use this_cluster::Source;
 use workflow::{Program, Run};
@@ -88,7 +88,7 @@ pub fn read(file: &str) -> Result<Documents> {
 
 /// The host's facts, for a command that has no use for a container runtime and so must not mind there being two.
 pub fn facts(documents: &Documents) -> Result<HostFacts> {
-    ops::facts::for_config(documents, Kind::Cluster)
+    node::facts::for_config(documents, Kind::Cluster)
 }
 
 /// The first control plane that `init` would make of this host, without its patches.

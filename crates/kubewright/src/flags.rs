@@ -1,9 +1,8 @@
 //! Every flag that commands share, in one table. Commands and phases pick theirs by name.
 
+use Kind::{List, Port, Switch, Text};
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use serde_json::{Value, json};
-
-use Kind::{List, Port, Switch, Text};
 
 #[derive(Clone, Copy)]
 enum Kind {
@@ -143,8 +142,8 @@ impl<'a> Given<'a> {
     }
 
     /// A value that the command cannot do without.
-    pub fn required(self, name: &str) -> ops::Result<&'a str> {
-        self.text(name).ok_or_else(|| ops::Failure::new(format!("the --{name} flag is mandatory")))
+    pub fn required(self, name: &str) -> node::Result<&'a str> {
+        self.text(name).ok_or_else(|| node::Failure::new(format!("the --{name} flag is mandatory")))
     }
 
     pub fn list(self, name: &str) -> Vec<String> {

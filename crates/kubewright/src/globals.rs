@@ -1,7 +1,7 @@
 //! The flags that every command takes: how it logs, and which folder is its root.
 
 use clap::{Arg, ArgMatches};
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 

@@ -15,7 +15,7 @@ mod words;
 
 use std::process::ExitCode;
 
-use ops::Report;
+use node::Report;
 
 fn main() -> ExitCode {
     resolver::load_no_modules();

@@ -7,7 +7,7 @@ use std::{
 };
 
 use indicatif::{MultiProgress, ProgressBar, ProgressFinish, ProgressStyle};
-use ops::Report;
+use node::Report;
 
 /// Writes lines, and draws progress where standard error is a terminal.
 ///
@@ -26,10 +26,10 @@ impl Terminal {
 }
 
 /// Writes a command's result to standard output, as it is.
-pub fn print(text: &str) -> ops::Result {
+pub fn print(text: &str) -> node::Result {
     match io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush()) {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
-            Err(ops::Failure::new(format!("could not write to standard output: {error}")))
+            Err(node::Failure::new(format!("could not write to standard output: {error}")))
         }
         _ => Ok(()),
     }

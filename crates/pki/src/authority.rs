@@ -18,7 +18,7 @@ use x509_cert::ext::pkix::{
 use x509_cert::time::Time;
 
 use crate::asn1::{self, context, wrap};
-use crate::{CertSpec, Certificate, Error, PrivateKey, Result, SigningRequest, Usage, Validity, pem_text};
+use crate::{CertSpec, Certificate, Error, PrivateKey, Result, Usage, Validity, pem_text};
 
 /// A CA certificate with its own private key.
 #[derive(Debug, Clone)]

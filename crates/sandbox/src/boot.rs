@@ -10,8 +10,9 @@ use std::process::Command;
 
 use rustix::mount::{MountFlags, MountPropagationFlags, UnmountFlags, mount_bind, mount_change, unmount};
 
-use crate::disk::{RELEASES, SHARED};
+use crate::disk::RELEASES;
 use crate::error::At;
+use crate::spec::SHARED;
 use crate::{Error, OWNER, Result, files, network, process};
 
 /// Boots the host `name` of the sandbox in `dir` from `disk`.

@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::disk::SHARED;
 use crate::host::Host;
 use crate::network::Ip;
 use crate::programs::Fetched;
 use crate::progress::{Look, in_parallel, wait};
+use crate::spec::SHARED;
 use crate::{Error, Programs, Progress, Result, Role, Spec, files, tool};
 
 /// A host has no cgroup controllers.

@@ -7,15 +7,13 @@ use std::path::Path;
 
 use crate::programs::Fetched;
 use crate::releases::NODE_PROGRAMS;
-use crate::spec::Node;
+use crate::spec::{Node, SHARED};
 use crate::{Debian, Result, Spec, cluster, files, network, tool};
 
 /// This program, on a host and in the sandbox's layer.
 const PROGRAM: &str = "usr/local/bin/kubewright";
 /// Holds a folder of node programs for each version.
 pub const RELEASES: &str = "opt/kubernetes";
-/// The folder that all hosts share, on a host and in the sandbox's folder.
-pub const SHARED: &str = "shared";
 pub const STORE: &str = "var/lib/containerd";
 
 macro_rules! host_files {

@@ -146,7 +146,7 @@ impl Sandbox {
             kubernetes_version: spec.kubernetes_version,
             kubeconfig: Some(self.dir().join("kubeconfig")).filter(|path| path.exists()),
             kubectl: self.dir().join(format!("releases/{}/kubectl", spec.kubernetes_version)),
-            shared: self.dir().join(disk::SHARED),
+            shared: self.dir().join(crate::spec::SHARED),
             nodes: self.hosts(&spec).into_iter().map(describe).collect(),
         })
     }

@@ -8,6 +8,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
+/// The folder that all hosts share, on a host and in the sandbox's folder.
+pub const SHARED: &str = "shared";
+
 const MAX_CONTROL_PLANES: u8 = 9;
 const MAX_WORKERS: u8 = 99;
 

@@ -1,11 +1,11 @@
 //! `certs renew --restart`: what the agent does once certificates have been renewed, by hand.
 
 use config::Timeouts;
+use features::renewal::reload::{self, StaleMount};
 use jiff::Timestamp;
-use ops::{
+use node::{
     Report, Result,
     pki::{Leaf, Pki},
-    reload::{self, StaleMount},
     restart::{self, Restarter},
 };
 
@@ -15,16 +15,16 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
     if pki.status(&Leaf::Kubelet, now)?.and_then(|status| status.due).is_some_and(|due| due <= now) {
         pki.renew_leaf(&Leaf::Kubelet, now)?;
         report.say("[certs] The kubelet's client certificate had expired, and was renewed too");
-        if ops::kubelet::is_managed()? {
-            ops::kubelet::restart()?;
+        if node::kubelet::is_managed()? {
+            node::kubelet::restart()?;
         }
     }
-    let (node, timeouts) = (ops::this_node::read()?, Timeouts::default());
+    let (node, timeouts) = (node::this_node::read()?, Timeouts::default());
     let (mut behind, timeout) =
         (reload::behind(&node, Timestamp::MIN).await?, timeouts.control_plane_component_health_check.as_std());
     let others = StaleMount::find(&node, pki, Timestamp::MIN).await?;
     if !behind.is_empty() || !others.is_empty() {
-        let local = &ops::pods::local_client(kubeconfig).await?;
+        let local = &node::pods::local_client(kubeconfig).await?;
         let restarter = Restarter { node: &node, api: local, timeout, report };
         let catch_up = async |these: Vec<reload::StaleComponent>| -> Result {
             for one in these {
@@ -34,14 +34,14 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
         };
         // These may be why there is no API to take turns in.
         catch_up(behind.extract_if(.., |one| one.expired).collect()).await?;
-        let api = ops::admin::connect(kubeconfig, timeouts.kubernetes_api_call.as_std()).await?;
+        let api = node::admin::connect(kubeconfig, timeouts.kubernetes_api_call.as_std()).await?;
         let turn = restart::acquire_lease(&api, &format!("{} (certs renew)", node.name), timeout, report).await?;
         let restart_all = async {
             catch_up(behind).await?;
             for other in &others {
                 other.restart(&node, timeout, report).await?;
             }
-            Ok::<_, ops::Failure>(())
+            Ok::<_, node::Failure>(())
         };
         turn.hold_during(restart_all).await?;
     }

@@ -4,10 +4,10 @@ use cluster::{Api, ObjectRef, stored::Stored};
 use config::{Arg, ClusterConfiguration, Release, Timeouts, gates, yaml};
 use futures::StreamExt;
 use host::files;
-use ops::{
+use node::{
     Failure, Result,
+    manifest::Manifest,
     pki::{Folders, Pki},
-    pods::Manifest,
     restart::{self, Restarter},
 };
 use pki::Certificate;
@@ -36,11 +36,11 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
         return Err(Failure::new(format!("the agent runs on control planes, and this host has no {missing}")));
     };
     let _lock = run.lock()?;
-    let context = RunContext::new(&run, ops::this_node::read()?, Timeouts::default(), None)?;
-    let api = ops::admin::connect(kubeconfig, context.patience()).await?;
+    let context = RunContext::new(&run, node::this_node::read()?, Timeouts::default(), None)?;
+    let api = node::admin::connect(kubeconfig, context.patience()).await?;
     let Stored { cluster, kubelet, extras: mut defaults } = Stored::fetch(&api).await?;
     let ca = Pki::new(&cluster, Folders::of(&cluster)).load_ca(&CA)?;
-    if !ops::agent::is_needed(&defaults) {
+    if !features::agent::is_needed(&defaults) {
         let usual = !serving::has_own_signer(&cluster) && kubelet["tlsCertFile"].is_null();
         defaults.serving_certificates.enabled = ca.authority.is_some() && (usual || kubelet[BOOTSTRAP_FIELD] == true);
         defaults.renewal.enabled = true;
@@ -58,7 +58,7 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
     if extras.balancer.enabled {
         steps::kubelet::use_balancer(
             &context,
-            &ops::this_node::control_plane()?.cluster_url(&cluster)?,
+            &node::inputs::control_plane()?.cluster_url(&cluster)?,
             &CA.cert_path(&cluster),
         )
         .await?;
@@ -66,9 +66,9 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
     if !extras.serving_certificates.enabled {
         return Ok(());
     }
-    if ops::kubelet::is_managed()? && !ops::kubelet::is_current(paths::KUBELET_CONFIG)? {
+    if node::kubelet::is_managed()? && !node::kubelet::is_current(paths::KUBELET_CONFIG)? {
         context.say("[agent] Restarting the kubelet");
-        ops::kubelet::restart()?;
+        node::kubelet::restart()?;
     }
     agent::wait_for_certificate(&context, &cluster, &CA.cert_path(&cluster)).await?;
     verify_kubelets(&context, &api, cluster, manifest, &ca.bundle).await
@@ -87,7 +87,7 @@ async fn request_certificates(context: &RunContext, api: &Api, cluster_document:
         context.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in the ConfigMap {:?}", objects::KUBELET_CONFIG));
         api.converge_all(&objects::kubelet_config(&config)).await?;
     }
-    if let Some(config) = asking(ops::kubelet::config()?) {
+    if let Some(config) = asking(node::kubelet::config()?) {
         context.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in {:?}", paths::KUBELET_CONFIG));
         files::write(paths::KUBELET_CONFIG, config.to_yaml(), files::PUBLIC)?;
     }
@@ -110,7 +110,7 @@ pub(crate) async fn verify_kubelets(
         return Ok(());
     }
     let check = async |node: Value| {
-        let failure = ops::serving::check_kubelet(&node, roots).await.err()?;
+        let failure = features::serving::check_kubelet(&node, roots).await.err()?;
         Some(format!("\n  {}: {failure}", node["metadata"]["name"].as_str().unwrap_or_default()))
     };
     // kubeadm's join returns before the Node exists.
@@ -131,7 +131,7 @@ pub(crate) async fn verify_kubelets(
     if manifest.flag(VERIFY_FLAG).is_some() {
         return Ok(());
     }
-    if ops::selfhosting::is_self_hosted() {
+    if features::selfhosting::is_self_hosted() {
         let daemon_set = render::selfhosting::name(Component::ApiServer);
         context
             .report
@@ -149,7 +149,7 @@ pub(crate) async fn verify_kubelets(
     context
         .say(format!("[agent] Every kubelet has a signed certificate: restarting the API server with --{VERIFY_FLAG}"));
     let (local, timeout) = (
-        ops::pods::local_client(paths::ADMIN_CONF).await?,
+        node::pods::local_client(paths::ADMIN_CONF).await?,
         context.timeouts.control_plane_component_health_check.as_std(),
     );
     let restarter = Restarter { node: &context.node, api: &local, timeout, report: &*context.report };

@@ -4,7 +4,7 @@ use std::{rc::Rc, time::Duration};
 
 use config::{Documents, Kind, Timeouts, yaml};
 use host::files::{self, Changed};
-use ops::{Report, Result};
+use node::{Report, Result};
 use render::{Node, paths, pods::Component};
 use serde_json::Value;
 

@@ -1,7 +1,7 @@
 //! `etcd members`: who is in etcd, and how they are.
 
 use cluster::etcd::Health;
-use ops::{Result, etcd::EtcdConnection};
+use node::{Result, etcd::EtcdConnection};
 
 /// etcd's members, and what they have raised.
 pub struct Listing {

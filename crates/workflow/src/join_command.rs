@@ -4,7 +4,7 @@ use std::path::Path;
 
 use config::{CertificateKey, Token};
 use host::files;
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use pki::Certificate;
 use render::kubeconfig::{Kubeconfig, Source};
 
@@ -27,7 +27,7 @@ impl JoinCommand {
             Certificate::chain_from_pem(ca).map_err(|error| Failure::new(format!("{kubeconfig_file}: {error}")))?;
         Ok(Self {
             program,
-            endpoint: shell_word(ops::watch::split_url(kubeconfig.server()).0.trim_start_matches("https://")),
+            endpoint: shell_word(node::probe::split_url(kubeconfig.server()).0.trim_start_matches("https://")),
             token: token.map_or(WITHHELD.to_owned(), Token::expose),
             pins: chain.iter().map(|ca| ca.pin().to_string()).collect(),
         })

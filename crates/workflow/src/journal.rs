@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use config::{CertificateKey, Extras, Token};
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -57,7 +57,7 @@ pub struct Journal {
     /// The key of the uploaded certificates, until `init` has finished.
     pub certificate_key: Option<CertificateKey>,
     /// Set before this host asks to become an etcd member, so that `reset` can undo that with no manifest to go by.
-    pub etcd: Option<ops::etcd::LocalEtcdMember>,
+    pub etcd: Option<node::etcd::LocalEtcdMember>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -110,11 +110,11 @@ impl Journal {
 
     /// The journal, unless there is none or the work that it describes has been wiped, as by `kubeadm reset`.
     pub fn current() -> Result<Option<Self>> {
-        let Some(journal) = ops::state::load::<Self>(FILE)? else { return Ok(None) };
+        let Some(journal) = node::state::load::<Self>(FILE)? else { return Ok(None) };
         // A damaged CA file is no sign of a reset, and is reported by whatever needs it. Nor is one that was replaced.
-        let same_ca = ops::facts::ca_pins(&journal.ca_file).map_or(true, |found| {
+        let same_ca = node::facts::ca_pins(&journal.ca_file).map_or(true, |found| {
             found.iter().any(|found| journal.ca_pin.as_ref().is_none_or(|pin| *pin == found.to_string()))
-                || !found.is_empty() && ops::inputs::is_reset_since(FILE) == Some(false)
+                || !found.is_empty() && node::inputs::is_reset_since(FILE) == Some(false)
         });
         // A reset leaves a certificates folder that is not the default one.
         let kubelet = [render::paths::KUBELET_CONF, render::paths::KUBELET_CONFIG].map(|file| Path::new(file).exists());
@@ -125,17 +125,17 @@ impl Journal {
     /// The `dataDir` of the stacked etcd that this host's `init` made, even if the PKI has been lost since.
     pub fn etcd_data_dir() -> Option<String> {
         let since_reset =
-            || ops::state::load::<Self>(FILE).ok()?.filter(|_| ops::inputs::is_reset_since(FILE) == Some(false));
+            || node::state::load::<Self>(FILE).ok()?.filter(|_| node::inputs::is_reset_since(FILE) == Some(false));
         let journal = Self::current().ok()?.or_else(since_reset)?;
         journal.config["cluster"]["etcd"]["local"]["dataDir"].as_str().map(str::to_owned)
     }
 
     pub fn store(&self) -> Result {
-        ops::state::store(FILE, self)
+        node::state::store(FILE, self)
     }
 
     pub fn remove() -> Result {
-        ops::state::remove(FILE)
+        node::state::remove(FILE)
     }
 
     /// Records how a run of `phases` ended. A node that was finished stays so.
@@ -145,7 +145,7 @@ impl Journal {
             self.done.extend(phases);
             self.done.sort();
             self.done.dedup();
-            self.ca_pin = ops::facts::ca_pins(&self.ca_file)?.first().map(ToString::to_string);
+            self.ca_pin = node::facts::ca_pins(&self.ca_file)?.first().map(ToString::to_string);
         } else if self.state != State::Finished {
             self.state = State::Failed;
         }

@@ -4,10 +4,10 @@ use std::{path::Path, time::Duration};
 
 use cluster::{Access, Api, Deadline, ObjectRef, etcd::Member};
 use config::{Endpoint, Timeouts};
-use ops::{
+use features::serving::ledger;
+use node::{
     Failure, Report, Result,
     etcd::{EtcdConnection, MemberRemove, MemberRemoveOutcome, QUORUM_FLAG, learners},
-    serving::ledger,
 };
 use render::{objects::KUBEADM_CONFIG, paths};
 use serde_json::Value;
@@ -77,7 +77,7 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
         judge(removal.carry_out().await)?;
     }
     learners::forget(&api, name).await?;
-    ops::selfhosting::objects::release(&api, name, &render::pods::Component::KUBERNETES).await?;
+    features::selfhosting::objects::release(&api, name, &render::pods::Component::KUBERNETES).await?;
     let had_node = api.delete(&ObjectRef::node(name)).await?;
     if had_node {
         report.say(&format!("[node] Deleted the Node {name}"));
@@ -113,7 +113,7 @@ async fn is_other_member(connection: &EtcdConnection, is_target: impl Fn(&Member
 /// A client from `kubeconfig`, if that leads to the same cluster as this host's kubelet does.
 async fn this_cluster(kubeconfig: &str, patience: Duration, report: &dyn Report) -> Result<Api> {
     let _busy = report.busy("Waiting for the API");
-    let api = ops::admin::connect(kubeconfig, patience).await?;
+    let api = node::admin::connect(kubeconfig, patience).await?;
     let uid = async |api: Api| {
         let config = api.get(&ObjectRef::system("ConfigMap", KUBEADM_CONFIG)).await?;
         Ok::<_, Failure>(config.map(|config| config["metadata"]["uid"].clone()))
@@ -122,9 +122,9 @@ async fn this_cluster(kubeconfig: &str, patience: Duration, report: &dyn Report)
     // Any one of these may be down, or have an expired certificate.
     let mut ways = Vec::new();
     ways.extend(Access::from_file(Path::new(paths::KUBELET_CONF)).await.and_then(Access::client));
-    if ops::pods::local_api_server().is_some() {
+    if node::pods::local_api_server().is_some() {
         for identity in [paths::KUBELET_CONF, paths::ADMIN_CONF] {
-            ways.extend(ops::pods::local_client(identity).await);
+            ways.extend(node::pods::local_client(identity).await);
         }
     }
     let unknown = || Failure::new(format!("cannot tell whether {kubeconfig} is for this host's cluster"));

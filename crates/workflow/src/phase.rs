@@ -3,7 +3,7 @@
 use std::time::Instant;
 
 use futures::future::LocalBoxFuture;
-use ops::{Failure, Result};
+use node::{Failure, Result};
 
 type Step<C> = Box<dyn for<'a> Fn(&'a mut C) -> LocalBoxFuture<'a, Result>>;
 

@@ -4,7 +4,7 @@ use std::{fmt, rc::Rc};
 
 use config::Documents;
 use host::lock::{self, Attempt, Lock};
-use ops::{Failure, Report, Result, this_node::LOCK};
+use node::{Failure, Report, Result, this_node::LOCK};
 use render::{paths, pods::Component};
 
 use crate::Selection;

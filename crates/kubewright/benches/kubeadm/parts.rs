@@ -2,7 +2,7 @@
 
 use std::{fmt, path::PathBuf, thread::sleep, time::Instant};
 
-use ops::pki::KeyPool;
+use node::pki::KeyPool;
 use pki::{KeyAlgorithm, PrivateKey};
 use serde_json::json;
 

@@ -1,7 +1,7 @@
 //! `agent`.
 
 use clap::{ArgMatches, Command};
-use ops::Result;
+use node::Result;
 use workflow::Program;
 
 use crate::{documents, flags};
@@ -14,7 +14,9 @@ pub fn command() -> Command {
 }
 
 pub async fn run(matches: &ArgMatches) -> Result {
-    let Some(given) = matches.subcommand().map(|(_, install)| flags::Given(install)) else { return agent::run().await };
+    let Some(given) = matches.subcommand().map(|(_, install)| flags::Given(install)) else {
+        return features::daemon::run().await;
+    };
     let run = documents::start(Program::Kubewright, documents::load(given, &[])?, None, given)?;
     // Not the user's own kubeconfig, which may be for another cluster than this host's.
     workflow::agent_install::run(run, given.text("kubeconfig").unwrap_or(render::paths::ADMIN_CONF)).await

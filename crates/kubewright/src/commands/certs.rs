@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use config::{ClusterConfiguration, HostFacts, Kind};
 use jiff::Timestamp;
-use ops::{
+use node::{
     Failure, Report, Result,
     pki::{Expiry, Folders, Leaf, Pki, Renewable, Renewal},
 };
@@ -48,7 +48,7 @@ pub async fn run(matches: &ArgMatches) -> Result {
         Some("check-expiration") => check_expiration(given).await,
         Some("renew") => renew(certificate.as_deref().unwrap_or_default(), given).await,
         Some("generate-csr") => generate_requests(given).await,
-        _ => print(&(ops::secrets::certificate_key()?.expose() + "\n")),
+        _ => print(&(node::secrets::certificate_key()?.expose() + "\n")),
     }
 }
 

@@ -5,7 +5,7 @@ use std::{net::Ipv4Addr, os::unix::fs::MetadataExt};
 use clap::{ArgMatches, Command};
 use config::{Defaults, Documents, HostFacts, Kind, PullPolicy, Warning};
 use host::{cri::Runtime, files};
-use ops::{Failure, Result, images::Pull};
+use node::{Failure, Result, images::Pull};
 use serde_json::json;
 
 use crate::{
@@ -103,7 +103,7 @@ fn checked(file: &str, allows_deprecated: bool) -> Result<(Documents, HostFacts)
 fn migrate(given: Given) -> Result {
     let old = given.required("old-config")?;
     let (documents, host) = checked(old, false)?;
-    let migrated = documents.migrate(&host, ops::secrets::token)?;
+    let migrated = documents.migrate(&host, node::secrets::token)?;
     let left_out = migrated.left_out.iter().map(|kind| kind.as_str()).collect::<Vec<_>>().join(", ");
     let identity = |file| std::fs::metadata(file).ok().map(|found| (found.dev(), found.ino()));
     match given.text("new-config") {
@@ -132,7 +132,7 @@ fn list_images(given: Given) -> Result {
 async fn pull_images(given: Given<'_>) -> Result {
     let documents = documents::load_mixed(given, IMAGE_FIELDS)?;
     documents::warn(&documents);
-    let config::Init { init, cluster, .. } = documents.init(&ops::facts::for_config(&documents, Kind::Init)?)?;
+    let config::Init { init, cluster, .. } = documents.init(&node::facts::for_config(&documents, Kind::Init)?)?;
     let pull = Pull {
         runtime: &Runtime::connect(&init.node_registration.cri_socket).await?,
         // imagePullPolicy is for preflight. This command is how a tag that has moved is fetched again.

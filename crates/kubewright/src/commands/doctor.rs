@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use clap::{Arg, ArgMatches, Command};
-use ops::{Failure, Report, Result};
+use node::{Failure, Report, Result};
 use workflow::doctor::{self, Diagnosis, Severity};
 
 use crate::{

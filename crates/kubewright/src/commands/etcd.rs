@@ -2,7 +2,7 @@
 
 use clap::{ArgMatches, Command};
 use cluster::etcd::Health;
-use ops::Result;
+use node::Result;
 use serde_json::{Value, json};
 use workflow::etcd_members::Listing;
 

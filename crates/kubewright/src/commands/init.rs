@@ -5,7 +5,7 @@ use config::{
     Documents,
     Kind::{Cluster, Init},
 };
-use ops::Result;
+use node::Result;
 use workflow::{Program, init};
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use clap::{Arg, ArgMatches, Command};
 use config::{Documents, Kind::Join};
-use ops::{Failure, Report, Result};
+use node::{Failure, Report, Result};
 use serde_json::json;
 use workflow::{Program, join};
 

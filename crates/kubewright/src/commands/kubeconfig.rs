@@ -3,7 +3,7 @@
 use clap::{ArgMatches, Command};
 use config::{Duration, Kind};
 use jiff::Timestamp;
-use ops::{
+use node::{
     Failure, Result,
     pki::{Folders, Pki, User, UserCredentials},
 };

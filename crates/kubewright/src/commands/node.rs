@@ -4,13 +4,11 @@ use std::collections::BTreeSet;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use config::Timeouts;
-use ops::{
-    Failure, Result,
-    serving::{
-        Name,
-        ledger::{self, Entry, Origin, Record},
-    },
+use features::serving::{
+    Name,
+    ledger::{self, Entry, Origin, Record},
 };
+use node::{Failure, Result};
 use serde_json::json;
 use workflow::node_remove;
 
@@ -59,7 +57,7 @@ async fn addresses(name: Option<&str>, given: Given<'_>) -> Result {
     if declared.is_empty() && given.0.contains_id("set") {
         return Err(Failure::new("--set names no address").line("--forget removes an entry"));
     }
-    let api = ops::admin::connect(&given.kubeconfig(), Timeouts::default().kubernetes_api_call.as_std()).await?;
+    let api = node::admin::connect(&given.kubeconfig(), Timeouts::default().kubernetes_api_call.as_std()).await?;
     let no_entry = |name| Failure::new(format!("the ledger has no entry for {name:?}"));
     match name {
         Some(name) if given.switch("forget") => {

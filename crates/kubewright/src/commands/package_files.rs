@@ -4,22 +4,21 @@ use std::path::Path;
 
 use clap::{Arg, ArgMatches, Command};
 use host::files;
-use ops::Result;
-use workflow::Program;
+use node::Result;
 
-use crate::{cli, flags::Given};
+use crate::flags::Given;
 
 pub fn command() -> Command {
     let prefix = Arg::new("prefix").value_name("DIR").required(true).help("What will be /usr");
     Command::new("package-files").about("Write a package's man pages and kubelet drop-in").arg(prefix).hide(true)
 }
 
-pub fn run(matches: &ArgMatches) -> Result {
+pub fn run(root: Command, matches: &ArgMatches) -> Result {
     let prefix = Path::new(Given(matches).required("prefix")?);
     let drop_in = render::assets::kubelet_drop_in();
     files::write(prefix.join(drop_in.path.replacen("/etc", "lib", 1)), drop_in.text, files::PUBLIC)?;
 
-    let mut root = cli::command(Program::Kubewright.name()).disable_help_subcommand(true);
+    let mut root = root.disable_help_subcommand(true);
     root.build();
     write_pages(&root, &prefix.join("share/man/man1"))
 }

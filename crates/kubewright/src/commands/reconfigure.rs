@@ -1,7 +1,7 @@
 //! `reconfigure`.
 
 use clap::{ArgMatches, Command};
-use ops::Result;
+use node::Result;
 use workflow::{Program, reconfigure};
 
 use crate::{documents, flags};

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use workflow::assets::{self, Format, Options};
 
 use crate::{

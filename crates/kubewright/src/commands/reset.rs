@@ -2,7 +2,7 @@
 
 use clap::{ArgMatches, Command};
 use config::Kind::Reset;
-use ops::Result;
+use node::Result;
 use workflow::{Program, reset};
 
 use crate::{

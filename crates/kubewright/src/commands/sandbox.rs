@@ -3,7 +3,7 @@
 use std::{ffi::OsString, io::ErrorKind, os::unix::process::CommandExt};
 
 use clap::{Arg, ArgMatches, Command};
-use ops::{Failure, Result};
+use node::{Failure, Result};
 
 const PROGRAM: &str = "kubewright-sandbox";
 const ARGUMENTS: &str = "arguments";

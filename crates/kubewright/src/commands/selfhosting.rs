@@ -1,7 +1,7 @@
 //! `selfhosting`.
 
 use clap::{ArgMatches, Command};
-use ops::Result;
+use node::Result;
 use workflow::selfhosting::{self, ComponentStatus, Options, State, Status};
 
 use crate::{

@@ -4,11 +4,8 @@ use std::{path::Path, time::Duration};
 
 use clap::{Arg, ArgMatches, Command};
 use config::{Kind::Init, Timeouts};
-use ops::{
-    Failure, Report, Result,
-    etcd::LocalEtcdMember,
-    snapshot::{self, Output, Prepared},
-};
+use features::snapshot::{self, Output, Prepared};
+use node::{Failure, Report, Result, etcd::LocalEtcdMember};
 use workflow::{
     Program,
     restore::{self, Tool},
@@ -66,7 +63,7 @@ pub async fn run(matches: &ArgMatches) -> Result {
 
 async fn save(file: &str, given: Given<'_>) -> Result {
     Output::check_name(file)?;
-    ops::etcd::EtcdConnection::from_this_host()?;
+    node::etcd::EtcdConnection::from_this_host()?;
     // Opening a pipe waits for its reader, so it comes before the lock.
     let output = Output::named(file)?;
     let (name, report) =
@@ -79,11 +76,11 @@ async fn save(file: &str, given: Given<'_>) -> Result {
         snapshot::write_etcd(&local_member, output).await?;
     } else {
         // Where the agent knows the configuration, an API that is down is not worth waiting for.
-        let has_agent = ops::agent::Settings::load().is_ok();
+        let has_agent = features::agent::Settings::load().is_ok();
         let patience =
             if has_agent { Duration::from_secs(3) } else { Timeouts::default().kubernetes_api_call.as_std() };
         // Not the user's own kubeconfig, which may be for another cluster than this host's.
-        let api = ops::admin::connect(render::paths::ADMIN_CONF, patience).await.ok();
+        let api = node::admin::connect(render::paths::ADMIN_CONF, patience).await.ok();
         let stored = snapshot::configuration(api.as_ref()).await;
         let stored = stored.map_err(|failure| failure.line("--etcd-only saves the database without it"))?;
         Prepared::new(stored, &report).await?.save(output).await??;

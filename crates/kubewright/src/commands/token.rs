@@ -3,7 +3,7 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use cluster::{Api, tokens};
 use config::{BootstrapToken, CertificateKey, Kind::Init, Timeouts, Token};
-use ops::{Failure, Report, Result};
+use node::{Failure, Report, Result};
 use serde_json::{Value, json};
 use workflow::{Program, join_command::JoinCommand};
 
@@ -43,7 +43,7 @@ pub async fn run(program: Program, matches: &ArgMatches) -> Result {
         Some(("create", given)) => create(program, given).await,
         Some(("list", given)) => list(given).await,
         Some(("delete", given)) => delete(given).await,
-        _ => print(&(ops::secrets::token()?.expose() + "\n")),
+        _ => print(&(node::secrets::token()?.expose() + "\n")),
     }
 }
 
@@ -60,7 +60,7 @@ async fn create(program: Program, given: Given<'_>) -> Result {
     }
     let mut wanted = documents.bootstrap_tokens()?;
     for token in wanted.iter_mut().filter(|token| token.token.is_none()) {
-        token.token = Some(ops::secrets::token()?);
+        token.token = Some(node::secrets::token()?);
     }
     let first = wanted.first().and_then(|token| token.token.as_ref());
     // Made first, so that no token is left behind that was never shown.
@@ -111,7 +111,7 @@ async fn delete(given: Given<'_>) -> Result {
 }
 
 async fn connect(given: Given<'_>) -> Result<Api> {
-    ops::admin::connect(&given.kubeconfig(), Timeouts::default().kubernetes_api_call.as_std()).await
+    node::admin::connect(&given.kubeconfig(), Timeouts::default().kubernetes_api_call.as_std()).await
 }
 
 fn object(token: &BootstrapToken) -> Value {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use clap::{Arg, ArgMatches, Command};
 use config::{Documents, Kind};
-use ops::Result;
+use node::Result;
 use serde_json::json;
 use workflow::{
     Program, Run,

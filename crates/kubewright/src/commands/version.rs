@@ -2,7 +2,7 @@
 
 use clap::{ArgMatches, Command};
 use config::Release;
-use ops::Result;
+use node::Result;
 use serde_json::json;
 use workflow::Program;
 
@@ -46,5 +46,5 @@ pub fn run(program: Program, matches: &ArgMatches) -> Result {
 
 /// The release whose kubeadm this host would have: that of its kubelet, or else the newest.
 pub fn release_of_this_host() -> &'static Release {
-    ops::facts::kubelet_version().as_ref().and_then(Release::find).unwrap_or(Release::newest())
+    node::facts::kubelet_version().as_ref().and_then(Release::find).unwrap_or(Release::newest())
 }

@@ -3,8 +3,9 @@
 use std::{path::Path, time::Duration};
 
 use config::{ClusterConfiguration, Documents, Kind};
+use features::agent::Settings;
 use host::files;
-use ops::{Failure, Result, agent::Settings, pods::Manifest};
+use node::{Failure, Result, manifest::Manifest};
 use render::{certificates::CA, kubeconfig::Kubeconfig, paths, pods::Component};
 use serde_json::json;
 
@@ -41,7 +42,7 @@ pub async fn find(kubeconfig: Option<&str>) -> Source {
 ///
 /// One that is still being set up phase by phase has an API server's manifest, but nothing stored yet.
 pub async fn find_with_node(kubeconfig: Option<&str>) -> Option<(Documents, Source)> {
-    let endpoint = ops::pods::local_api_server()?;
+    let endpoint = node::pods::local_api_server()?;
     let source = find(kubeconfig).await;
     let mut documents = match &source {
         Source::Stored(cluster) | Source::Agent(cluster, _) => as_documents(cluster),
@@ -54,7 +55,7 @@ pub async fn find_with_node(kubeconfig: Option<&str>) -> Option<(Documents, Sour
         set("localAPIEndpoint.advertiseAddress", json!(endpoint.ip()));
     }
     let known_to_agent = || Settings::load().map(|settings| (settings.node_name, settings.cri_socket));
-    if let Ok((name, socket)) = ops::this_node::read().map(|it| (it.name, it.cri_socket)).or_else(|_| known_to_agent())
+    if let Ok((name, socket)) = node::this_node::read().map(|it| (it.name, it.cri_socket)).or_else(|_| known_to_agent())
     {
         set("nodeRegistration.name", json!(name));
         set("nodeRegistration.criSocket", json!(socket));
@@ -79,7 +80,7 @@ pub fn shown_by_files() -> Documents {
             .is_some_and(|ip| ip.is_loopback() || manifest.flag("advertise-address") == Some(&ip.to_string()));
         (!is_own).then(|| endpoint.to_string())
     };
-    let domain = || Some(ops::kubelet::config().ok()?["clusterDomain"].as_str()?.to_owned());
+    let domain = || Some(node::kubelet::config().ok()?["clusterDomain"].as_str()?.to_owned());
     for (field, value) in [
         ("certificatesDir", manifest.host_path("k8s-certs").map(str::to_owned)),
         ("networking.serviceSubnet", manifest.flag("service-cluster-ip-range").map(str::to_owned)),
@@ -109,14 +110,14 @@ fn own_kubeconfigs() -> impl Iterator<Item = &'static str> {
 async fn stored(kubeconfig: Option<&str>) -> Result<ClusterConfiguration> {
     let ask = async |kubeconfig: &str| {
         let fetch =
-            async { Ok(cluster::stored::cluster(&ops::admin::connect(kubeconfig, Duration::ZERO).await?).await?) };
+            async { Ok(cluster::stored::cluster(&node::admin::connect(kubeconfig, Duration::ZERO).await?).await?) };
         let late = |_| Err(Failure::new(format!("the cluster of {kubeconfig} did not answer in {PATIENCE:?}")));
         tokio::time::timeout(PATIENCE, fetch).await.unwrap_or_else(late)
     };
     let files: Vec<_> =
         kubeconfig.map_or_else(|| own_kubeconfigs().map(|file| file as &str).collect(), |file| vec![file]);
     let none = || Failure::new(format!("{} does not exist", paths::ADMIN_CONF));
-    ops::admin::first_success(files.into_iter().map(ask))
+    node::admin::first_success(files.into_iter().map(ask))
         .await
         .map_err(|all| all.into_iter().next().unwrap_or_else(none))
 }
@@ -124,6 +125,6 @@ async fn stored(kubeconfig: Option<&str>) -> Result<ClusterConfiguration> {
 /// `kubeadm reset` leaves the settings of an earlier cluster, which had another CA.
 fn last_seen_by_agent() -> Option<ClusterConfiguration> {
     let settings = Settings::load().ok()?;
-    let pins = ops::facts::ca_pins(&CA.cert_path(&settings.cluster)).ok()?;
+    let pins = node::facts::ca_pins(&CA.cert_path(&settings.cluster)).ok()?;
     pins.iter().any(|pin| pin.to_string() == settings.ca_pin).then_some(settings.cluster)
 }

@@ -7,7 +7,7 @@ use clap::Command;
 use config::yaml;
 use go_template::GoTemplate;
 use jsonpath::JsonPath;
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use serde::Serialize;
 use serde_json::ser::{PrettyFormatter, Serializer};
 

@@ -14,6 +14,7 @@ mod formats;
 mod help;
 mod host;
 mod inputs;
+mod layers;
 mod supplied_pki;
 
 use std::{os::unix::process::CommandExt, process::Command};

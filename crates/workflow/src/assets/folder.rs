@@ -11,7 +11,7 @@ use host::{
     files::{self, PRIVATE},
     lock::{self, Lock},
 };
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use render::assets::Set;
 use serde::{Deserialize, Serialize};
 
@@ -99,7 +99,7 @@ impl Folder {
         for own in [NODES, SECRETS] {
             files::make_private_dir(root.join(own))?;
         }
-        let found: Record = ops::state::load_from(&record)?.unwrap_or_default();
+        let found: Record = node::state::load_from(&record)?.unwrap_or_default();
         let is_inside = |path: &&PathBuf| {
             path.starts_with(NODES) && path.components().all(|part| matches!(part, Component::Normal(_)))
         };
@@ -166,7 +166,7 @@ impl Folder {
     }
 
     fn store_record(&self) -> Result {
-        ops::state::store_at(&self.secrets().join(RECORD), &self.record)
+        node::state::store_at(&self.secrets().join(RECORD), &self.record)
     }
 }
 
@@ -180,7 +180,7 @@ mod tests {
     #[test]
     fn frozen_record() {
         let sample = std::path::Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/format-1/rendered.json");
-        let mut read = serde_json::json!(ops::state::load_from::<super::Record>(&sample).unwrap());
+        let mut read = serde_json::json!(node::state::load_from::<super::Record>(&sample).unwrap());
         read["formatVersion"] = 1.into();
         assert_eq!(read, serde_json::from_slice::<serde_json::Value>(&std::fs::read(sample).unwrap()).unwrap());
     }

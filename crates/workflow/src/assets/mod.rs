@@ -9,11 +9,10 @@ mod secrets;
 use std::path::PathBuf;
 
 use config::Documents;
-use ops::{Report, Result};
-use render::assets::{BootstrapCredentials, Set};
-
 use folder::{Folder, Output};
+use node::{Report, Result};
 use plan::Plan;
+use render::assets::{BootstrapCredentials, Set};
 
 /// The flags of `render`.
 pub struct Options {

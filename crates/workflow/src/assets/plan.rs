@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr};
 
 use config::{BootstrapToken, ClusterConfiguration, Documents, Kind, NodeRegistration, Token, TokenUsage};
 use jiff::Timestamp;
-use ops::{Failure, Report, Result};
+use node::{Failure, Report, Result};
 use render::{
     Node,
     assets::{self, File},
@@ -95,7 +95,7 @@ fn some_host() -> config::HostFacts {
 }
 
 fn node(registration: &NodeRegistration, patches: Option<&config::Patches>, report: &dyn Report) -> Result<Node> {
-    let patches = patches.map(|patches| ops::facts::read_patches(&patches.directory, report)).transpose()?;
+    let patches = patches.map(|patches| node::facts::read_patches(&patches.directory, report)).transpose()?;
     // A node with no name of its own has its host's, and so gets no --hostname-override.
     let host = render::HostFacts { host_name: SOME_NAME.into(), ..Default::default() };
     Ok(Node::new(registration, None, patches.unwrap_or_default(), host))

@@ -8,7 +8,7 @@ use std::{
 use config::{BootstrapToken, ClusterConfiguration, Documents, Token};
 use host::files::{self, PRIVATE};
 use jiff::Timestamp;
-use ops::{
+use node::{
     Failure, Report, Result,
     pki::{Ensured, Folders, Pki},
 };
@@ -77,7 +77,7 @@ pub fn keys(folder: &mut Folder, plan: &Plan, supplied: Supplied, report: &dyn R
     }
 
     let pki = Pki::new(cluster, Folders { certificates: store.clone(), kubeconfigs: folder.secrets() });
-    let warn = |warning: &ops::pki::Warning| report.warn(&format!("warning: {warning}"));
+    let warn = |warning: &node::pki::Warning| report.warn(&format!("warning: {warning}"));
     let tell = |ensured, name: &str| {
         let verb = match ensured {
             _ if supplied.contains_key(&format!("{name}.key")) => "Using the supplied",
@@ -135,7 +135,7 @@ pub fn token(folder: &Folder, terms: &BootstrapToken, report: &dyn Report) -> Re
         Some(token) => ("Using the configuration's", token.clone()),
         None => match kept()? {
             Some(token) => ("Keeping the", token),
-            None => ("Generated the", ops::secrets::token()?),
+            None => ("Generated the", node::secrets::token()?),
         },
     };
     let config = assets::token_config(&BootstrapToken { token: Some(token.clone()), ..terms.clone() });

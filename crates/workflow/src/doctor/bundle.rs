@@ -4,13 +4,14 @@ use std::path::Path;
 
 use cluster::ObjectRef;
 use config::yaml;
+use features::snapshot::tarball::Tarball;
 use host::{cri::Runtime, files, systemd};
 use jiff::Timestamp;
-use ops::{Result, pods::Manifest, tarball::Tarball};
+use node::{Result, manifest::Manifest};
 use render::{objects::KUBE_SYSTEM, paths, pods::Component};
 use serde_json::{Value, json};
 
-use super::{Diagnosis, DoctorContext, node, redact};
+use super::{Diagnosis, DoctorContext, redact, services};
 
 const LINES: usize = 2000;
 
@@ -24,7 +25,7 @@ pub async fn write(path: &Path, context: &DoctorContext, runtime: Option<&Runtim
     add("diagnosis.json", serde_json::to_string_pretty(diagnosis).map_err(Into::into))?;
     add(
         "kubelet/config.yaml",
-        ops::kubelet::config().map(|mut config| {
+        node::kubelet::config().map(|mut config| {
             config.as_object_mut().map(|fields| fields.remove("staticPodURLHeader"));
             yaml::to_string(&config)
         }),
@@ -41,8 +42,10 @@ pub async fn write(path: &Path, context: &DoctorContext, runtime: Option<&Runtim
             }),
         )?;
     }
-    for unit in
-        node::SERVICES.map(|(name, _)| name).into_iter().chain([ops::kubelet::UNIT, node::runtime_unit(context)])
+    for unit in services::SERVICES
+        .map(|(name, _)| name)
+        .into_iter()
+        .chain([node::kubelet::UNIT, services::runtime_unit(context)])
     {
         add(&format!("journal/{unit}.log"), lines(systemd::journal(unit, Timestamp::UNIX_EPOCH, LINES)))?;
     }

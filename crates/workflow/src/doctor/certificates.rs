@@ -1,12 +1,12 @@
 //! Certificates that have ended, soon will, do not fit their key or CA, or are not in use yet.
 
 use config::{Documents, HostFacts};
+use features::renewal::reload;
 use jiff::Timestamp;
-use ops::{
+use node::{
     Result,
+    manifest::Manifest,
     pki::{CertificateStatus, Folders, Leaf, Pki},
-    pods::Manifest,
-    reload,
 };
 use pki::Validity;
 use render::{paths, pods::Component};
@@ -18,7 +18,7 @@ const LAST_PART: i32 = 12;
 
 pub fn on_disk(context: &DoctorContext) -> Result<Vec<Finding>> {
     let (pki, now, mut findings) = (pki(context)?, Timestamp::now(), Vec::new());
-    if let Some(key) = context.stored.as_ref().and_then(|stored| ops::facts::lost_ca_key(&stored.cluster)) {
+    if let Some(key) = context.stored.as_ref().and_then(|stored| node::facts::lost_ca_key(&stored.cluster)) {
         let cause = format!("{key} is missing, and the controller manager cannot start again without it");
         findings.push(Finding::failure(cause, "copy it from another control plane or a snapshot"));
     }

@@ -2,12 +2,7 @@
 
 use cluster::{Deadline, stored::Stored};
 use host::cri::{ContainerState, Runtime};
-use ops::{
-    Result,
-    pods::{self, Manifest},
-    selfhosting::Record,
-    watch::{Probe, exit_reason},
-};
+use node::{Result, manifest::Manifest, pods, probe::Probe, self_hosted::Record, watch::exit_reason};
 use render::{
     objects::KUBE_SYSTEM,
     paths,
@@ -71,9 +66,9 @@ fn expects_etcd(context: &DoctorContext) -> bool {
 }
 
 pub fn drift(Stored { cluster, .. }: &Stored) -> Result<Vec<Finding>> {
-    let (node, mut findings) = (ops::this_node::control_plane()?, Vec::new());
+    let (node, mut findings) = (node::inputs::control_plane()?, Vec::new());
     let cluster = &crate::live::etcd::with_present_tag(cluster)?;
-    let external_ca = ops::facts::has_external_ca(cluster) && ops::facts::lost_ca_key(cluster).is_none();
+    let external_ca = node::facts::has_external_ca(cluster) && node::facts::lost_ca_key(cluster).is_none();
     // A DaemonSet is there to be edited.
     let rendered = Component::ALL.into_iter().filter(|component| !Record::exists(*component));
     for manifest in rendered.filter_map(|component| Manifest::read(component).ok().flatten()) {

@@ -1,7 +1,7 @@
 //! etcd's quorum, members and alarms, asked of etcd itself.
 
 use cluster::etcd::Health;
-use ops::{Result, etcd::EtcdConnection, pods::Manifest};
+use node::{Result, etcd::EtcdConnection, manifest::Manifest};
 use render::pods::Component;
 
 use super::Finding;

@@ -6,17 +6,17 @@ mod bundle;
 mod certificates;
 mod control_plane;
 mod etcd;
-mod node;
 mod nodes;
 mod pods;
 mod redact;
+mod services;
 mod state;
 
 use std::{path::Path, time::Duration};
 
 use cluster::{Api, stored::Stored};
 use host::{cri::Runtime, files};
-use ops::{Failure, Result, pods::Manifest};
+use node::{Failure, Result, manifest::Manifest};
 use render::{Node, paths, pods::Component};
 use serde::Serialize;
 
@@ -85,11 +85,11 @@ pub async fn run(bundle: Option<&Path>) -> Result<Diagnosis> {
 
     let mut diagnosis = Diagnosis { node_name: context.node.registered_name(), ..Diagnosis::default() };
     let mut note = |check, findings| diagnosis.note(check, findings);
-    note("runtime", Some(Ok(node::runtime(context, &status))));
-    note("kubelet", Some(node::kubelet(context).await));
-    note("cgroup-driver", status.as_ref().ok().map(node::cgroup_driver));
-    note("pod-network", status.as_ref().ok().map(|status| Ok(node::pod_network(status))));
-    note("services", Some(node::services()));
+    note("runtime", Some(Ok(services::runtime(context, &status))));
+    note("kubelet", Some(services::kubelet(context).await));
+    note("cgroup-driver", status.as_ref().ok().map(services::cgroup_driver));
+    note("pod-network", status.as_ref().ok().map(|status| Ok(services::pod_network(status))));
+    note("services", Some(services::services()));
     note("records", Some(state::records()));
     note("certificates", Some(certificates::on_disk(context)));
     if context.is_control_plane {
@@ -100,7 +100,7 @@ pub async fn run(bundle: Option<&Path>) -> Result<Diagnosis> {
         note("agent", Some(state::agent_jobs().await));
         note("snapshots", Some(state::newest_snapshot()));
     }
-    note("api", Some(Ok(node::api(context).await)));
+    note("api", Some(Ok(services::api(context).await)));
     note("requests", given(api, nodes::requests).await);
     note("nodes", given(api, async |api| nodes::readiness(context, api).await).await);
     if context.is_control_plane {
@@ -134,12 +134,12 @@ impl DoctorContext {
                 .lines(left.iter().map(|path| format!("{} is left from an earlier cluster", path.display())))
                 .lines((!left.is_empty()).then_some(fix)));
         }
-        let node = ops::this_node::read().unwrap_or_else(|_| {
+        let node = node::this_node::read().unwrap_or_else(|_| {
             let socket = host::cri::detect_endpoint().unwrap_or_else(|_| host::cri::DEFAULT_ENDPOINT.to_owned());
-            ops::this_node::named(&host::net::hostname(), &socket)
+            node::this_node::named(&host::net::hostname(), &socket)
         });
         let connect = async |kubeconfig| {
-            let api = ops::admin::connect(kubeconfig, Duration::ZERO).await?;
+            let api = node::admin::connect(kubeconfig, Duration::ZERO).await?;
             // An API server tells its version even with no etcd.
             Ok::<_, Failure>(api.get(&cluster::ObjectRef::node(&node.registered_name())).await.map(|_| api))
         };
@@ -150,7 +150,7 @@ impl DoctorContext {
             answer = connect(paths::SUPER_ADMIN_CONF).await;
         }
         let api = answer.and_then(|answer| Ok(answer?));
-        let stored = ops::snapshot::configuration(api.as_ref().ok()).await.ok();
+        let stored = features::snapshot::configuration(api.as_ref().ok()).await.ok();
         Ok(Self { node, is_control_plane, api, is_super_admin, stored })
     }
 }

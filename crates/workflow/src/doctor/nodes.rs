@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use cluster::{Api, ObjectRef, serving::ServingRequest};
 use config::Version;
 use jiff::{SignedDuration, Timestamp};
-use ops::Result;
+use node::Result;
 use serde_json::Value;
 
 use super::{DoctorContext, Finding};

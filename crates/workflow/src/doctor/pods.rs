@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use cluster::{Api, Deadline, ObjectRef};
-use ops::Result;
+use node::Result;
 use serde_json::Value;
 
 use super::{DoctorContext, Finding, PATIENCE};

@@ -2,15 +2,16 @@
 
 use std::path::Path;
 
-use host::{files, systemd};
-use jiff::Timestamp;
-use ops::{
-    Result, agent,
+use features::{
+    agent,
     snapshot::{
         Snapshot,
         schedule::{DIR, Series},
     },
 };
+use host::{files, systemd};
+use jiff::Timestamp;
+use node::Result;
 
 use super::Finding;
 use crate::journal::Journal;
@@ -25,7 +26,7 @@ pub fn records() -> Result<Vec<Finding>> {
         let (cause, fix) = text.split_once("\n  ").unwrap_or((&text, "restore the file from a backup"));
         findings.push(Finding::failure(cause, fix));
     }
-    if files::exists(Path::new(ops::state::DIR).join(crate::restore::RECORD))? {
+    if files::exists(Path::new(node::state::DIR).join(crate::restore::RECORD))? {
         findings.push(Finding::failure("a restore is unfinished", "run 'kubewright etcd snapshot restore FILE' again"));
     }
     Ok(findings)
@@ -36,7 +37,7 @@ pub async fn agent_jobs() -> Result<Vec<Finding>> {
     if !systemd::is_running() || !systemd::state(agent::UNIT.name)?.is_active() {
         return Ok(Vec::new());
     }
-    match ops::watch::Probe::new(&format!("http://{}/healthz", agent::ADDRESS)).await?.ask().await {
+    match node::probe::Probe::new(&format!("http://{}/healthz", agent::ADDRESS)).await?.ask().await {
         Err(cluster::Error::Refused { message, .. }) => Ok(failing_jobs(&message)),
         answer => Ok(answer.map(|()| Vec::new())?),
     }

@@ -2,7 +2,7 @@
 
 use cluster::ObjectRef;
 use config::yaml;
-use ops::Result;
+use node::Result;
 use render::{kubeconfig::Kubeconfig, objects, patches::Target};
 use serde_json::Value;
 
@@ -28,7 +28,7 @@ pub async fn kube_proxy(init: &mut Init) -> Result {
     let kubeconfigs = wanted.iter_mut().filter_map(|object| object.pointer_mut("/data/kubeconfig.conf"));
     for text in kubeconfigs.filter(|_| init.extras.balancer.kube_proxy) {
         let mut kubeconfig = Kubeconfig::parse(text.as_str().unwrap_or_default().as_bytes())?;
-        ops::balancer::route(&mut kubeconfig);
+        features::balancer::route(&mut kubeconfig);
         *text = kubeconfig.to_yaml().into();
     }
     install(init, "kube-proxy", &wanted).await

@@ -1,7 +1,8 @@
 //! The phases of `init`, for a cluster that exists already and is to be served from this host.
 
 use config::{Documents, Kind, yaml};
-use ops::{Result, snapshot::Contents};
+use features::snapshot::Contents;
+use node::Result;
 use render::Node;
 use serde_json::json;
 
@@ -31,7 +32,7 @@ impl Init {
                 documents.set(Kind::Init, field, value.clone(), &origin.to_string());
             }
         }
-        let mut resolved = documents.init(&ops::facts::for_config(&documents, Kind::Init)?)?;
+        let mut resolved = documents.init(&node::facts::for_config(&documents, Kind::Init)?)?;
         resolved.cluster = saved.cluster.clone();
         let run = Run { program: run.program, documents, phase: None, report: run.report.clone() };
         let mut init = Self::new(&run, &resolved, Options::default())?;
@@ -70,7 +71,7 @@ mod tests {
 
     struct Silent;
 
-    impl ops::Report for Silent {
+    impl node::Report for Silent {
         fn say(&self, _: &str) {}
         fn warn(&self, _: &str) {}
     }
@@ -78,7 +79,7 @@ mod tests {
     #[test]
     fn a_configuration_from_a_newer_kubeadm_is_taken_as_it_is() {
         let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/format-1/snapshot.tar");
-        let mut saved = ops::snapshot::Snapshot::open(&sample).unwrap().contents.unwrap();
+        let mut saved = features::snapshot::Snapshot::open(&sample).unwrap().contents.unwrap();
         saved.cluster.feature_gates.insert("NotInventedYet".into(), true);
         let mut documents = Documents::default();
         documents.set(Kind::Init, "localAPIEndpoint.advertiseAddress", "192.0.2.1", "a flag");

@@ -1,7 +1,7 @@
 //! Which extras a new cluster gets, and the phases that start the agent's.
 
 use config::{Arg, Extras, gates};
-use ops::{Result, pods::Manifest};
+use node::{Result, manifest::Manifest};
 use render::{
     certificates::CA,
     pods::Component,
@@ -23,11 +23,11 @@ pub struct Circumstances {
 
 impl Circumstances {
     pub fn of_this_host(cluster: &config::ClusterConfiguration, alone: bool) -> Self {
-        let external_ca = ops::facts::has_external_ca(cluster);
+        let external_ca = node::facts::has_external_ca(cluster);
         let recorded =
             || Journal::current().ok()?.map(|it| (it.extras.serving_certificates.enabled, it.extras.renewal.enabled));
         let verifies = || Some(Manifest::read(Component::ApiServer).ok()??.flag(VERIFY_FLAG).is_some());
-        let requests = || Some(ops::kubelet::config().ok()?[BOOTSTRAP_FIELD] == true);
+        let requests = || Some(node::kubelet::config().ok()?[BOOTSTRAP_FIELD] == true);
         // A node whose kubelet has never been set up is still being made, and has nothing to keep to.
         let seen = || requests().map(|on| on && verifies().unwrap_or(true)).map(|on| (on, on || external_ca));
         Self { external_ca, established: alone.then(|| recorded().or_else(seen)).flatten() }
@@ -68,7 +68,7 @@ pub async fn start_agent(init: &mut Init) -> Result {
 }
 
 pub async fn wait_for_certificate(init: &mut Init) -> Result {
-    if !init.context.is_dry_run() && !ops::agent::is_installed()? {
+    if !init.context.is_dry_run() && !features::agent::is_installed()? {
         init.context.report.warn(
             "[serving-certificate] WARNING: 'kubectl logs' and 'exec' fail until the agent approves the kubelet's \
              serving certificate: run 'kubewright init phase kubelet-finalize agent'",

@@ -3,13 +3,13 @@
 mod addons;
 mod existing;
 mod extras;
-mod node;
+mod local;
 mod objects;
 mod summary;
 
 use cluster::Api;
 use config::{BootstrapToken, CertificateKey, ClusterConfiguration, Extras, InitConfiguration, Kind, Token};
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use render::{
     ComponentConfig,
     certificates::{self, CA},
@@ -18,7 +18,6 @@ use render::{
     pods::Component,
 };
 use serde_json::{Value, json};
-pub use summary::Outcome;
 
 use crate::{
     Phase, Run,
@@ -27,6 +26,8 @@ use crate::{
     phase::Schedule,
     steps::certificates::Issuing,
 };
+
+pub use summary::Outcome;
 
 /// The flags of `init` that no configuration file has a field for.
 #[derive(Default)]
@@ -66,7 +67,7 @@ const SERVICES: &[&str] = &["service-cidr", "service-dns-domain"];
 pub fn phases() -> Vec<Phase<Init>> {
     let certificate = |entry: &'static certificates::Entry| {
         let phase = Phase::new(entry.name, format!("Generate the {}", entry.description));
-        let phase = phase.run(async move |init: &mut Init| node::certificate(init, entry));
+        let phase = phase.run(async move |init: &mut Init| local::certificate(init, entry));
         match entry.name {
             "apiserver" => phase.flags(ENDPOINT).flags(SERVICES).flags(&["apiserver-cert-extra-sans"]),
             _ => phase,
@@ -75,36 +76,36 @@ pub fn phases() -> Vec<Phase<Init>> {
     let kubeconfig = |identity: Identity| {
         Phase::new(identity.name(), format!("Generate a kubeconfig file for {}", identity.description()))
             .flags(if identity == Identity::Kubelet { &["node-name"] } else { &[] })
-            .run(async move |init: &mut Init| node::kubeconfig(init, identity))
+            .run(async move |init: &mut Init| local::kubeconfig(init, identity))
     };
     let pod = |component: Component| {
         Phase::new(component.name().trim_start_matches("kube-"), format!("Write the static pod of {component}"))
-            .run(async move |init: &mut Init| node::pod(init, component))
+            .run(async move |init: &mut Init| local::pod(init, component))
     };
     vec![
         Phase::new("preflight", "Check this host and pull the images")
             .flags(&["cri-socket", "ignore-preflight-errors", "image-repository"])
-            .run(node::preflight),
+            .run(local::preflight),
         Phase::new("certs", "Generate the certificates that are missing")
             .flags(&["cert-dir", "kubernetes-version"])
-            .run(node::announce_certificates)
+            .run(local::announce_certificates)
             .with(certificates::ALL.map(certificate))
-            .with([Phase::new("sa", "Generate the key that signs service account tokens").run(node::service_account)]),
+            .with([Phase::new("sa", "Generate the key that signs service account tokens").run(local::service_account)]),
         Phase::new("kubeconfig", "Generate the kubeconfigs of the control plane and its administrators")
             .flags(ENDPOINT)
             .flags(&["cert-dir", "kubeconfig-dir", "kubernetes-version"])
-            .run(node::announce_kubeconfigs)
+            .run(local::announce_kubeconfigs)
             .with(Identity::ALL.map(kubeconfig)),
         Phase::new("etcd", "Write etcd's static pod").with([Phase::new(
             "local",
             "Write that of a new one-member etcd",
         )
         .flags(&["cert-dir", "image-repository", "patches"])
-        .run(node::etcd)]),
+        .run(local::etcd)]),
         Phase::new("control-plane", "Write the control plane's static pods")
             .flags(IMAGES)
             .flags(&["cert-dir", "patches"])
-            .run(node::announce_pods)
+            .run(local::announce_pods)
             .with([
                 pod(Component::ApiServer).flags(ENDPOINT).flags(&["feature-gates", "service-cidr"]),
                 pod(Component::ControllerManager).flags(&["pod-network-cidr"]),
@@ -112,8 +113,8 @@ pub fn phases() -> Vec<Phase<Init>> {
             ]),
         Phase::new("kubelet-start", "Write the kubelet's settings and start it")
             .flags(&["cri-socket", "image-repository", "node-name", "patches"])
-            .run(node::start_kubelet),
-        Phase::new("wait-control-plane", "Wait until the control plane is ready").run(node::wait_control_plane),
+            .run(local::start_kubelet),
+        Phase::new("wait-control-plane", "Wait until the control plane is ready").run(local::wait_control_plane),
         Phase::new("upload-config", "Store the configuration in the cluster")
             .flags(&["cri-socket", "kubeconfig"])
             .with([
@@ -136,14 +137,14 @@ pub fn phases() -> Vec<Phase<Init>> {
                     "enable-client-cert-rotation",
                     "Point kubelet.conf at the certificate that the kubelet renews",
                 )
-                .run(node::rotate_kubelet_certificate),
+                .run(local::rotate_kubelet_certificate),
                 Phase::new("agent", "Start the agent, which approves serving certificates and renews certificates")
                     .flags(&["cri-socket", "node-name"])
-                    .when(|init: &Init| ops::agent::is_needed(&init.extras))
+                    .when(|init: &Init| features::agent::is_needed(&init.extras))
                     .run(extras::start_agent),
                 Phase::new("balancer", "Start the node-local balancer and point the kubelet at it")
                     .when(|init: &Init| init.extras.balancer.enabled)
-                    .run(node::balancer),
+                    .run(local::balancer),
             ]),
         Phase::new("addon", "Install the add-ons").flags(IMAGES).flags(&["kubeconfig", "print-manifest"]).with([
             Phase::new("coredns", "Install CoreDNS")
@@ -167,7 +168,7 @@ pub fn phases() -> Vec<Phase<Init>> {
 
 /// Runs `init`, or takes it up where an earlier run stopped.
 pub async fn run(run: Run, options: Options) -> Result<Outcome> {
-    let resolved = run.documents.init(&ops::facts::for_config(&run.documents, Kind::Init)?)?;
+    let resolved = run.documents.init(&node::facts::for_config(&run.documents, Kind::Init)?)?;
     let tree = phases();
     let mut schedule = Schedule::new(&tree, &run.selection(&resolved.init.skip_phases))?;
     let mut init = Init::new(&run, &resolved, options)?;
@@ -208,7 +209,7 @@ impl Init {
     fn new(run: &Run, resolved: &config::Init, options: Options) -> Result<Self> {
         let (mut config, cluster) = (resolved.init.clone(), resolved.cluster.clone());
         let (registration, patches) = (&config.node_registration, config.patches.as_ref());
-        let node = ops::facts::node(registration, Some(config.local_api_endpoint), patches, &*run.report)?;
+        let node = node::facts::node(registration, Some(config.local_api_endpoint), patches, &*run.report)?;
         let kubelet = render::kubelet::cluster_config(&cluster, resolved.kubelet.as_ref());
         let kube_proxy = render::kube_proxy::cluster_config(&cluster, &node, resolved.kube_proxy.as_ref())?;
         (cluster.release_warnings().iter())
@@ -218,10 +219,10 @@ impl Init {
         let host = extras::Circumstances::of_this_host(&cluster, run.phase.is_some());
         let extras = extras::choose(run.program, resolved, host);
         for token in config.bootstrap_tokens.iter_mut().filter(|token| token.token.is_none()) {
-            token.token = Some(ops::secrets::token()?);
+            token.token = Some(node::secrets::token()?);
         }
         if options.upload_certs && config.certificate_key.is_none() {
-            config.certificate_key = Some(ops::secrets::certificate_key()?);
+            config.certificate_key = Some(node::secrets::certificate_key()?);
         }
         let context = RunContext::new(run, node, config.timeouts, config.dry_run.then_some("init"))?;
         let issuing =
@@ -286,7 +287,7 @@ impl Init {
         if is_done("bootstrap-token") {
             // Unlike `Self::api`, this grants no rights.
             let list = async {
-                let api = ops::admin::connect(&self.admin_kubeconfig(), std::time::Duration::ZERO).await?;
+                let api = node::admin::connect(&self.admin_kubeconfig(), std::time::Duration::ZERO).await?;
                 Ok::<_, Failure>(cluster::tokens::list(&api).await?)
             };
             let living: Vec<_> = list.await.into_iter().flatten().filter_map(|found| found.ok()?.token).collect();
@@ -302,7 +303,7 @@ impl Init {
     fn refuse_orphaned_etcd_data(&self) -> Result {
         let ca = CA.cert_path(&self.cluster);
         match self.cluster.etcd.local() {
-            Some(etcd) if ops::etcd::has_data(&etcd.data_dir) && !host::files::exists(&ca)? => {
+            Some(etcd) if node::etcd::has_data(&etcd.data_dir) && !host::files::exists(&ca)? => {
                 Err(Failure::new(format!("{} holds etcd's data, but its PKI is gone: there is no {ca}", etcd.data_dir))
                     .line(format!("to keep that cluster, restore {} from a backup", self.cluster.certificates_dir))
                     .line(format!(
@@ -333,8 +334,8 @@ impl Init {
         }
         let (kubeconfig, patience) = (self.admin_kubeconfig(), self.context.patience());
         let api = match kubeconfig == paths::ADMIN_CONF {
-            true => ops::admin::connect_with_rbac(patience, &*self.context.report).await?,
-            false => ops::admin::connect(&kubeconfig, patience).await?,
+            true => node::admin::connect_with_rbac(patience, &*self.context.report).await?,
+            false => node::admin::connect(&kubeconfig, patience).await?,
         };
         Ok(self.api.insert(api).clone())
     }

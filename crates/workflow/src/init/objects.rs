@@ -2,7 +2,7 @@
 
 use config::Extras;
 use host::files;
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use render::{certificates::CA, objects};
 
 use super::Init;
@@ -64,7 +64,7 @@ pub async fn shared_certificates(init: &mut Init) -> Result {
             crate::Program::Kubewright => flag_files::read(&init.context)?,
             crate::Program::Kubeadm => Default::default(),
         };
-        let (api, owner) = (init.api().await?, ops::secrets::token()?);
+        let (api, owner) = (init.api().await?, node::secrets::token()?);
         cluster::shared_certs::upload(&api, &init.cluster, &found, &named_by_flags, &key, owner).await?;
     }
     if !init.options.skip_certificate_key_print {

@@ -1,6 +1,6 @@
 //! What `init` ends with, for people and for programs.
 
-use ops::Result;
+use node::Result;
 use serde::Serialize;
 
 use super::Init;

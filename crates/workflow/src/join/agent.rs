@@ -1,6 +1,6 @@
 //! The phases of `join` that follow from the cluster's having an agent.
 
-use ops::Result;
+use node::Result;
 use render::paths::ADMIN_CONF;
 
 use super::Join;
@@ -9,10 +9,10 @@ use crate::steps::agent;
 pub async fn start(join: &mut Join) -> Result {
     let found = join.found().await?;
     let context = &join.context;
-    if !ops::agent::is_needed(&found.stored.extras) || context.only_would("install the agent") {
+    if !features::agent::is_needed(&found.stored.extras) || context.only_would("install the agent") {
         return Ok(());
     }
-    let admin = ops::admin::connect(ADMIN_CONF, context.patience()).await?;
+    let admin = node::admin::connect(ADMIN_CONF, context.patience()).await?;
     agent::install(context, &admin, &found.stored.cluster, found.stored.extras).await
 }
 

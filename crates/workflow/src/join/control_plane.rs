@@ -3,7 +3,7 @@
 use cluster::{Api, Error};
 use config::{ClusterConfiguration, gates};
 use host::files;
-use ops::{
+use node::{
     Failure, Result,
     etcd::{LocalEtcdMember, MemberAdd},
 };
@@ -14,10 +14,7 @@ use render::{
     pods::{Component, etcd_client_url, etcd_peer_url},
 };
 
-use super::{
-    Join,
-    discovery::persist,
-};
+use super::{Join, discovery::persist};
 use crate::{
     context::RunContext,
     steps::{certificates::Issuing, control_plane, flag_files},
@@ -125,7 +122,7 @@ pub async fn check_etcd(join: &mut Join) -> Result {
     }
     context.say("[check-etcd] Checking that the etcd cluster is healthy");
     let local_member = local_member(context, &found.stored.cluster, &admin(context).await?).await?;
-    ops::etcd::check_members(
+    node::etcd::check_members(
         &local_member.client()?,
         &local_member,
         context.timeouts.etcd_api_call.as_std(),
@@ -215,7 +212,7 @@ fn issuing<'a>(
 }
 
 async fn admin(context: &RunContext) -> Result<Api> {
-    ops::admin::connect(&context.file(paths::ADMIN_CONF), context.patience()).await
+    node::admin::connect(&context.file(paths::ADMIN_CONF), context.patience()).await
 }
 
 async fn local_member(context: &RunContext, cluster: &ClusterConfiguration, api: &Api) -> Result<LocalEtcdMember> {

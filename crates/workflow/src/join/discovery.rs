@@ -5,7 +5,7 @@ use std::{path::Path, time::Duration};
 use cluster::{Access, Api, Deadline, Error, discovery::ClusterInfo, stored::Stored};
 use config::{BootstrapTokenDiscovery, Discovery, DiscoveryMethod, Documents, Kind, Release};
 use host::files;
-use ops::{Delays, Failure, Result};
+use node::{Delays, Failure, Result};
 use pki::{CaPin, Certificate};
 use render::{
     kubeconfig::{Credentials, Kubeconfig},
@@ -92,7 +92,7 @@ async fn by_file(context: &RunContext, source: &str) -> Result<(ClusterInfo, Kub
     let timeout = context.timeouts.discovery;
     let remote = source.starts_with("https://");
     let bytes = if remote {
-        let (server, path) = ops::watch::split_url(source);
+        let (server, path) = node::probe::split_url(source);
         let web = Access::anonymous(server).await?.client()?;
         persist(context, timeout, async || web.text(path).await, Error::may_pass).await?.into_bytes()
     } else {

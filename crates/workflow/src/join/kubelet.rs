@@ -2,7 +2,7 @@
 
 use config::gates;
 use host::files;
-use ops::{Result, kubelet::KubeletMonitor};
+use node::{Result, kubelet::KubeletMonitor};
 use render::{paths, pods::Component};
 
 use super::Join;
@@ -18,8 +18,8 @@ pub async fn start(join: &mut Join) -> Result {
         files::write(ca_file, &found.ca_pem, files::PUBLIC)?;
     }
     // The kubelet omits `tls-server-name` when it writes kubelet.conf. Add it back, in case an interrupted join did not.
-    let routed = !context.is_dry_run() && ops::balancer::restore_server_name()?;
-    let bootstrapped = !context.is_dry_run() && ops::kubelet::working_client(&context.node).await.is_ok();
+    let routed = !context.is_dry_run() && features::balancer::restore_server_name()?;
+    let bootstrapped = !context.is_dry_run() && node::kubelet::working_client(&context.node).await.is_ok();
     if !bootstrapped {
         let mut bootstrap = found.bootstrap.clone();
         if local_mode && join.is_control_plane() {
@@ -51,16 +51,16 @@ async fn wait_for_bootstrap(join: &mut Join, from_own_server: bool) -> Result {
     if from_own_server {
         control_plane::wait_for(context, &[Component::ApiServer]).await?;
         // The kubelet has been asking in vain since it started, and may now be waiting for up to half a minute.
-        if ops::kubelet::working_client(&context.node).await.is_err() && ops::kubelet::is_managed()? {
-            ops::kubelet::restart()?;
+        if node::kubelet::working_client(&context.node).await.is_err() && node::kubelet::is_managed()? {
+            node::kubelet::restart()?;
         }
     }
     let timeout = context.timeouts.tls_bootstrap.as_std();
     let what = "the kubelet's certificate; see 'kubectl get csr'";
-    let working_client = async || ops::kubelet::working_client(&context.node).await;
+    let working_client = async || node::kubelet::working_client(&context.node).await;
     let api = KubeletMonitor::default().until(what, timeout, working_client).await?;
     let api = api.with_retry(context.patience());
-    ops::kubelet::wait_registered(&api, &context.node, timeout).await?;
+    node::kubelet::wait_registered(&api, &context.node, timeout).await?;
     kubelet::record_cri_socket(context, &found.stored.cluster, &api).await?;
     files::remove(paths::BOOTSTRAP_KUBELET_CONF)?;
     Ok(())

@@ -10,7 +10,7 @@ use std::rc::Rc;
 
 use config::{DiscoveryMethod, JoinConfiguration, Kind};
 use discovery::DiscoveredCluster;
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use serde::Serialize;
 use serde_json::json;
 
@@ -137,7 +137,7 @@ pub async fn run(mut run: Run) -> Result<Outcome> {
     if run.phase.is_some() {
         discovery::default_to_own_kubeconfig(&mut run.documents);
     }
-    let config = run.documents.join(&ops::facts::for_config(&run.documents, Kind::Join)?)?;
+    let config = run.documents.join(&node::facts::for_config(&run.documents, Kind::Join)?)?;
     let tree = phases();
     let mut schedule = Schedule::new(&tree, &run.selection(&config.skip_phases))?;
     let mut join = Join::new(&run, config)?;
@@ -218,16 +218,9 @@ Run 'kubectl get nodes' to see this node join the cluster.
 impl Join {
     fn new(run: &Run, config: JoinConfiguration) -> Result<Self> {
         let endpoint = config.control_plane.as_ref().map(|control_plane| control_plane.local_api_endpoint);
-        let node = ops::facts::node(&config.node_registration, endpoint, config.patches.as_ref(), &*run.report)?;
+        let node = node::facts::node(&config.node_registration, endpoint, config.patches.as_ref(), &*run.report)?;
         let context = RunContext::new(run, node, config.timeouts, config.dry_run.then_some("join"))?;
-        Ok(Self {
-            context,
-            config,
-            found: None,
-            issuing: None,
-            journal: None,
-            scheduled: Vec::new(),
-        })
+        Ok(Self { context, config, found: None, issuing: None, journal: None, scheduled: Vec::new() })
     }
 
     fn is_control_plane(&self) -> bool {
@@ -240,8 +233,8 @@ impl Join {
         let expired =
             |own: pki::Certificate| own.spec().common_name == user && own.validity().not_after < jiff::Timestamp::now();
         !self.is_control_plane()
-            && ops::pods::local_api_server().is_none()
-            && ops::this_node::kubelet_certificate().is_ok_and(expired)
+            && node::pods::local_api_server().is_none()
+            && node::this_node::kubelet_certificate().is_ok_and(expired)
     }
 
     /// The cluster, which is discovered on first use.
@@ -268,7 +261,7 @@ impl Join {
 
     fn outcome(&self, result: &'static str, phases: Vec<Timing>) -> Result<Outcome> {
         let ca_cert_hash =
-            ops::facts::ca_pins(&self.context.file(&self.config.ca_cert_path))?.first().map(ToString::to_string);
+            node::facts::ca_pins(&self.context.file(&self.config.ca_cert_path))?.first().map(ToString::to_string);
         let (node_name, control_plane) = (self.context.node.registered_name(), self.is_control_plane());
         Ok(Outcome { result, node_name, control_plane, ca_cert_hash, phases })
     }
@@ -276,7 +269,7 @@ impl Join {
 
 /// Fails if the host has a CA that is none of `pins`: it is then a node of another cluster.
 fn refuse_another_ca(context: &RunContext, ca_file: &str, pins: &[pki::CaPin]) -> Result {
-    let own = ops::facts::ca_pins(ca_file)?;
+    let own = node::facts::ca_pins(ca_file)?;
     match (own.first(), pins.first()) {
         (Some(first), Some(theirs)) if !own.iter().any(|pin| pins.contains(pin)) => {
             Err(Failure::new("this host belongs to another cluster; nothing was changed")

@@ -5,7 +5,7 @@ use std::path::Path;
 use cluster::{ObjectRef, nodes, shared_certs};
 use config::{DiscoveryMethod, Kind};
 use host::preflight::{self, Check};
-use ops::{
+use node::{
     Failure, Result,
     pki::{Folders, Pki},
 };

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use cluster::ObjectRef;
 use config::{ClusterConfiguration, yaml};
-use ops::Result;
+use node::Result;
 use render::{objects, patches::Target, pods::Component};
 use serde_json::Value;
 

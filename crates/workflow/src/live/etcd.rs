@@ -4,14 +4,15 @@ use std::time::Duration;
 
 use config::{ClusterConfiguration, Etcd, PullPolicy, Version};
 use host::{cri::Runtime, preflight::Finding};
-use ops::{
+use node::{
     Failure, Result,
     etcd::{
         LocalEtcdMember,
         versions::{self, Route, Running},
     },
     images::Pull,
-    pods::{self, Manifest},
+    manifest::Manifest,
+    pods,
 };
 use render::pods::Component;
 

@@ -2,7 +2,7 @@
 
 use config::{ClusterConfiguration, gates, yaml};
 use host::{files, preflight::Finding, systemd};
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use render::{kubelet, patches::Target, paths};
 use serde_json::Value;
 
@@ -37,7 +37,7 @@ pub fn write(live: &Live, cluster: &ClusterConfiguration, document: &Value) -> R
 /// An error for each flag of this node on which the kubelet of the cluster's version would exit.
 pub fn removed_flags(cluster: &ClusterConfiguration) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    for file in [paths::KUBELET_FLAGS_ENV].into_iter().chain(ops::kubelet::USER_FLAGS) {
+    for file in [paths::KUBELET_FLAGS_ENV].into_iter().chain(node::kubelet::USER_FLAGS) {
         let text = read_text(file)?;
         let text = if file == paths::KUBELET_FLAGS_ENV { next_flags(cluster, &text) } else { text };
         let fix = format!("take it out of {file}");
@@ -76,23 +76,23 @@ fn next_flags(cluster: &ClusterConfiguration, flags: &str) -> String {
 
 /// Whether the kubelet was started before `file` was last written.
 pub fn predates(file: &str) -> Result<bool> {
-    if !ops::kubelet::is_managed()? {
+    if !node::kubelet::is_managed()? {
         return Ok(false);
     }
-    let started = systemd::state(ops::kubelet::UNIT)?.running_since;
+    let started = systemd::state(node::kubelet::UNIT)?.running_since;
     Ok(started.is_none_or(|started| files::modified(file).is_some_and(|written| written > started)))
 }
 
 /// Restarts the kubelet, and waits until it is healthy.
 pub async fn restart(live: &Live) -> Result {
-    if !ops::kubelet::is_managed()? {
+    if !node::kubelet::is_managed()? {
         live.context
             .report
             .warn("[kubelet-start] There is no kubelet.service under systemd here: restart the kubelet yourself");
         return Ok(());
     }
     live.context.say("[kubelet-start] Restarting the kubelet");
-    ops::kubelet::restart()?;
+    node::kubelet::restart()?;
     steps::kubelet::wait_healthy(&live.context).await
 }
 

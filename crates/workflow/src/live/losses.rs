@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use host::preflight::Finding;
-use ops::pods::Manifest;
+use node::manifest::Manifest;
 use render::pods::Component;
 use serde_json::Value;
 

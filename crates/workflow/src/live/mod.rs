@@ -15,7 +15,7 @@ use std::{cell::RefCell, time::Duration};
 use cluster::{Api, ObjectRef, stored::Stored};
 use config::{NodeRegistration, Patches, PullPolicy, Timeouts};
 use host::{files, lock::Lock};
-use ops::{Failure, Result, inputs, restart::Restarter};
+use node::{Failure, Result, inputs, restart::Restarter};
 use render::{objects::CONTROL_PLANE_LABELS, paths, pods::Component};
 
 use crate::{
@@ -63,7 +63,7 @@ impl Live {
         }
         let mut node = inputs::read()?;
         if let Some(patches) = patches {
-            node.patches = ops::facts::read_patches(&patches.directory, &*run.report)?;
+            node.patches = node::facts::read_patches(&patches.directory, &*run.report)?;
         }
         let start_timeout = node.start_timeout;
         let rehearsal = if let Intent::Rehearse(workflow) = intent { Some(workflow) } else { None };
@@ -75,9 +75,9 @@ impl Live {
         let administers = context.node.local_api_endpoint.is_some() || files::exists(paths::ADMIN_CONF)?;
         let kubeconfig = kubeconfig.unwrap_or(if administers { paths::ADMIN_CONF } else { paths::KUBELET_CONF });
         if intent == Intent::Change && context.node.local_api_endpoint.is_some() {
-            context.resuming = restarter(&context, &ops::pods::local_client(kubeconfig).await?).settle().await?;
+            context.resuming = restarter(&context, &node::pods::local_client(kubeconfig).await?).settle().await?;
         }
-        let api = ops::admin::connect(kubeconfig, context.patience()).await?;
+        let api = node::admin::connect(kubeconfig, context.patience()).await?;
         if context.node.local_api_endpoint.is_none() {
             refuse_lost_control_plane(&api, &context.node.registered_name()).await?;
         }

@@ -5,11 +5,11 @@ use std::{path::Path, time::Duration};
 use config::{ClusterConfiguration, yaml};
 use host::{files, preflight::Finding};
 use jiff::Timestamp;
-use ops::{
+use node::{
     Failure, Result,
     etcd::LocalEtcdMember,
+    manifest::Manifest,
     pki::{Folders, Leaf, Pki, Renewable, SanChange},
-    pods::Manifest,
     restart::{self, Step},
 };
 use render::{
@@ -79,7 +79,7 @@ impl Plan {
             [losses::review(&due.before, &due.after), removed_pod_flags(due.component(), &due.after.pod, fix)]
         };
         let mut findings: Vec<_> = direct.restarting().flat_map(of).flatten().collect();
-        findings.extend(ops::facts::lost_ca_key(cluster).map(|key| {
+        findings.extend(node::facts::lost_ca_key(cluster).map(|key| {
             let fix = "copy it from another control plane or a snapshot; ignore this check to move to an external CA";
             error("CAKey", &format!("{key} is missing, and the controller manager would stop signing"), fix)
         }));
@@ -96,7 +96,7 @@ impl Plan {
     /// The differences between the node and `cluster`. A worker has none.
     pub fn direct(live: &Live, cluster: &ClusterConfiguration, scope: Scope) -> Result<Self> {
         let (node, pki) = (&live.context.node, Pki::new(cluster, Folders::of(cluster)));
-        let external_ca = ops::facts::has_external_ca(cluster);
+        let external_ca = node::facts::has_external_ca(cluster);
         let stacked = scope.etcd && cluster.etcd.local().is_some();
         let mut due: Vec<Due> = Vec::new();
         for component in
@@ -215,7 +215,7 @@ impl Plan {
             self.actions().iter().for_each(|action| _ = context.only_would(action));
             return Ok(());
         }
-        let local = ops::pods::local_client(&live.kubeconfig).await?;
+        let local = node::pods::local_client(&live.kubeconfig).await?;
         let restarter = super::restarter(context, &local);
         if let Some((step, image)) = self.etcd_step.as_ref().zip(self.etcd_step()) {
             context
@@ -259,8 +259,8 @@ impl Plan {
                 None => change.await?,
             }
             if self.due.iter().any(|due| !due.restarts) {
-                for behind in ops::reload::behind(&context.node, start - Duration::from_secs(1)).await? {
-                    ops::reload::catch_up(&restarter, behind).await?;
+                for behind in features::renewal::reload::behind(&context.node, start - Duration::from_secs(1)).await? {
+                    features::renewal::reload::catch_up(&restarter, behind).await?;
                 }
             }
             Ok::<_, Failure>(())
@@ -339,7 +339,7 @@ impl Plan {
             }
             let file = format!("{}/snapshot.db", folder("etcd")?);
             live.context.say(format!("{tag} Saving a snapshot of etcd to {file:?}"));
-            ops::snapshot::save_etcd(&local_member, Path::new(&file)).await?;
+            features::snapshot::save_etcd(&local_member, Path::new(&file)).await?;
         }
         if self.restarting().next().is_some() {
             let folder = folder("manifests")?;

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use cluster::{Deadline, ObjectRef};
-use ops::{Delays, Failure, Result, logs};
+use node::{Delays, Failure, Result, logs};
 use serde_json::Value;
 
 use super::{Live, dns, servers::name};

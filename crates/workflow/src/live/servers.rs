@@ -4,7 +4,7 @@ use std::{net::SocketAddr, path::Path};
 
 use cluster::{Access, Api, ObjectRef};
 use config::Version;
-use ops::{Result, pods};
+use node::{Result, pods};
 use render::{
     objects::CONTROL_PLANE_LABELS,
     pods::{API_ENDPOINT_ANNOTATION, Component},
@@ -47,7 +47,8 @@ impl Live {
     }
 
     pub async fn own_server(&self) -> Result<Server> {
-        let pod = pods::Manifest::read(Component::ApiServer)?.map(|manifest| manifest.pod).unwrap_or_default();
+        let pod =
+            node::manifest::Manifest::read(Component::ApiServer)?.map(|manifest| manifest.pod).unwrap_or_default();
         Ok(self.ask(self.context.node.registered_name(), pods::local_api_server(), &pod).await)
     }
 

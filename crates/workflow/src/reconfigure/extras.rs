@@ -2,8 +2,9 @@
 
 use cluster::stored::Stored;
 use config::gates;
+use features::{agent, balancer};
 use host::files;
-use ops::{Failure, Result, agent, balancer, inputs, pods::Manifest};
+use node::{Failure, Result, inputs, manifest::Manifest};
 use pki::Certificate;
 use render::{certificates::CA, kubeconfig::Kubeconfig, paths, pods::Component};
 
@@ -92,7 +93,7 @@ async fn leave_balancer(live: &Live, wanted: &Stored) -> Result {
         cluster::server_version(&direct.with_retry(live.context.patience())).await.map_err(|error| {
             Failure::new(format!("the kubelet keeps its balancer, as it could not do without: {error}"))
         })?;
-        ops::kubelet::edit_kubeconfig(|kubeconfig| {
+        node::kubelet::edit_kubeconfig(|kubeconfig| {
             kubeconfig.set_server(&url);
             kubeconfig.set_tls_server_name(None);
             Ok(())

@@ -9,7 +9,7 @@ mod wanted;
 use cluster::stored::Stored;
 use config::{Arg, Kind, Patches, PullPolicy, Timeouts, yaml};
 use host::{files, preflight::Check};
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use render::{images, objects, patches::Target, paths, serving::VERIFY_FLAG};
 use serde_json::Value;
 
@@ -150,7 +150,7 @@ impl Work {
         ];
         let config_maps = changes.into_iter().filter_map(|(changes, name)| changes.then_some(name)).collect();
         let config = render::kubelet::node_config(cluster, &context.node, &wanted.kubelet)?;
-        let stale = ops::kubelet::config().ok().as_ref() != Some(&config) || kubelet::predates(paths::KUBELET_CONFIG)?;
+        let stale = node::kubelet::config().ok().as_ref() != Some(&config) || kubelet::predates(paths::KUBELET_CONFIG)?;
         let proxy_image = |it: &Stored| images::kubernetes(&it.cluster, "kube-proxy");
         let patches = |target| patched && live.is_control_plane() && context.node.patches.of(target).next().is_some();
         let updates_dns = patches(Target::CoreDnsDeployment)
@@ -193,7 +193,7 @@ impl Work {
     }
 
     fn diff(&self) -> String {
-        let old = || ops::kubelet::config().unwrap_or_default();
+        let old = || node::kubelet::config().unwrap_or_default();
         let kubelet =
             self.kubelet.as_ref().map(|new| crate::live::diff::unified(paths::KUBELET_CONFIG, &old(), new, 3));
         kubelet.unwrap_or_default() + &self.pods.diff(3)

@@ -2,7 +2,7 @@
 
 use cluster::{ObjectRef, stored::Stored};
 use config::{Kind, yaml};
-use ops::Result;
+use node::Result;
 use render::objects::{self, KUBE_SYSTEM};
 use serde_json::{Value, json};
 

@@ -2,7 +2,7 @@
 
 use cluster::stored::Stored;
 use config::{Arg, Documents, HostFacts, Kind, gates};
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use render::{
     certificates::CA,
     serving::{self, BOOTSTRAP_FIELD, VERIFY_FLAG},

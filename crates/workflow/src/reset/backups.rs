@@ -5,12 +5,10 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use features::snapshot::schedule::{self, Series};
 use host::files;
 use jiff::Timestamp;
-use ops::{
-    Result,
-    snapshot::schedule::{self, Series},
-};
+use node::Result;
 use render::paths;
 
 use crate::restore::data::ASIDE;
@@ -38,8 +36,8 @@ pub fn find(etcd: &[PathBuf], certificates_dir: &str) -> Result<Vec<Backup>> {
     let ca = paths::join(certificates_dir, "ca.crt");
     // On another disk the directory may be shared, and hold the snapshots of the control planes that stay.
     let device = |path: &str| host::mounts::space(path).ok().map(|space| space.device);
-    let is_local = !Path::new(schedule::DIR).is_symlink() && device(schedule::DIR) == device(ops::state::DIR);
-    let pin = ops::facts::ca_pins(&ca).unwrap_or_default().first().filter(|_| is_local).map(ToString::to_string);
+    let is_local = !Path::new(schedule::DIR).is_symlink() && device(schedule::DIR) == device(node::state::DIR);
+    let pin = node::facts::ca_pins(&ca).unwrap_or_default().first().filter(|_| is_local).map(ToString::to_string);
     let places = Places { snapshots: schedule::DIR.as_ref(), upgrades: paths::TMP_DIR.as_ref(), etcd };
     places.find(pin.as_deref(), files::modified(&ca))
 }

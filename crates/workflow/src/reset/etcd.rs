@@ -14,10 +14,11 @@ use host::{
     files,
 };
 use jiff::Timestamp;
-use ops::{
+use node::{
     Failure, Result,
     etcd::{Directories, LocalEtcdMember, MemberRemove, MemberRemoveOutcome, QUORUM_FLAG},
-    pods::{self, Manifest},
+    manifest::Manifest,
+    pods,
 };
 use render::{paths, pods::Component};
 
@@ -128,8 +129,8 @@ pub async fn leave(reset: &mut Reset) -> Result {
     }
     reset
         .begin_deleting(Marker { etcd_data_dir: Some(volume.clone()), etcd_directories: local.directories.clone() })?;
-    if !reset.alone && ops::kubelet::is_managed()? {
-        host::systemd::stop(ops::kubelet::UNIT)?;
+    if !reset.alone && node::kubelet::is_managed()? {
+        host::systemd::stop(node::kubelet::UNIT)?;
     }
     match &runtime {
         Ok(runtime) => pods::retire(runtime, Component::Etcd).await?,
@@ -231,13 +232,13 @@ async fn remove_member(
 /// Starts this host's member if it is stopped. Returns once it answers, cannot start, or is not needed.
 async fn await_own_member(reset: &Reset, etcd: &Etcd, local_member: &LocalEtcdMember, runtime: &Runtime) -> Result {
     let (since, limit) = (Timestamp::now(), reset.config.timeouts.etcd_api_call);
-    let (is_managed, deadline) = (ops::kubelet::is_managed()?, Deadline::after(limit.as_std()));
+    let (is_managed, deadline) = (node::kubelet::is_managed()?, Deadline::after(limit.as_std()));
     if !pods::is_running(runtime, Component::Etcd).await.unwrap_or(false) {
         if !is_managed || !files::exists(Component::Etcd.manifest_path())? {
             return Ok(());
         }
         reset.report.say("[reset] Starting this node's etcd member, so that it can leave in good order");
-        ops::kubelet::restart()?;
+        node::kubelet::restart()?;
     }
     reset.report.say(&format!("[reset] Waiting for this node's etcd member to answer. This can take up to {limit}"));
     while !deadline.passed() {
@@ -251,7 +252,7 @@ async fn await_own_member(reset: &Reset, etcd: &Etcd, local_member: &LocalEtcdMe
         let newest = containers.iter().find(|found| found.pod.is_static() && found.name == Component::Etcd.name());
         let is_running = newest.is_some_and(|container| container.state == ContainerState::Running);
         let has_failed = newest.is_some_and(|it| it.created_at > since && it.state == ContainerState::Exited);
-        if has_failed || !is_running && (!is_managed || !host::systemd::state(ops::kubelet::UNIT)?.is_active()) {
+        if has_failed || !is_running && (!is_managed || !host::systemd::state(node::kubelet::UNIT)?.is_active()) {
             break;
         }
         tokio::time::sleep(Duration::from_millis(250)).await;

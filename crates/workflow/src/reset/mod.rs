@@ -1,8 +1,8 @@
 //! `reset`: taking a host out of its cluster.
 
 mod backups;
+mod cleanup;
 mod etcd;
-mod node;
 mod peers;
 
 use std::{path::Path, rc::Rc};
@@ -11,7 +11,7 @@ use backups::Backup;
 use config::{Kind, ResetConfiguration};
 use etcd::{Fate, Local};
 use host::preflight::{self, Check, Ignored};
-use ops::{Failure, Report, Result, etcd::Directories};
+use node::{Failure, Report, Result, etcd::Directories};
 use render::paths;
 use serde::{Deserialize, Serialize};
 
@@ -54,7 +54,7 @@ struct Marker {
 impl Marker {
     /// A damaged one must not make a host impossible to reset.
     fn load() -> Self {
-        ops::state::load(MARKER).ok().flatten().unwrap_or_default()
+        node::state::load(MARKER).ok().flatten().unwrap_or_default()
     }
 }
 
@@ -67,13 +67,13 @@ pub fn phases() -> Vec<Phase<Reset>> {
             .run(etcd::leave),
         Phase::new("cleanup-node", "Stop the kubelet, and remove its pods and this node's files")
             .flags(&["cert-dir", "cleanup-tmp-dir", "cri-socket"])
-            .run(node::clean),
+            .run(cleanup::clean),
     ]
 }
 
 /// Runs `reset`. Killed at any point, it finishes when run again.
 pub async fn run(run: Run, options: Options) -> Result {
-    let config = run.documents.reset(&ops::facts::for_config(&run.documents, Kind::Reset)?)?;
+    let config = run.documents.reset(&node::facts::for_config(&run.documents, Kind::Reset)?)?;
     let tree = phases();
     let schedule = Schedule::new(&tree, &run.selection(&config.skip_phases))?;
     let (program, alone, report) = (run.program, run.phase.is_some(), run.report.clone());
@@ -95,14 +95,14 @@ For information on how to perform this cleanup manually, please see:
 
 /// Fails if a reset was interrupted, and something of the old node is still there.
 pub(crate) fn refuse_if_unfinished(program: Program) -> Result {
-    let Some(marker) = ops::state::load::<Marker>(MARKER)? else { return Ok(()) };
+    let Some(marker) = node::state::load::<Marker>(MARKER)? else { return Ok(()) };
     let remains =
         [paths::KUBELET_CONF, paths::KUBELET_CONFIG, paths::CA_CERT].iter().any(|file| Path::new(file).exists());
-    if remains || marker.etcd_data_dir.is_some_and(|folder| ops::etcd::has_data(&folder)) {
+    if remains || marker.etcd_data_dir.is_some_and(|folder| node::etcd::has_data(&folder)) {
         return Err(Failure::new("a reset of this host was begun and not finished")
             .line(format!("run '{program} reset' again")));
     }
-    ops::state::remove(MARKER)
+    node::state::remove(MARKER)
 }
 
 async fn confirm(reset: &mut Reset) -> Result {
@@ -125,7 +125,7 @@ async fn confirm(reset: &mut Reset) -> Result {
 /// Whatever holds a cluster's keys or data on a host that is no node any more, as after `kubeadm reset`.
 pub fn leftovers() -> Result<Vec<std::path::PathBuf>> {
     let backups = backups::find(&[paths::ETCD_DATA_DIR.into()], paths::PKI_DIR)?.into_iter().map(|backup| backup.path);
-    let state = [ops::agent::KUBECONFIG.into(), Path::new(ops::state::DIR).join(crate::journal::FILE)];
+    let state = [features::agent::KUBECONFIG.into(), Path::new(node::state::DIR).join(crate::journal::FILE)];
     Ok(backups.chain(state.into_iter().filter(|path| path.exists())).collect())
 }
 
@@ -188,7 +188,7 @@ impl Reset {
     /// From here on, `init` and `join` have nothing to resume.
     fn begin_deleting(&self, marker: Marker) -> Result {
         // A full disk is a common reason to reset, and must not stand in the way.
-        if let Err(failure) = ops::state::store(MARKER, &marker) {
+        if let Err(failure) = node::state::store(MARKER, &marker) {
             self.report.warn(&format!("[reset] Going on with no record of this reset: {failure}"));
         }
         // On a host that booted from rendered assets, a retry of init may be waiting for our lock.

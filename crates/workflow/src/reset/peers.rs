@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::Path, time::Duration};
 
 use cluster::{Access, Deadline};
-use ops::{Failure, Report, watch::split_url};
+use node::{Failure, Report, probe::split_url};
 use render::pods::etcd_client_url;
 use tokio::{net::TcpStream, time::Instant};
 
@@ -23,7 +23,11 @@ pub enum Peers {
 
 /// Client URLs of the control planes that the balancer has heard of.
 pub fn remembered() -> Vec<String> {
-    ops::balancer::Members::load().unwrap_or_default().addresses().map(|server| etcd_client_url(server.ip())).collect()
+    node::api_servers::Members::load()
+        .unwrap_or_default()
+        .addresses()
+        .map(|server| etcd_client_url(server.ip()))
+        .collect()
 }
 
 /// Asks the server that `kubeconfig` names, for up to `patience`.
@@ -71,7 +75,7 @@ async fn settle(
 /// It depends on the member that does not answer, so its silence says nothing of others.
 fn is_own_api_server(at: SocketAddr) -> bool {
     let is_local = at.ip().is_loopback() || host::net::local_addresses().is_ok_and(|own| own.contains(&at.ip()));
-    is_local && ops::pods::local_api_server().is_some_and(|own| own.port() == at.port())
+    is_local && node::pods::local_api_server().is_some_and(|own| own.port() == at.port())
 }
 
 #[cfg(test)]

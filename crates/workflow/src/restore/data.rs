@@ -2,14 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use features::snapshot::{Snapshot, room};
 use host::{cri::Runtime, files};
 use jiff::Timestamp;
-use ops::{
-    Failure, Report, Result,
-    etcd::Directories,
-    pods::Manifest,
-    snapshot::{Snapshot, room},
-};
+use node::{Failure, Report, Result, etcd::Directories, manifest::Manifest};
 
 use super::Tool;
 

@@ -1,10 +1,8 @@
 //! Which of a snapshot's files a host gets. None that it has is ever replaced.
 
+use features::snapshot::{Contents, SavedFile, Snapshot};
 use host::files;
-use ops::{
-    Result,
-    snapshot::{Contents, SavedFile, Snapshot},
-};
+use node::Result;
 use render::{Node, certificates, kubeconfig::Identity, paths};
 
 /// How the host's files compare with the snapshot's.

@@ -3,13 +3,8 @@
 use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use config::{Documents, Endpoint, Kind, yaml};
-use ops::{
-    Failure, Result,
-    etcd::LocalEtcdMember,
-    pods::{self, Manifest},
-    snapshot::Snapshot,
-    watch::split_url,
-};
+use features::snapshot::Snapshot;
+use node::{Failure, Result, etcd::LocalEtcdMember, manifest::Manifest, pods, probe::split_url};
 use pki::Certificate;
 use render::{
     Node,
@@ -35,7 +30,7 @@ pub fn refuse_other_cluster(snapshot: &Snapshot) -> Result {
     let theirs = snapshot.files.get(&ca_file).map(|file| Certificate::chain_from_pem(&file.content)).transpose()?;
     let theirs: Vec<_> = theirs.iter().flatten().map(Certificate::pin).collect();
     for file in [ca_file.as_str(), paths::CA_CERT] {
-        let own = ops::facts::ca_pins(file)?;
+        let own = node::facts::ca_pins(file)?;
         if !own.is_empty() && !own.iter().any(|pin| theirs.contains(pin)) {
             return Err(Failure::new(format!("this host belongs to another cluster: {file} is not the snapshot's CA"))
                 .line(
@@ -48,7 +43,7 @@ pub fn refuse_other_cluster(snapshot: &Snapshot) -> Result {
 
 /// The snapshot's DaemonSets may not be those that the checkpoints are of, or may not exist.
 pub fn refuse_self_hosted() -> Result {
-    if !ops::selfhosting::is_self_hosted() {
+    if !features::selfhosting::is_self_hosted() {
         return Ok(());
     }
     Err(Failure::new("this host's control plane is self-hosted")
@@ -108,7 +103,7 @@ pub async fn refuse_living_members(snapshot: &Snapshot, local_member: &LocalEtcd
     let mut urls: BTreeSet<_> = snapshot.contents.iter().flat_map(|saved| saved.peer_urls.clone()).collect();
     // It may have had other members since.
     let hosts = local_member.endpoints.iter().filter_map(|url| endpoint(url)?.host().parse().ok());
-    let remembered = ops::balancer::Members::load().unwrap_or_default();
+    let remembered = node::api_servers::Members::load().unwrap_or_default();
     urls.extend(hosts.chain(remembered.addresses().map(|server| server.ip())).map(etcd_peer_url));
     if let Ok(etcd) = local_member.client() {
         let members = etcd.members(&local_member.endpoints).await.unwrap_or_default();
@@ -157,7 +152,7 @@ mod tests {
     #[test]
     fn a_flag_may_only_repeat_what_a_control_plane_has() {
         let local_api_endpoint = Some(config::ApiEndpoint { advertise_address: [10, 0, 0, 1].into(), bind_port: 6443 });
-        let node = Node { local_api_endpoint, ..ops::this_node::named("a", "unix:///var/run/c.sock") };
+        let node = Node { local_api_endpoint, ..node::this_node::named("a", "unix:///var/run/c.sock") };
         for (field, same, other) in [
             ("nodeRegistration.name", "A", "b"),
             ("localAPIEndpoint.advertiseAddress", "10.0.0.1", "10.0.0.2"),

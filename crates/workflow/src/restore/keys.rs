@@ -1,8 +1,9 @@
 //! Whether this host's keys can make use of a snapshot's data: its Secrets, its tokens, and its nodes' certificates.
 
 use config::yaml;
+use features::snapshot::Snapshot;
 use host::files;
-use ops::{Failure, Report, Result, etcd::on_host, pods::Manifest, snapshot::Snapshot};
+use node::{Failure, Report, Result, etcd::on_host, manifest::Manifest};
 use pki::Certificate;
 use render::pods::Component;
 use serde_json::Value;
@@ -47,7 +48,7 @@ pub fn check(snapshot: &Snapshot, api_server: Option<&Value>, report: &dyn Repor
 
 /// etcd's database alone does not describe itself, but it holds its cluster's CA.
 fn check_database(snapshot: &Snapshot, report: &dyn Report) -> Result<Result> {
-    let ca_file = ops::inputs::ca_file();
+    let ca_file = node::inputs::ca_file();
     let own = files::read_optional(&ca_file)?.and_then(|pem| Certificate::chain_from_pem(pem).ok()).unwrap_or_default();
     let pems: Vec<_> = own.iter().map(Certificate::to_pem).collect();
     // The last full line of a certificate is part of its signature.

@@ -14,21 +14,22 @@ use std::{path::Path, time::Duration};
 
 use cluster::Deadline;
 use config::{Timeouts, yaml};
+use features::snapshot::{Snapshot, superseded};
 use host::{cri::Runtime, systemd};
 use new_host::NewHost;
-use ops::{
+use node::{
     Failure, Result,
     etcd::{Directories, LocalEtcdMember},
     kubelet,
-    pods::Manifest,
-    snapshot::{Snapshot, superseded},
+    manifest::Manifest,
 };
 use render::{objects::KUBE_SYSTEM, pods::Component};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-pub use tool::Tool;
 
 use crate::{Run, context::RunContext, steps::control_plane};
+
+pub use tool::Tool;
 
 pub(crate) const RECORD: &str = superseded::RESTORE_RECORD;
 
@@ -75,7 +76,7 @@ pub async fn run(run: Run, file: &Path, options: Options) -> Result {
     }
     restore.replace_data(&options.tool).await?;
     restore.start().await?;
-    ops::state::remove(RECORD)?;
+    node::state::remove(RECORD)?;
     run.report.say(DONE);
     Ok(())
 }
@@ -98,7 +99,7 @@ struct Restore<'a> {
 
 /// etcd's manifest, where an unfinished restore has taken it away, or the agent has after a restore elsewhere.
 pub(crate) fn removed_manifest() -> Option<Manifest> {
-    match ops::state::load::<Record>(RECORD).ok().flatten() {
+    match node::state::load::<Record>(RECORD).ok().flatten() {
         Some(record) => Some(Manifest { component: Component::Etcd, pod: record.etcd, written: Default::default() }),
         None => superseded::stopped_manifest().ok()?,
     }
@@ -114,11 +115,11 @@ impl<'a> Restore<'a> {
         crate::reset::refuse_if_unfinished(run.program)?;
         guards::refuse_other_cluster(snapshot)?;
         guards::refuse_self_hosted()?;
-        let earlier = ops::state::load::<Record>(RECORD)?;
+        let earlier = node::state::load::<Record>(RECORD)?;
         let own = Manifest::read(Component::Etcd)?.or_else(removed_manifest).map(|manifest| manifest.pod);
         let (node, pod, new_host) = match own.filter(|_| !earlier.as_ref().is_some_and(|record| record.new_host)) {
             Some(pod) => {
-                let node = ops::this_node::control_plane()?;
+                let node = node::inputs::control_plane()?;
                 guards::refuse_node_flags(&run.documents, &node)?;
                 (node, pod, None)
             }
@@ -196,7 +197,7 @@ impl<'a> Restore<'a> {
         };
 
         self.record.restored = None;
-        ops::state::store(RECORD, &self.record)?;
+        node::state::store(RECORD, &self.record)?;
         files::write_missing(self.snapshot, &self.context.node)?;
         if let Some(host) = &mut self.new_host {
             host.issue_certificates().await?;
@@ -211,7 +212,7 @@ impl<'a> Restore<'a> {
         }
         staged.put_in_place(&*self.context.report)?;
         self.record.restored = Some(self.snapshot.id.clone());
-        ops::state::store(RECORD, &self.record)
+        node::state::store(RECORD, &self.record)
     }
 
     async fn start(&mut self) -> Result {

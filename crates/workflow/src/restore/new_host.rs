@@ -1,13 +1,15 @@
 //! Making a control plane of a host that is none, as like the snapshot's as its name and address allow.
 
 use config::yaml;
-use host::files;
-use jiff::Timestamp;
-use ops::{
-    Failure, Result,
-    pki::{Folders, Pki},
+use features::{
     serving::ledger,
     snapshot::{Contents, Snapshot},
+};
+use host::files;
+use jiff::Timestamp;
+use node::{
+    Failure, Result,
+    pki::{Folders, Pki},
 };
 use render::{
     Node,
@@ -102,7 +104,7 @@ impl<'a> NewHost<'a> {
         self.init.run_phases(&["kubelet-start", "wait-control-plane"]).await?;
 
         let (context, saved) = (self.init.context(), self.saved);
-        let api = ops::admin::connect(paths::ADMIN_CONF, context.patience()).await?;
+        let api = node::admin::connect(paths::ADMIN_CONF, context.patience()).await?;
         let (name, old_name) = (context.node.registered_name(), saved.node.registered_name());
         // Of the old node's name and address, this host has taken one and not the other.
         let moved = (name == old_name) != (context.node.local_api_endpoint == saved.node.local_api_endpoint);
@@ -124,7 +126,8 @@ impl<'a> NewHost<'a> {
     fn edited(&self, component: Component) -> Result<Option<Value>> {
         let Some(file) = self.snapshot.files.get(&component.manifest_path()) else { return Ok(None) };
         let pod = yaml::from_slice(&file.content)?;
-        let members = ops::pods::Manifest { component, pod: pod.clone(), written: Default::default() }.joined_members();
+        let members =
+            node::manifest::Manifest { component, pod: pod.clone(), written: Default::default() }.joined_members();
         Ok((pod != self.rendered(component, &self.saved.node, members)?).then_some(pod))
     }
 

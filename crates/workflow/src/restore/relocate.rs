@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use ops::{Failure, Result, pods::Manifest};
+use node::{Failure, Result, manifest::Manifest};
 use render::Node;
 use serde_json::Value;
 

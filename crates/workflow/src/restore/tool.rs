@@ -4,7 +4,7 @@ use std::path::Path;
 
 use config::{PullPolicy, Version};
 use host::cri::{Job, Runtime};
-use ops::{Failure, Report, Result, images::Pull, logs, pods};
+use node::{Failure, Report, Result, images::Pull, logs, pods};
 
 /// From this release on, `etcdctl` no longer restores.
 const ONLY_ETCDUTL: Version = Version::new(3, 6, 0);
@@ -39,7 +39,7 @@ impl Tool {
         };
         let systemd_cgroups = match runtime.status().await?.cgroup_driver {
             Some(driver) => driver == "systemd",
-            None => ops::kubelet::config().map_or(true, |config| config["cgroupDriver"] == "systemd"),
+            None => node::kubelet::config().map_or(true, |config| config["cgroupDriver"] == "systemd"),
         };
         let pull = Pull { runtime, policy: PullPolicy::IfNotPresent, serial: true, tag: "[restore]", report };
         let mut failure = Failure::new(format!("neither etcdutl nor etcdctl can restore a snapshot in {first}"));

@@ -10,10 +10,11 @@ use std::time::Duration;
 
 use cluster::{Access, Api};
 use config::Timeouts;
-use ops::{Failure, Report, Result};
+use node::{Failure, Report, Result};
+use render::{paths::ADMIN_CONF, pods::Component};
+
 pub(crate) use pivot::follow_cluster;
 pub use pivot::pivot;
-use render::{paths::ADMIN_CONF, pods::Component};
 pub use revert::{recover, revert};
 pub use status::{ComponentStatus, State, Status, status};
 
@@ -40,9 +41,9 @@ impl Options<'_> {
 
 /// Takes a host that is being reset out of the DaemonSets and their Secrets, through whichever API server is left.
 pub(crate) async fn leave() -> Result {
-    let node = &ops::this_node::read()?.name;
+    let node = &node::this_node::read()?.name;
     let access = Access::from_file(std::path::Path::new(ADMIN_CONF)).await?;
-    let members = ops::balancer::Members::load().unwrap_or_default();
+    let members = node::api_servers::Members::load().unwrap_or_default();
     let others = members.addresses().filter_map(|address| access.clone().at(&format!("https://{address}")).ok());
     let working = |way: Access| {
         Box::pin(async move {
@@ -51,7 +52,7 @@ pub(crate) async fn leave() -> Result {
         })
     };
     let (api, _) = futures::future::select_ok(others.chain([access.clone()]).map(working)).await?;
-    ops::selfhosting::objects::release(&api, node, &Component::KUBERNETES).await
+    features::selfhosting::objects::release(&api, node, &Component::KUBERNETES).await
 }
 
 fn patience() -> Duration {
@@ -63,7 +64,7 @@ fn start_timeout() -> Duration {
 }
 
 fn require_control_plane() -> Result<std::net::SocketAddr> {
-    ops::pods::local_api_server().ok_or_else(|| {
+    node::pods::local_api_server().ok_or_else(|| {
         Failure::new(format!("{} is missing or names no address", Component::ApiServer.manifest_path()))
             .line("run the command as root on a control plane")
     })

@@ -1,12 +1,13 @@
 //! `selfhosting pivot`. The agent hands each port over: this gives it the records, one at a time, and waits.
 
 use cluster::{Api, Deadline, stored::Stored};
+use features::selfhosting::{self, ComponentContainers, objects};
 use host::{cri::Runtime, files, systemd};
-use ops::{
+use node::{
     Failure, Report, Result,
     pki::{Folders, Pki},
     restart,
-    selfhosting::{self, ComponentContainers, Record, objects},
+    self_hosted::Record,
 };
 use render::{Node, certificates::CA, pods::Component, selfhosting::name};
 
@@ -25,8 +26,8 @@ const KEYS_IN_ETCD: &str = "[selfhosting] WARNING: The cluster's CA key and serv
 pub async fn pivot(in_secrets: bool, options: Options<'_>) -> Result {
     require_control_plane()?;
     let mut lock = crate::lock_host(options.report)?;
-    let api = ops::admin::connect(options.kubeconfig, patience()).await?;
-    carry_out(&api, &ops::this_node::read()?, in_secrets, options, &mut lock).await
+    let api = node::admin::connect(options.kubeconfig, patience()).await?;
+    carry_out(&api, &node::this_node::read()?, in_secrets, options, &mut lock).await
 }
 
 /// Has a control plane that has just joined do as the others do. The caller holds the host's lock.
@@ -58,10 +59,10 @@ pub(super) async fn carry_out(
     options.confirm(lock)?;
 
     // One that was started from an older binary would have no checkpointer.
-    if !selfhosting::is_self_hosted() && systemd::state(ops::agent::UNIT.name)?.exists() {
-        systemd::restart(ops::agent::UNIT.name)?;
+    if !selfhosting::is_self_hosted() && systemd::state(features::agent::UNIT.name)?.exists() {
+        systemd::restart(features::agent::UNIT.name)?;
     }
-    ops::agent::install(api, node, &stored.cluster, stored.extras, patience(), report).await?;
+    features::agent::install(api, node, &stored.cluster, stored.extras, patience(), report).await?;
     let runtime = Runtime::connect(&node.cri_socket).await?;
     let turn = restart::acquire_lease(api, &format!("{node_name} (selfhosting)"), start_timeout(), report).await?;
     let work = async {
@@ -99,12 +100,12 @@ pub(super) async fn carry_out(
 fn check_agent(stored: &Stored) -> Result {
     let refusal =
         |why: &str| Err(Failure::new("a self-hosted control plane needs the agent; nothing was changed").line(why));
-    if !ops::kubelet::is_managed()? {
+    if !node::kubelet::is_managed()? {
         return refusal("the agent has to be a systemd unit beside the kubelet's, and there is no such unit here");
     }
     let ca = Pki::new(&stored.cluster, Folders::of(&stored.cluster)).load_ca(&CA)?;
-    if ca.authority.is_none() && !files::exists(ops::agent::KUBECONFIG)? {
-        let (group, file) = (render::objects::AGENTS_GROUP, ops::agent::KUBECONFIG);
+    if ca.authority.is_none() && !files::exists(features::agent::KUBECONFIG)? {
+        let (group, file) = (render::objects::AGENTS_GROUP, features::agent::KUBECONFIG);
         return refusal(&format!(
             "with no CA key it has no identity: put a kubeconfig for the group {group} at {file}"
         ));
@@ -131,7 +132,7 @@ async fn hand_over(runtime: &Runtime, planned: &Record, report: &dyn Report) -> 
 /// Returns the pod's name.
 async fn until_serving(runtime: &Runtime, component: Component) -> Result<String> {
     let (deadline, mut agent_seen) = (Deadline::after(start_timeout() * 3 / 2), Deadline::after(patience() / 2));
-    let health = ops::watch::Probe::new(&format!("http://{}/livez", ops::agent::ADDRESS)).await?;
+    let health = node::probe::Probe::new(&format!("http://{}/livez", features::agent::ADDRESS)).await?;
     loop {
         let record =
             Record::load(component)?.ok_or_else(|| Failure::new(format!("the record of {component} is gone")))?;

@@ -3,11 +3,12 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use cluster::{Api, ObjectRef, stored::Stored};
+use features::selfhosting::objects;
 use host::files;
-use ops::{
+use node::{
     Failure, Result,
-    pods::Manifest,
-    selfhosting::{Record, content, objects},
+    manifest::Manifest,
+    self_hosted::{Record, content},
 };
 use render::{
     pods::Component,

@@ -3,13 +3,10 @@
 use std::{collections::BTreeSet, time::Duration};
 
 use cluster::{Api, Deadline};
+use features::selfhosting::{self, Capture, ComponentContainers, ask_ready, exit_summary, objects, rollout};
 use host::cri::Runtime;
 use jiff::Timestamp;
-use ops::{
-    Failure, Report, Result, restart,
-    selfhosting::{self, Capture, ComponentContainers, Record, ask_ready, exit_summary, objects, rollout},
-    watch::Watch,
-};
+use node::{Failure, Report, Result, restart, self_hosted::Record, watch::Watch};
 use render::{Node, pods::Component, selfhosting::CHECKPOINT_ANNOTATION};
 
 use super::{Options, patience, require_control_plane, start_timeout};
@@ -21,10 +18,12 @@ const STATIC_TIMEOUT: Duration = Duration::from_secs(240);
 pub async fn revert(options: Options<'_>) -> Result {
     require_control_plane()?;
     let (mut lock, report) = (crate::lock_host(options.report)?, options.report);
-    let node = ops::this_node::read()?;
+    let node = node::this_node::read()?;
     let offline = |failure: Failure| failure.line("with no API, use 'kubewright selfhosting recover'");
-    let api =
-        ops::admin::connect(options.kubeconfig, Duration::from_secs(15)).await.map_err(offline)?.with_retry(patience());
+    let api = node::admin::connect(options.kubeconfig, Duration::from_secs(15))
+        .await
+        .map_err(offline)?
+        .with_retry(patience());
     if selfhosting::is_self_hosted() {
         report.warn(
             "[selfhosting] This host's API server, controller manager and scheduler will be restarted as static pods.",
@@ -54,9 +53,9 @@ pub(super) async fn make_all_static(api: &Api, node: &Node, options: &Options<'_
 pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
     require_control_plane()?;
     let _lock = crate::lock_host(report)?;
-    let node = ops::this_node::read()?;
+    let node = node::this_node::read()?;
     let runtime = Runtime::connect(&node.cri_socket).await?;
-    let managed = ops::kubelet::is_managed()?;
+    let managed = node::kubelet::is_managed()?;
     super::with_static_pods::cancel()?;
     {
         let _lock = selfhosting::lock().await?;
@@ -70,13 +69,13 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
         }
     }
     // Until it has reached an API server once, a kubelet lets go of no pod, and so replaces none.
-    if managed && !ops::kubelet::is_current(render::paths::KUBELET_CONF)? {
-        ops::kubelet::restart()?;
+    if managed && !node::kubelet::is_current(render::paths::KUBELET_CONF)? {
+        node::kubelet::restart()?;
     }
     for component in Component::KUBERNETES {
         ComponentContainers::take(&runtime, component).await?.stop_checkpoints(&runtime).await?;
     }
-    let local = ops::pods::local_client(kubeconfig).await?;
+    let local = node::pods::local_client(kubeconfig).await?;
     let mut watch = Watch::begin(&node, &Component::KUBERNETES, &|_, _| None).await?;
     let later = |failure: Failure| {
         failure.line("the static pods are in place; when the API is back, 'kubewright selfhosting revert' tidies up")
@@ -87,7 +86,7 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
 
 /// Gives a component's port to a static pod for good. If that does not become ready, the DaemonSet's pod gets it back.
 pub(super) async fn make_static(runtime: &Runtime, node: &Node, component: Component, options: &Options<'_>) -> Result {
-    let (report, local) = (options.report, ops::pods::local_client(options.kubeconfig).await?);
+    let (report, local) = (options.report, node::pods::local_client(options.kubeconfig).await?);
     report.say(&format!("[selfhosting] Moving {component} of {} to {}", node.name, component.manifest_path()));
     let record = {
         let _lock = selfhosting::lock().await?;

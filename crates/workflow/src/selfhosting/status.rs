@@ -2,12 +2,10 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use features::selfhosting::{ComponentContainers, objects};
 use host::cri::Runtime;
 use jiff::Timestamp;
-use ops::{
-    Failure, Result,
-    selfhosting::{ComponentContainers, Record, objects},
-};
+use node::{Failure, Result, self_hosted::Record};
 use render::pods::Component;
 use serde::Serialize;
 
@@ -73,7 +71,7 @@ impl From<State> for &str {
 /// Looks, which needs no API.
 pub async fn status(kubeconfig: &str) -> Result<Status> {
     require_control_plane()?;
-    let runtime = Runtime::connect(&ops::this_node::read()?.cri_socket).await?;
+    let runtime = Runtime::connect(&node::this_node::read()?.cri_socket).await?;
     let mut components = Vec::new();
     for component in Component::KUBERNETES {
         components.push(describe(
@@ -83,13 +81,13 @@ pub async fn status(kubeconfig: &str) -> Result<Status> {
         ));
     }
     let ask = async {
-        let nodes = objects::nodes(&ops::admin::connect(kubeconfig, Duration::ZERO).await?).await?.into_iter();
+        let nodes = objects::nodes(&node::admin::connect(kubeconfig, Duration::ZERO).await?).await?.into_iter();
         Ok::<_, Failure>(
             nodes.map(|(node, hosted)| (node, hosted.into_iter().map(Component::name).collect())).collect(),
         )
     };
     let nodes = tokio::time::timeout(API_TIMEOUT, ask).await.ok().and_then(Result::ok);
-    let agent_running = host::systemd::is_running() && host::systemd::state(ops::agent::UNIT.name)?.is_active();
+    let agent_running = host::systemd::is_running() && host::systemd::state(features::agent::UNIT.name)?.is_active();
     Ok(Status { components, agent_running, nodes })
 }
 

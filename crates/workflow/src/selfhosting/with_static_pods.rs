@@ -5,12 +5,9 @@ use std::path::Path;
 
 use cluster::{Api, Deadline};
 use config::ClusterConfiguration;
+use features::selfhosting::{self, objects, rollout};
 use host::files;
-use ops::{
-    Failure, Report, Result,
-    selfhosting::{self, Record, objects, rollout},
-    state,
-};
+use node::{Failure, Report, Result, self_hosted::Record, state};
 use render::{Node, pods::Component, selfhosting::uses_secret};
 use serde_json::json;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cluster::{Api, Deadline, ObjectRef};
 use config::{ClusterConfiguration, Extras};
 use host::files;
-use ops::{Delays, Failure, Result};
+use node::{Delays, Failure, Result};
 use pki::Certificate;
 use render::serving::{BOOTSTRAP_FIELD, has_own_signer};
 use tokio::time::Instant;
@@ -18,14 +18,14 @@ const REFUSAL_LASTS: Duration = Duration::from_secs(4);
 const SILENCE: Duration = Duration::from_secs(15);
 
 pub async fn install(context: &RunContext, admin: &Api, cluster: &ClusterConfiguration, extras: Extras) -> Result {
-    ops::agent::install(admin, &context.node, cluster, extras, context.patience(), &*context.report).await
+    features::agent::install(admin, &context.node, cluster, extras, context.patience(), &*context.report).await
 }
 
 /// Waits until this host's kubelet serves with a signed certificate. A node works without, so this only warns.
 pub async fn wait_for_certificate(context: &RunContext, cluster: &ClusterConfiguration, ca_file: &str) -> Result {
     if context.only_would("wait for the kubelet's serving certificate")
         || has_own_signer(cluster)
-        || !ops::kubelet::config().is_ok_and(|config| config[BOOTSTRAP_FIELD] == true)
+        || !node::kubelet::config().is_ok_and(|config| config[BOOTSTRAP_FIELD] == true)
     {
         return Ok(());
     }
@@ -41,16 +41,16 @@ pub async fn wait_for_certificate(context: &RunContext, cluster: &ClusterConfigu
 }
 
 async fn until_served(context: &RunContext, roots: &[Certificate]) -> Result {
-    if ops::kubelet::is_managed()? && host::systemd::state(ops::kubelet::UNIT)?.active == "inactive" {
+    if node::kubelet::is_managed()? && host::systemd::state(node::kubelet::UNIT)?.active == "inactive" {
         return Err(Failure::new("the kubelet is stopped"));
     }
     let (name, deadline) = (context.node.registered_name(), Deadline::after(context.timeouts.tls_bootstrap.as_std()));
     let api =
-        deadline.retry(async || ops::kubelet::working_client(&context.node).await, cluster::Error::may_settle).await?;
+        deadline.retry(async || node::kubelet::working_client(&context.node).await, cluster::Error::may_settle).await?;
     let (mut asked, mut refused, delays) = (Instant::now(), false, Delays::new(&*context.report));
     loop {
         let node = api.get(&ObjectRef::node(&name)).await.ok().flatten().unwrap_or_default();
-        let Err(failure) = ops::serving::check_kubelet(&node, roots).await else { return Ok(()) };
+        let Err(failure) = features::serving::check_kubelet(&node, roots).await else { return Ok(()) };
         if deadline.elapsed() >= SILENCE {
             let limit = deadline.limit();
             delays.note(format!("[serving-certificate] Waiting up to {limit:?} for the kubelet's serving certificate"));

@@ -3,7 +3,7 @@
 use config::ClusterConfiguration;
 use host::files;
 use jiff::Timestamp;
-use ops::{
+use node::{
     Result,
     pki::{Ensured, Folders, Outcome, Pki, Warning},
 };
@@ -95,9 +95,9 @@ impl Issuing {
     pub fn kubeconfig(&self, context: &RunContext, identity: Identity) -> Result {
         let (name, path) = (identity.file_name(), self.pki.kubeconfig_path(identity));
         let mut outcome = self.pki.ensure_kubeconfig(identity, &context.node, Timestamp::now())?;
-        outcome
-            .warnings
-            .retain(|warning| !matches!(warning, Warning::ServerUrl { found, .. } if *found == ops::balancer::url()));
+        outcome.warnings.retain(
+            |warning| !matches!(warning, Warning::ServerUrl { found, .. } if *found == features::balancer::url()),
+        );
         context.say(match told(context, outcome) {
             Ensured::Generated => format!("[kubeconfig] Writing {name:?} kubeconfig file"),
             Ensured::Existing => format!("[kubeconfig] Using existing kubeconfig file: {path:?}"),

@@ -5,7 +5,7 @@ use std::path::Path;
 use cluster::{Access, Api, ObjectRef};
 use config::{ClusterConfiguration, gates, yaml};
 use host::files;
-use ops::{Failure, Result, selfhosting::Record, watch::Watch};
+use node::{Failure, Result, self_hosted::Record, watch::Watch};
 use render::{
     objects::{self, CONTROL_PLANE_LABELS},
     patches::Target,
@@ -59,7 +59,7 @@ pub fn write_manifest(
     component: Component,
     etcd_initial_cluster: Vec<(String, String)>,
 ) -> Result {
-    let external_ca = ops::facts::has_external_ca(cluster);
+    let external_ca = node::facts::has_external_ca(cluster);
     let pod = render::pods::manifest(
         component,
         cluster,
@@ -113,7 +113,7 @@ pub async fn wait_for(context: &RunContext, components: &[Component]) -> Result 
     context.say(format!(
         "[control-plane-check] Waiting for healthy control plane components. This can take up to {timeout}"
     ));
-    let Some(address) = ops::pods::local_api_server() else {
+    let Some(address) = node::pods::local_api_server() else {
         return Err(Failure::new(format!("{} is missing or names no address", Component::ApiServer.manifest_path()))
             .line(format!("'{} init phase control-plane all' writes it", context.program)));
     };
@@ -124,8 +124,8 @@ pub async fn wait_for(context: &RunContext, components: &[Component]) -> Result 
     let mut watch = Watch::begin(&context.node, &static_pods, &blame).await?.old_pods_after(timeout.as_std() / 4);
     watch.look().await?;
     // As when the API server started long before this node's turn to join etcd came.
-    if watch.any_backing_off() && ops::kubelet::is_managed()? {
-        ops::kubelet::restart()?;
+    if watch.any_backing_off() && node::kubelet::is_managed()? {
+        node::kubelet::restart()?;
     }
     watch.until_ready(components, &api, timeout.as_std(), &*context.report).await
 }
@@ -147,7 +147,7 @@ pub async fn mark(context: &RunContext, api: &Api) -> Result {
 
 /// Waits for this host's Node, and applies a JSON merge patch that is made from it.
 pub async fn patch_node(context: &RunContext, api: &Api, patch: impl Fn(&Value) -> Value) -> Result {
-    ops::kubelet::wait_registered(api, &context.node, context.timeouts.tls_bootstrap.as_std()).await?;
+    node::kubelet::wait_registered(api, &context.node, context.timeouts.tls_bootstrap.as_std()).await?;
     let change = |node: &mut Value| {
         let patch = patch(node);
         json_patch::merge(node, &patch);

@@ -5,7 +5,7 @@
 use cluster::shared_certs::FlagFiles;
 use config::ClusterConfiguration;
 use host::{files, preflight::Finding};
-use ops::{Result, pods::Manifest};
+use node::{Result, manifest::Manifest};
 use render::{encryption::can_decrypt, pods::Component};
 use serde_json::Value;
 
@@ -73,7 +73,7 @@ fn paths(pod: &Value) -> Vec<(&'static str, String)> {
         return Vec::new();
     }
     let manifest = Manifest { component: Component::ApiServer, pod: pod.clone(), written: Default::default() };
-    let path = |flag| ops::etcd::on_host(pod, manifest.flag(flag).filter(|value| !value.is_empty())?);
+    let path = |flag| node::etcd::on_host(pod, manifest.flag(flag).filter(|value| !value.is_empty())?);
     FLAGS.into_iter().filter_map(|flag| Some((flag, path(flag)?))).collect()
 }
 

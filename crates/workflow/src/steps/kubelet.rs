@@ -2,8 +2,9 @@
 
 use cluster::Api;
 use config::{ClusterConfiguration, yaml};
+use features::balancer::Settings;
 use host::{files, systemd};
-use ops::{Result, balancer::Settings};
+use node::Result;
 use render::{kubelet, patches::Target, paths};
 use serde_json::Value;
 
@@ -18,7 +19,7 @@ pub fn start(context: &RunContext, cluster: &ClusterConfiguration, document: &Va
         context.say(format!("[kubelet-start] Writing kubelet {what} to file {:?}", context.file(path)));
         context.write(path, content, files::PUBLIC)
     };
-    let managed = !context.is_dry_run() && ops::kubelet::is_managed()?;
+    let managed = !context.is_dry_run() && node::kubelet::is_managed()?;
     // systemd keeps trying to start a kubelet that has no files, and may succeed as soon as they are written.
     if managed {
         files::make_dir(paths::MANIFESTS_DIR, 0o700)?;
@@ -36,26 +37,26 @@ pub fn start(context: &RunContext, cluster: &ClusterConfiguration, document: &Va
         context
             .report
             .warn("[kubelet-start] There is no kubelet.service under systemd here: start the kubelet yourself");
-    } else if ops::kubelet::is_current(kubeconfig)? {
+    } else if node::kubelet::is_current(kubeconfig)? {
         context.say("[kubelet-start] The kubelet is already running with these settings");
     } else {
         context.say("[kubelet-start] Starting the kubelet");
-        if systemd::state(ops::kubelet::UNIT)?.needs_reload {
+        if systemd::state(node::kubelet::UNIT)?.needs_reload {
             systemd::daemon_reload()?;
         }
-        ops::kubelet::restart()?;
+        node::kubelet::restart()?;
     }
     Ok(())
 }
 
 pub async fn wait_healthy(context: &RunContext) -> Result {
-    let Some(url) = kubelet::healthz_url(&context.node, &ops::kubelet::config()?) else {
+    let Some(url) = kubelet::healthz_url(&context.node, &node::kubelet::config()?) else {
         context.say("[kubelet-check] Skipping the kubelet health check because the healthz port is set to 0");
         return Ok(());
     };
     let (timeout, start) = (context.timeouts.kubelet_health_check, std::time::Instant::now());
     context.say(format!("[kubelet-check] Waiting for a healthy kubelet at {url}. This can take up to {timeout}"));
-    ops::kubelet::wait_healthy(&url, timeout.as_std()).await?;
+    node::kubelet::wait_healthy(&url, timeout.as_std()).await?;
     context.say(format!("[kubelet-check] The kubelet is healthy after {:.3?}", start.elapsed()));
     Ok(())
 }
@@ -73,13 +74,13 @@ pub async fn use_balancer(context: &RunContext, cluster_url: &str, ca_file: &str
     if context.only_would("start the node-local balancer and point the kubelet at it") {
         return Ok(());
     }
-    if !ops::kubelet::is_managed()? {
+    if !node::kubelet::is_managed()? {
         context.report.warn("[balancer] The kubelet does not run under systemd here, and so goes without the balancer");
         return Ok(());
     }
     let access = cluster::Access::from_file(paths::KUBELET_CONF.as_ref()).await?;
-    if ops::pods::local_api_server().is_none()
-        && let Some(why) = ops::balancer::obstacle(access, context.patience()).await?
+    if node::pods::local_api_server().is_none()
+        && let Some(why) = features::balancer::obstacle(access, context.patience()).await?
     {
         context.report.warn(&format!(
             "[balancer] WARNING: This node goes without the balancer, which cannot pass a proxy or an endpoint that \
@@ -87,11 +88,15 @@ pub async fn use_balancer(context: &RunContext, cluster_url: &str, ca_file: &str
         ));
         return Ok(());
     }
-    let authority = ops::watch::split_url(cluster_url).0.trim_start_matches("https://");
+    let authority = node::probe::split_url(cluster_url).0.trim_start_matches("https://");
     let endpoint = authority.parse::<config::Endpoint>()?.with_default_port(443).to_string();
-    ops::balancer::launch(&Settings { local: ops::pods::local_api_server(), endpoint, ca_file: ca_file.to_owned() })?;
-    ops::balancer::until_open(context.patience()).await?;
-    let restarted = ops::balancer::connect_kubelet()?;
-    context.say(format!("[balancer] The kubelet reaches every API server through {}", ops::balancer::ADDRESS));
+    features::balancer::launch(&Settings {
+        local: node::pods::local_api_server(),
+        endpoint,
+        ca_file: ca_file.to_owned(),
+    })?;
+    features::balancer::until_open(context.patience()).await?;
+    let restarted = features::balancer::connect_kubelet()?;
+    context.say(format!("[balancer] The kubelet reaches every API server through {}", features::balancer::ADDRESS));
     if restarted { wait_healthy(context).await } else { Ok(()) }
 }

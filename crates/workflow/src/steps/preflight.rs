@@ -12,7 +12,7 @@ use host::{
     cri::Runtime,
     preflight::{self, Check, Finding, Ignored, Listeners, Severity},
 };
-use ops::{Failure, Report, Result, images::Pull};
+use node::{Failure, Report, Result, images::Pull};
 use render::{
     paths,
     pods::{Component, ETCD_CLIENT_PORT, ETCD_METRICS_PORT},
@@ -63,7 +63,7 @@ impl<'a> Preflight<'a> {
         checks.extend(self.runtime_check(cluster));
         let unknown = cluster.version_warning().map(|why| warning("KubernetesVersion", &why, "upgrade kubewright"));
         // A kubelet may be older than its cluster. It is slow to ask, and only its own flags depend on the answer.
-        let kubelet = (!node.kubelet_extra_args.is_empty()).then(ops::facts::kubelet_version).flatten();
+        let kubelet = (!node.kubelet_extra_args.is_empty()).then(node::facts::kubelet_version).flatten();
         Ok((checks, unknown.into_iter().chain(removed_node_flags(node, cluster, kubelet.as_ref())?).collect()))
     }
 
@@ -71,8 +71,8 @@ impl<'a> Preflight<'a> {
     pub fn loopback_port_checks(&self, cluster: &ClusterConfiguration, extras: &Extras) -> Result<Vec<Check>> {
         let (endpoint, mut checks) = (self.context.node.local_api_endpoint, Vec::new());
         for (is_wanted, unit, address) in [
-            (extras.balancer.enabled, ops::balancer::UNIT, ops::balancer::ADDRESS),
-            (endpoint.is_some() && ops::agent::is_needed(extras), ops::agent::UNIT, ops::agent::ADDRESS),
+            (extras.balancer.enabled, features::balancer::UNIT, features::balancer::ADDRESS),
+            (endpoint.is_some() && features::agent::is_needed(extras), features::agent::UNIT, features::agent::ADDRESS),
         ] {
             // `kubeadm reset` leaves our own services running.
             if is_wanted && !unit.exists()? {
@@ -223,7 +223,7 @@ pub fn removed_node_flags(
 
 /// [`removed_flags`] for a static pod, by the version in its image's tag.
 pub fn removed_pod_flags(component: Component, pod: &Value, fix: &str) -> Vec<Finding> {
-    let Some(version) = ops::pods::tagged_version(ops::pods::image(pod)) else { return Vec::new() };
+    let Some(version) = node::pods::tagged_version(node::pods::image(pod)) else { return Vec::new() };
     removed_flags(component.name(), &version, render::pods::words(&pod["spec"]["containers"][0]), fix)
 }
 
@@ -248,7 +248,7 @@ async fn external_etcd(settings: &ExternalEtcd) -> Vec<Finding> {
         return Vec::new();
     }
     let check = async |url: &String| {
-        let answer = ops::etcd::versions::ask(url, ca_file, cert_file, key_file).await;
+        let answer = node::etcd::versions::ask(url, ca_file, cert_file, key_file).await;
         let (problem, fix) = match answer.map(|answer| answer["etcdserver"].as_str()?.parse::<Version>().ok()) {
             Err(cause) => (format!("etcd: {cause}"), "check that etcd runs, and etcd.external's endpoints and files"),
             Ok(None) => (format!("{url}/version names no version of etcd"), "check etcd.external's endpoints"),

@@ -3,7 +3,7 @@
 use cluster::{Deadline, nodes::is_ready};
 use config::{UpgradeSettings, Version};
 use host::preflight::{Check, Finding};
-use ops::{Failure, Result};
+use node::{Failure, Result};
 use serde_json::Value;
 
 use super::{

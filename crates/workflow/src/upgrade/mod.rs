@@ -6,8 +6,7 @@ mod policy;
 mod steps;
 
 use config::{ClusterConfiguration, Kind, Release, UpgradeConfiguration, UpgradeSettings, Version};
-use ops::{Failure, Result, pods};
-pub use plan::{ComponentVersion, UpgradePlan, plan};
+use node::{Failure, Result, pods};
 use render::pods::Component;
 
 use crate::{
@@ -19,6 +18,8 @@ use crate::{
     },
     phase::Schedule,
 };
+
+pub use plan::{ComponentVersion, UpgradePlan, plan};
 
 /// The two commands that change a node.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -160,7 +161,7 @@ fn configuration(run: &Run) -> Result<UpgradeConfiguration> {
 
 fn written_version(settings: &UpgradeSettings) -> Result<Option<Version>> {
     let Some(written) = &settings.kubernetes_version else { return Ok(None) };
-    let host = config::HostFacts { kubelet_version: ops::facts::kubelet_version(), ..Default::default() };
+    let host = config::HostFacts { kubelet_version: node::facts::kubelet_version(), ..Default::default() };
     host.version(written).map_err(Failure::new).and_then(require_supported).map(Some)
 }
 
@@ -209,7 +210,7 @@ fn scope(live: &Live, cluster: &ClusterConfiguration, settings: &UpgradeSettings
 
 /// As in kubeadm, an upgrade never takes etcd to an older release.
 fn has_newer_etcd(live: &Live, cluster: &ClusterConfiguration) -> Result<bool> {
-    let (Some(local), Some(manifest)) = (cluster.etcd.local(), pods::Manifest::read(Component::Etcd)?) else {
+    let (Some(local), Some(manifest)) = (cluster.etcd.local(), node::manifest::Manifest::read(Component::Etcd)?) else {
         return Ok(false);
     };
     let (present, wanted) = (manifest.image(), render::images::etcd(cluster, local));

@@ -2,7 +2,7 @@
 
 use cluster::ObjectRef;
 use config::{ClusterConfiguration, Release, Version};
-use ops::{
+use node::{
     Result,
     pods::{image, tag},
 };
@@ -49,7 +49,7 @@ pub async fn plan(run: Run, options: Options) -> Result<UpgradePlan> {
     let live = Live::open(&run, Intent::Look, options.kubeconfig.as_deref(), None, config.timeouts).await?;
     live.require_control_plane("upgrade plan", "upgrade node --dry-run")?;
     let current = live.stored.cluster.kubernetes_version.clone();
-    let target = written.unwrap_or_else(|| newest_known(&current, ops::facts::kubelet_version()));
+    let target = written.unwrap_or_else(|| newest_known(&current, node::facts::kubelet_version()));
     let cluster = super::at_version(&live, Some(target.clone()))?;
     if settings.print_config {
         super::print_config(&live, &cluster);

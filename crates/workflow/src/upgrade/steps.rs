@@ -3,7 +3,7 @@
 use cluster::ObjectRef;
 use config::gates;
 use host::files;
-use ops::Result;
+use node::Result;
 use render::{
     ComponentConfig,
     kubeconfig::Kubeconfig,
@@ -104,7 +104,7 @@ pub async fn kubeconfig(upgrade: &mut Upgrade) -> Result {
         && endpoint != local
         && Kubeconfig::parse(&files::read(paths::KUBELET_CONF)?)?.server() == endpoint;
     if moves && !live.context.only_would("point kubelet.conf at this node's API server, and restart the kubelet") {
-        ops::kubelet::edit_kubeconfig(|kubeconfig| {
+        node::kubelet::edit_kubeconfig(|kubeconfig| {
             kubeconfig.set_server(&local);
             Ok(())
         })?;
@@ -161,7 +161,7 @@ pub async fn finish(upgrade: &mut Upgrade) -> Result {
         live.api.edit(&ObjectRef::node(&live.context.node.registered_name()), forget).await?;
     }
     // The new version in its settings restarts it, and so it runs the binary that is installed now.
-    if ops::agent::is_needed(&live.stored.extras) && ops::agent::Settings::load().is_ok() {
+    if features::agent::is_needed(&live.stored.extras) && features::agent::Settings::load().is_ok() {
         agent::install(&live.context, &live.api, cluster, live.stored.extras).await?;
     }
     Ok(())

@@ -9,7 +9,7 @@ use std::{
 use base64::{Engine, prelude::BASE64_STANDARD};
 use cluster::{Access, Api, ObjectRef};
 use config::yaml;
-use ops::serving::{Name, ledger::Record};
+use features::serving::{Name, ledger::Record};
 use pki::{CertSpec, KeyAlgorithm, PrivateKey};
 use serde_json::{Value, json};
 

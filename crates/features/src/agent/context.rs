@@ -1,0 +1,151 @@
+//! What the agent's jobs share: its settings, its client, and the ways in which they speak up.
+
+use std::{cell::RefCell, collections::BTreeMap, convert::Infallible, rc::Rc, time::Duration};
+
+use cluster::{
+    Api,
+    events::{self, Event},
+    stored::Stored,
+};
+use host::lock::{self, Attempt, Lock};
+use jiff::Timestamp;
+use node::{Report, Result};
+use tokio::{
+    sync::{Notify, mpsc},
+    time::sleep,
+};
+
+use crate::agent::{
+    KUBECONFIG, Settings,
+    metrics::{JOB_FAILING, Metrics},
+};
+
+/// So many Events wait out an outage. Later ones are only logged.
+const QUEUED_EVENTS: usize = 64;
+const EVENT_RETRY: Duration = Duration::from_secs(5);
+
+pub struct Agent {
+    pub metrics: Metrics,
+    /// Rung when certificates have been renewed.
+    pub renewed: Notify,
+    settings: RefCell<Rc<Settings>>,
+    /// The client, and when the kubeconfig that it was made from was written.
+    client: RefCell<Option<(Option<Timestamp>, Rc<Api>)>>,
+    failures: RefCell<BTreeMap<&'static str, String>>,
+    events: mpsc::Sender<Event>,
+}
+
+impl Agent {
+    /// The receiver is for [`Self::record_events`].
+    pub fn new(settings: Settings) -> (Self, mpsc::Receiver<Event>) {
+        let (events, queue) = mpsc::channel(QUEUED_EVENTS);
+        let (metrics, renewed, client, failures) = Default::default();
+        (Self { metrics, renewed, settings: RefCell::new(Rc::new(settings)), client, failures, events }, queue)
+    }
+
+    pub fn settings(&self) -> Rc<Settings> {
+        self.settings.borrow().clone()
+    }
+
+    /// Catches up with the cluster's configuration. If that cannot be read, the last one seen stays in force.
+    /// Says whether it could be read.
+    pub async fn refresh_settings(&self) -> bool {
+        let refresh = async {
+            let Stored { mut cluster, extras, .. } = Stored::fetch(&*self.api().await?).await?;
+            let old = self.settings();
+            // Editing the ConfigMap moves no files.
+            cluster.certificates_dir.clone_from(&old.cluster.certificates_dir);
+            let new = Settings { cluster, extras, ..Settings::clone(&old) };
+            if new.extras != old.extras {
+                // A job that has been turned off has no next round in which to recover.
+                self.failures.borrow_mut().clear();
+                self.metrics.clear(&JOB_FAILING);
+            }
+            if new != *old || Settings::cached()?.is_none() {
+                self.settings.replace(Rc::new(new.clone()));
+                new.store()?;
+            }
+            Ok(())
+        };
+        self.outcome("settings", refresh.await).is_some()
+    }
+
+    /// The client. It is another one once the agent's certificate has been renewed.
+    pub async fn api(&self) -> Result<Rc<Api>> {
+        let written = host::files::modified(KUBECONFIG);
+        if let Some((_, api)) = self.client.borrow().as_ref().filter(|(made_from, _)| *made_from == written) {
+            return Ok(api.clone());
+        }
+        let api = Rc::new(node::pods::local_client(KUBECONFIG).await?);
+        self.client.replace(Some((written, api.clone())));
+        Ok(api)
+    }
+
+    /// The host's lock, unless a command or another job has it.
+    pub fn try_lock(&self) -> Result<Option<Lock>> {
+        Ok(match lock::try_acquire(node::this_node::LOCK)? {
+            Attempt::Acquired(lock) => Some(lock),
+            Attempt::Held { .. } => None,
+        })
+    }
+
+    /// Notes how a round of `job` went. A failure that goes on is logged once.
+    pub fn outcome<T>(&self, job: &'static str, result: Result<T>) -> Option<T> {
+        let mut failures = self.failures.borrow_mut();
+        self.metrics.set(&JOB_FAILING, job, result.is_err().into());
+        match &result {
+            Ok(_) if failures.remove(job).is_some() => tracing::info!("{job}: working again"),
+            Err(failure) if failures.insert(job, failure.to_string()) != Some(failure.to_string()) => {
+                tracing::warn!("{job}: {failure}");
+            }
+            _ => {}
+        }
+        result.ok()
+    }
+
+    /// The jobs whose last round failed, each with the reason.
+    pub fn failures(&self) -> BTreeMap<&'static str, String> {
+        self.failures.borrow().clone()
+    }
+
+    /// Logs an Event, and records it when the API can be reached.
+    pub fn tell(&self, event: Event) {
+        let (subject, message) = (event.object["name"].as_str().unwrap_or_default(), &event.message);
+        if event.warning {
+            tracing::warn!("{subject}: {message}");
+        } else {
+            tracing::info!("{subject}: {message}");
+        }
+        self.events.try_send(event).ok();
+    }
+
+    /// Tells of something that happened on this node.
+    pub fn tell_of_node(&self, warning: bool, reason: &'static str, message: String) {
+        self.tell(Event { object: events::node(&self.settings().node_name), warning, reason, message });
+    }
+
+    pub async fn record_events(&self, mut queue: mpsc::Receiver<Event>) -> Infallible {
+        while let Some(event) = queue.recv().await {
+            while !self.record(&event).await {
+                sleep(EVENT_RETRY).await;
+            }
+        }
+        std::future::pending().await
+    }
+
+    /// Says whether there is no point in trying again.
+    async fn record(&self, event: &Event) -> bool {
+        let Ok(api) = self.api().await else { return false };
+        !event.record(&api, &self.settings().node_name).await.is_err_and(|error| error.may_settle())
+    }
+}
+
+impl Report for Agent {
+    fn say(&self, line: &str) {
+        tracing::info!("{line}");
+    }
+
+    fn warn(&self, line: &str) {
+        tracing::warn!("{line}");
+    }
+}

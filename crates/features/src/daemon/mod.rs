@@ -1,0 +1,117 @@
+//! The agent's process: it runs each feature's loop for as long as the host belongs to its cluster.
+
+mod http;
+
+use std::{cell::RefCell, convert::Infallible, rc::Rc, time::Duration};
+
+use host::files;
+use node::{Failure, Result};
+use render::certificates::CA;
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    time::sleep,
+};
+
+use crate::{
+    agent::{Settings, context::Agent},
+    renewal,
+    selfhosting::checkpointer,
+    serving::approver,
+    snapshot,
+};
+
+const CA_CHECK_EVERY: Duration = Duration::from_secs(2);
+const SETTINGS_EVERY: Duration = Duration::from_secs(60);
+const SETTINGS_RETRY: Duration = Duration::from_secs(3);
+
+/// The agent whose jobs are running, or the reason why it stands by.
+type State = RefCell<Result<Rc<Agent>>>;
+
+/// Runs a control plane's agent until it is told to stop.
+pub async fn run() -> Result {
+    if crate::agent::is_installed() == Ok(false) {
+        return Settings::load().map(drop);
+    }
+    let mut stop = signal(SignalKind::terminate())?;
+    let state = RefCell::new(Err(Failure::new("the agent is starting")));
+    tokio::select! {
+        biased;
+        _ = stop.recv() => {}
+        never = work_or_stand_by(&state) => match never {},
+        never = http::serve(&state) => match never {},
+    }
+    if let Ok(agent) = state.into_inner() {
+        approver::resign(&agent).await;
+    }
+    Ok(())
+}
+
+/// `kubeadm reset` knows nothing of this unit and leaves it running, perhaps into the life of another cluster. A CA that
+/// is being replaced or is mounted late looks the same, so the agent stands by and looks again.
+async fn work_or_stand_by(state: &State) -> Infallible {
+    loop {
+        let Err(reason) = work(state).await;
+        if state.replace(Err(reason.clone())).err().as_ref() != Some(&reason) {
+            tracing::warn!("standing by: {reason}");
+        }
+        sleep(CA_CHECK_EVERY).await;
+    }
+}
+
+/// Runs the jobs for as long as the host has its cluster's CA.
+async fn work(state: &State) -> Result<Infallible> {
+    let settings = match Settings::cached()? {
+        Some(settings) => settings,
+        None => {
+            let provisional = Settings::provisional()?;
+            tracing::warn!("the agent's settings are missing or damaged: reading them from the cluster again");
+            provisional
+        }
+    };
+    check_ca(&settings)?;
+    let (agent, events) = Agent::new(settings.clone());
+    let agent = Rc::new(agent);
+    *state.borrow_mut() = Ok(agent.clone());
+    tokio::select! {
+        // In this order, so that no job takes a step on a host that has left.
+        biased;
+        lost = keep_checking_ca(&settings) => lost,
+        never = renewal::job::run(&agent) => Ok(never),
+        never = checkpointer::run(&agent) => Ok(never),
+        never = renewal::restarts::run(&agent) => Ok(never),
+        never = snapshot::job::run(&agent) => Ok(never),
+        never = approver::run(&agent) => Ok(never),
+        never = follow_settings(&agent) => Ok(never),
+        never = agent.record_events(events) => Ok(never),
+    }
+}
+
+async fn keep_checking_ca(settings: &Settings) -> Result<Infallible> {
+    let (file, mut checked) = (CA.cert_path(&settings.cluster), None);
+    loop {
+        let written = files::modified(&file);
+        if written.is_none() || written != checked {
+            check_ca(settings)?;
+        }
+        checked = written;
+        sleep(CA_CHECK_EVERY).await;
+    }
+}
+
+/// A file that cannot be read is left to the jobs, which report it.
+fn check_ca(settings: &Settings) -> Result {
+    let file = CA.cert_path(&settings.cluster);
+    match node::facts::ca_pins(&file) {
+        Ok(pins) if pins.is_empty() => Err(Failure::new(format!("{file} is gone, as after a reset"))),
+        Ok(pins) if pins.iter().all(|pin| pin.to_string() != settings.ca_pin) => {
+            Err(Failure::new(format!("{file} is another CA now: run 'kubewright agent install' to go on with it")))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn follow_settings(agent: &Agent) -> Infallible {
+    loop {
+        sleep(if agent.refresh_settings().await { SETTINGS_EVERY } else { SETTINGS_RETRY }).await;
+    }
+}

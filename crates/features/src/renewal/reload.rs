@@ -1,0 +1,165 @@
+//! Getting a control plane's components to use certificates that have been renewed.
+//!
+//! The API server and etcd read theirs again by themselves, and are only checked. The controller manager and the
+//! scheduler read their kubeconfigs once. Who is behind is found by looking, so nothing is lost if a run is killed.
+
+mod mounts;
+
+use std::time::Duration;
+
+use cluster::{Deadline, tls};
+use config::Endpoint;
+use host::{
+    cri::{Container, Runtime},
+    files,
+};
+use jiff::Timestamp;
+use node::{
+    Failure, Result,
+    etcd::LocalEtcdMember,
+    manifest::Manifest,
+    restart::{self, Restarter},
+    self_hosted::Record,
+};
+use pki::Certificate;
+use render::{
+    Node,
+    pods::{API_ENDPOINT_ANNOTATION, Component},
+};
+
+use crate::selfhosting::{self, ComponentContainers};
+
+pub use mounts::StaleMount;
+
+/// The API server is told of a changed file at once, and failing that looks every minute.
+const RELOAD: Duration = Duration::from_secs(70);
+/// A kubelet refreshes a Secret's volume when it next syncs the pod, which it does every 60 to 90 seconds.
+const RELOAD_FROM_SECRET: Duration = Duration::from_secs(110);
+
+/// A running component that does not use the certificate on disk.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StaleComponent {
+    /// Which.
+    pub component: Component,
+    /// Whether it serves with one that has expired, and so is of no use to anyone.
+    pub expired: bool,
+    /// When the container in question was created.
+    seen: Timestamp,
+}
+
+/// The components that need a restart, once those that reload have had the time to. Files older than `since` are
+/// known to be in use.
+pub async fn behind(node: &Node, since: Timestamp) -> Result<Vec<StaleComponent>> {
+    let mut found = Vec::new();
+    for component in Component::ALL {
+        found.extend(check(node, component, Some(since), RELOAD).await?);
+    }
+    Ok(found)
+}
+
+/// The components that can be seen to be behind at this moment, whether or not they would reload by themselves.
+pub async fn behind_now(node: &Node) -> Vec<StaleComponent> {
+    let looks = Component::ALL.map(|component| check(node, component, Some(Timestamp::MIN), Duration::ZERO));
+    futures::future::join_all(looks).await.into_iter().flatten().flatten().collect()
+}
+
+/// Restarts a component that is [`StaleComponent`], and checks that it no longer is. Says whether it still needed that.
+pub async fn catch_up(
+    restarter: &Restarter<'_>,
+    StaleComponent { component, expired, seen }: StaleComponent,
+) -> Result<bool> {
+    // Someone else may have restarted it during the wait for the locks.
+    let runtime = Runtime::connect(&restarter.node.cri_socket).await?;
+    if running(&runtime, restarter.node, component).await?.is_none_or(|container| container.created_at != seen) {
+        return Ok(false);
+    }
+    if let (Component::Etcd, false, Some(local_member)) = (component, expired, LocalEtcdMember::on_this_host()?) {
+        let members = local_member.client()?.health(&local_member.endpoints).await?;
+        if let Some(down) = members.iter().find(|health| !health.member.learner && health.status.is_err()) {
+            return Err(Failure::new(format!(
+                "etcd is not restarted while its member {} is down",
+                down.member.label()
+            )));
+        }
+    }
+    restarter.report.say(&format!("[certs] Restarting {component}"));
+    match Record::exists(component) {
+        true => selfhosting::restart(&runtime, component, restarter.api, restarter.timeout).await?,
+        false => restarter.restart(component).await?,
+    }
+    match check(restarter.node, component, None, RELOAD).await? {
+        Some(_) => Err(Failure::new(format!("{component} does not use its new certificate even after a restart"))),
+        None => Ok(true),
+    }
+}
+
+/// With no `since`, a server is asked even if it was started after its files were written.
+async fn check(
+    node: &Node,
+    component: Component,
+    since: Option<Timestamp>,
+    reload: Duration,
+) -> Result<Option<StaleComponent>> {
+    let Some(manifest) = Manifest::read(component)? else { return Ok(None) };
+    for (file, served_at) in credentials(&manifest) {
+        // A time in the future comes from a clock that was wrong, and no restart could ever be later.
+        let Some(written) =
+            files::modified(file).filter(|at| (since.unwrap_or(Timestamp::MIN)..=Timestamp::now()).contains(at))
+        else {
+            continue;
+        };
+        let container = running(&Runtime::connect(&node.cri_socket).await?, node, component).await?;
+        let Some(seen) = container.map(|container| container.created_at) else { return Ok(None) };
+        if seen > written && (since.is_some() || served_at.is_none()) {
+            continue;
+        }
+        let Some(endpoint) = served_at else { return Ok(Some(StaleComponent { component, expired: false, seen })) };
+        let from_secret = Record::load(component)?.is_some_and(|record| !record.origin.secret_files.is_empty());
+        let deadline = Deadline::after(if from_secret && reload == RELOAD { RELOAD_FROM_SECRET } else { reload });
+        let wanted = Certificate::from_pem(files::read(file)?)?;
+        loop {
+            match tls::presented(&endpoint).await {
+                Ok(presented) if presented == wanted => break,
+                Ok(presented) if deadline.passed() => {
+                    return Ok(Some(StaleComponent {
+                        component,
+                        expired: !presented.validity().contains(Timestamp::now()),
+                        seen,
+                    }));
+                }
+                Err(error) if deadline.passed() => {
+                    return Err(Failure::new(format!("cannot tell which certificate {component} presents: {error}")));
+                }
+                // Each look that it cuts short is a line in the server's log.
+                _ => tokio::time::sleep(Duration::from_secs(1)).await,
+            }
+        }
+    }
+    Ok(None)
+}
+
+async fn running(runtime: &Runtime, node: &Node, component: Component) -> Result<Option<Container>> {
+    match Record::exists(component) {
+        true => Ok(ComponentContainers::take(runtime, component).await?.running().cloned()),
+        false => restart::running(runtime, node, component).await,
+    }
+}
+
+/// The files by which a component proves who it is and, for those that it serves with, where.
+fn credentials(manifest: &Manifest) -> Vec<(&str, Option<Endpoint>)> {
+    let served = |flag, at: Option<&str>| Some((manifest.flag(flag)?, Some(at?.parse().ok()?)));
+    let first_url = |flag| manifest.flag(flag)?.split(',').next()?.strip_prefix("https://");
+    let found = match manifest.component {
+        Component::ApiServer => {
+            vec![served("tls-cert-file", manifest.pod["metadata"]["annotations"][API_ENDPOINT_ANNOTATION].as_str())]
+        }
+        Component::Etcd => vec![
+            served("cert-file", first_url("advertise-client-urls")),
+            served("peer-cert-file", first_url("initial-advertise-peer-urls")),
+        ],
+        Component::ControllerManager | Component::Scheduler => {
+            vec![manifest.flag("kubeconfig").map(|file| (file, None))]
+        }
+    };
+    found.into_iter().flatten().collect()
+}

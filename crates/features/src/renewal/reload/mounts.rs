@@ -1,0 +1,152 @@
+//! Restarting other static pods, such as kube-vip, that mount a renewed certificate or kubeconfig.
+//!
+//! A renewal replaces the file, so a mount of it keeps the old one. Many programs also read it only once.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use cluster::Deadline;
+use host::{
+    cri::{Container, ContainerState, Runtime},
+    files,
+};
+use jiff::Timestamp;
+use node::{Failure, Report, Result, pki::Pki};
+use render::{Node, certificates, kubeconfig::Identity, paths::MANIFESTS_DIR, pods::Component};
+use serde_json::Value;
+
+/// A pod's default.
+const GRACE: Duration = Duration::from_secs(30);
+
+/// A running container that is older than a renewed file which it mounts.
+pub struct StaleMount {
+    container: Container,
+    file: PathBuf,
+}
+
+impl StaleMount {
+    /// Finds them on this host. Files older than `since` are known to be in use.
+    pub async fn find(node: &Node, pki: &Pki, since: Timestamp) -> Result<Vec<Self>> {
+        let written = |file: PathBuf| {
+            // A time in the future comes from a clock that was wrong, and no restart could ever be later.
+            files::modified(&file).filter(|at| (since..=Timestamp::now()).contains(at)).map(|at| (file, at))
+        };
+        let renewed: Vec<_> = renewable_files(pki).filter_map(written).collect();
+        let mut found = Vec::new();
+        if renewed.is_empty() {
+            return Ok(found);
+        }
+        for pod in other_static_pods()? {
+            let text = |field: &str| pod["metadata"][field].as_str().filter(|text| !text.is_empty());
+            let name = format!("{}-{}", text("name").unwrap_or_default(), node.registered_name());
+            let runtime = Runtime::connect(&node.cri_socket).await?;
+            for container in runtime.pod_containers(text("namespace").unwrap_or("default"), &name).await? {
+                let is_stale = |(file, at): &&(PathBuf, Timestamp)| {
+                    container.state == ContainerState::Running
+                        && container.created_at < *at
+                        && mounts(&pod, &container.name, file)
+                };
+                let file = renewed.iter().find(is_stale).map(|(file, _)| file.clone());
+                found.extend(file.map(|file| Self { container, file }));
+            }
+        }
+        Ok(found)
+    }
+
+    /// The name of its pod.
+    pub fn pod(&self) -> &str {
+        &self.container.pod.name
+    }
+
+    /// Stops the container, and returns once the kubelet runs another in its place.
+    pub async fn restart(&self, node: &Node, timeout: Duration, report: &dyn Report) -> Result {
+        let (old, runtime) = (&self.container, Runtime::connect(&node.cri_socket).await?);
+        report.say(&format!("[certs] Restarting {}, which mounts {}", self.pod(), self.file.display()));
+        runtime.stop_container(&old.id, GRACE).await?;
+        let is_new = |new: &Container| new.name == old.name && new.id != old.id && new.state == ContainerState::Running;
+        let deadline = Deadline::after(timeout);
+        while !runtime.pod_containers(&old.pod.namespace, self.pod()).await?.iter().any(is_new) {
+            if !deadline.pause().await {
+                return Err(Failure::new(format!("{} has not started again after {timeout:?}", self.pod()))
+                    .line(format!("see 'kubectl -n {} describe pod {}'", old.pod.namespace, self.pod())));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn renewable_files(pki: &Pki) -> impl Iterator<Item = PathBuf> {
+    let leaves = certificates::ALL.into_iter().filter(|entry| entry.issuer.is_some());
+    let kubeconfigs = Identity::ALL.into_iter().filter(|identity| *identity != Identity::Kubelet);
+    let pairs = leaves.flat_map(|entry| [pki.cert_path(entry), pki.key_path(entry)]);
+    pairs.chain(kubeconfigs.map(|identity| pki.kubeconfig_path(identity)))
+}
+
+/// What the kubelet cannot read as a pod is none, and it ignores names that start with a dot.
+fn other_static_pods() -> Result<Vec<Value>> {
+    let mut paths = files::list(MANIFESTS_DIR)?;
+    paths.retain(|path| path.is_file() && path.file_name().is_some_and(|it| !it.as_encoded_bytes().starts_with(b".")));
+    let read = |path| config::yaml::from_slice(&files::read_limited(path, config::yaml::MAX_BYTES as u64).ok()?).ok();
+    Ok(paths.iter().filter_map(read).filter(may_restart).collect())
+}
+
+/// The control plane's own components are restarted with more care, and some pods would not come back.
+fn may_restart(pod: &Value) -> bool {
+    let name = pod["metadata"]["name"].as_str().unwrap_or_default();
+    let is_ours = |one: &Component| name == one.name() || name.starts_with(&format!("{one}-checkpoint-"));
+    !Component::ALL.iter().any(is_ours) && pod["spec"]["restartPolicy"].as_str().is_none_or(|it| it == "Always")
+}
+
+/// Whether a container mounts `file` or a directory above it. A mount of `/` or `/etc` is there for something else.
+fn mounts(pod: &Value, container: &str, file: &Path) -> bool {
+    let items = |list: &Value| list.as_array().cloned().unwrap_or_default().into_iter();
+    let host_path = |mount: Value| {
+        let volume = items(&pod["spec"]["volumes"]).find(|volume| volume["name"] == mount["name"])?;
+        Some(Path::new(volume["hostPath"]["path"].as_str()?).join(mount["subPath"].as_str().unwrap_or_default()))
+    };
+    let own = items(&pod["spec"]["containers"]).filter(|found| found["name"] == container);
+    let mut mounted = own.flat_map(|found| items(&found["volumeMounts"])).filter_map(host_path);
+    mounted.any(|path| file.starts_with(&path) && !Path::new("/etc").starts_with(&path))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_container_is_stale_only_if_it_mounts_the_file() {
+        for (path, sub_path, expected) in [
+            ("/etc/kubernetes/admin.conf", None, true),
+            ("/etc/kubernetes/", None, true),
+            ("/etc", Some("kubernetes/admin.conf"), true),
+            ("/etc/kubernetes", Some("pki"), false),
+            ("/etc/kubernetes/admin", None, false),
+            ("/etc", None, false),
+            ("/", None, false),
+        ] {
+            let pod = json!({"spec": {
+                "containers": [{"name": "vip", "volumeMounts": [{"name": "v", "subPath": sub_path}]}, {"name": "other"}],
+                "volumes": [{"name": "v", "hostPath": {"path": path}}],
+            }});
+            let found = ["vip", "other"].map(|name| mounts(&pod, name, Path::new("/etc/kubernetes/admin.conf")));
+            assert_eq!(found, [expected, false], "{path} {sub_path:?}");
+        }
+    }
+
+    #[test]
+    fn the_control_plane_and_pods_that_run_once_are_left_alone() {
+        for (name, policy, expected) in [
+            ("kube-vip", None, true),
+            ("etcd-backup", Some("Always"), true),
+            ("etcd-backup", Some("Never"), false),
+            ("etcd", None, false),
+            ("kube-apiserver-checkpoint-1a2b3", None, false),
+        ] {
+            assert_eq!(may_restart(&json!({"metadata": {"name": name}, "spec": {"restartPolicy": policy}})), expected);
+        }
+    }
+}

@@ -1,0 +1,74 @@
+//! Restarting the components that still use a certificate which has been replaced on disk, by whomever.
+
+use std::{convert::Infallible, time::Duration};
+
+use config::Timeouts;
+use jiff::Timestamp;
+use node::{
+    Result,
+    restart::{self, Restarter},
+};
+
+use crate::{
+    agent::{context::Agent, metrics::RESTARTS},
+    renewal::reload::{self, StaleMount},
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(60);
+const RETRY: Duration = Duration::from_secs(3);
+/// A file's time is that of its writing, which is a moment before it takes its place.
+const OVERLAP: Duration = Duration::from_secs(30);
+
+pub async fn run(agent: &Agent) -> Infallible {
+    let mut settled = Timestamp::MIN;
+    loop {
+        let (start, mut pause) = (Timestamp::now(), LOOK_EVERY);
+        if agent.settings().extras.renewal.enabled {
+            match agent.outcome("restarts", round(agent, settled.min(start)).await) {
+                Some(true) => settled = start.checked_sub(OVERLAP).unwrap_or(settled),
+                _ => pause = RETRY,
+            }
+        }
+        tokio::time::timeout(pause, agent.renewed.notified()).await.ok();
+    }
+}
+
+/// Says whether every component now uses the files that were written after `since`.
+async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
+    let settings = agent.settings();
+    let node = node::this_node::named(&settings.node_name, &settings.cri_socket);
+    let behind = reload::behind(&node, since).await?;
+    let others = StaleMount::find(&node, &settings.pki(), since).await?;
+    if behind.is_empty() && others.is_empty() {
+        return Ok(true);
+    }
+    let (api, timeout) = (agent.api().await?, Timeouts::default().control_plane_component_health_check.as_std());
+    let restarter = Restarter { node: &node, api: &api, timeout, report: agent };
+    // A server that presents an expired certificate serves nobody, and may be why there is no API to take turns in.
+    let recovery = behind.iter().any(|one| one.expired);
+    let work = async {
+        // Never waited for while holding the Lease: a command may have it, and be waiting for the Lease.
+        let Some(_lock) = agent.try_lock()? else { return Ok(false) };
+        for one in behind.iter().filter(|one| one.expired == recovery) {
+            let component = one.component;
+            let restarted = reload::catch_up(&restarter, *one).await.inspect_err(|failure| {
+                agent.tell_of_node(true, "RestartFailed", format!("{component}: {failure}"));
+            })?;
+            if restarted {
+                agent.metrics.count(&RESTARTS, component.name());
+                agent.tell_of_node(false, "ComponentRestarted", format!("{component} now uses its new certificate"));
+            }
+        }
+        for other in others.iter().filter(|_| !recovery) {
+            other.restart(&node, timeout, agent).await.inspect_err(|failure| {
+                agent.tell_of_node(true, "RestartFailed", failure.to_string());
+            })?;
+            agent.tell_of_node(false, "ComponentRestarted", format!("{} now mounts the renewed files", other.pod()));
+        }
+        Ok(!recovery)
+    };
+    if recovery {
+        return work.await;
+    }
+    restart::acquire_lease(&api, &settings.node_name, timeout, agent).await?.hold_during(work).await
+}

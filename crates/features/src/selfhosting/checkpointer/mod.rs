@@ -1,0 +1,120 @@
+//! Keeping a self-hosted control plane alive: starting checkpoints, handing ports over, and keeping what has worked.
+//!
+//! It goes by the records and by CRI, so it needs no API to start a checkpoint, and it finds its place again after
+//! being killed anywhere. On a host with no records it does nothing.
+
+mod component;
+mod readiness;
+mod rest;
+
+use std::{convert::Infallible, time::Duration};
+
+use component::{Checkpointer, Pace};
+use host::{cri::Runtime, files};
+use node::{Result, self_hosted::Record};
+use render::pods::Component;
+use rest::Rest;
+use tokio::time::{Instant, sleep};
+
+use crate::{
+    agent::context::Agent,
+    selfhosting::{self, objects},
+};
+
+const BUSY_PAUSE: Duration = Duration::from_millis(100);
+const CALM_PAUSE: Duration = Duration::from_millis(500);
+const FILES_EVERY: Duration = Duration::from_secs(1);
+/// Even with no file changed, since someone may have edited a Secret.
+const PUBLISH_EVERY: Duration = Duration::from_secs(30);
+
+pub async fn run(agent: &Agent) -> Infallible {
+    tokio::select! {
+        never = keep(agent) => never,
+        never = follow_files(agent) => never,
+    }
+}
+
+async fn keep(agent: &Agent) -> Infallible {
+    let (mut keepers, mut runtime) = (Component::KUBERNETES.map(Checkpointer::new), None);
+    let mut rests = Component::KUBERNETES.map(|_| None::<Rest>);
+    loop {
+        let mut pace = Pace::Calm;
+        if let Some(runtime) = &runtime {
+            let check = async |rest: &mut Option<Rest>| {
+                if let Some(resting) = rest
+                    && !resting.lasts(runtime).await
+                {
+                    *rest = None;
+                }
+            };
+            futures::future::join_all(rests.iter_mut().map(check)).await;
+        }
+        for (index, rest) in rests.iter_mut().enumerate().filter(|(_, rest)| rest.is_none()) {
+            // One component at a time is without its port.
+            let others_busy =
+                keepers.iter().enumerate().any(|(other, checkpointer)| other != index && checkpointer.is_moving());
+            let Some(checkpointer) = keepers.get_mut(index) else { continue };
+            let outcome = step(agent, checkpointer, rest, &mut runtime, others_busy).await;
+            pace = pace.max(agent.outcome(checkpointer.job(), outcome).unwrap_or(Pace::Calm));
+        }
+        sleep(if pace == Pace::Busy { BUSY_PAUSE } else { CALM_PAUSE }).await;
+    }
+}
+
+async fn step(
+    agent: &Agent,
+    checkpointer: &mut Checkpointer,
+    rest: &mut Option<Rest>,
+    runtime: &mut Option<Runtime>,
+    others_busy: bool,
+) -> Result<Pace> {
+    if !Record::exists(checkpointer.component) {
+        checkpointer.forget(agent);
+        return Ok(Pace::Calm);
+    }
+    let runtime = match runtime {
+        Some(runtime) => runtime,
+        None => runtime.insert(Runtime::connect(&agent.settings().cri_socket).await?),
+    };
+    let _lock = selfhosting::lock().await?;
+    let Some(record) = Record::load(checkpointer.component)? else { return Ok(Pace::Calm) };
+    let possible = Rest::of(&record);
+    let pace = checkpointer.step(agent, runtime, record, others_busy).await?;
+    *rest = possible.filter(|_| pace == Pace::Calm);
+    Ok(pace)
+}
+
+/// Has the Secrets follow the host's files, whoever renews those.
+async fn follow_files(agent: &Agent) -> Infallible {
+    let (mut last_seen, mut published, mut at) = (Vec::new(), Vec::new(), Instant::now());
+    let (mut records, mut read_from) = (Vec::new(), Component::KUBERNETES.map(|_| None));
+    loop {
+        sleep(FILES_EVERY).await;
+        let stamps = Component::KUBERNETES.map(Record::written);
+        if stamps != read_from || stamps.iter().flatten().count() != records.len() {
+            // A record that cannot be read is reported by its keeper.
+            records = Component::KUBERNETES.into_iter().filter_map(|one| Record::load(one).ok()?).collect();
+            read_from = stamps;
+        }
+        let written: Vec<_> =
+            records.iter().flat_map(|record| record.origin.secret_files.values()).map(files::modified).collect();
+        // A certificate and its key are written one after the other.
+        let at_rest = std::mem::replace(&mut last_seen, written.clone()) == written;
+        if written.is_empty() && agent.failures().contains_key("secrets") {
+            agent.outcome("secrets", Ok(()));
+        }
+        if written.is_empty() || !at_rest || (written == published && at.elapsed() < PUBLISH_EVERY) {
+            continue;
+        }
+        let publish = async {
+            let api = agent.api().await?.with_timeout(Duration::from_secs(3));
+            for record in records.iter().filter(|record| Record::exists(record.component())) {
+                objects::publish(&api, &record.origin).await?;
+            }
+            Ok(())
+        };
+        if agent.outcome("secrets", publish.await).is_some() {
+            (published, at) = (written, Instant::now());
+        }
+    }
+}

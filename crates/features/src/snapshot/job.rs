@@ -1,0 +1,89 @@
+//! Taking this host's scheduled snapshots. The files themselves say when the next is due, so a restart loses nothing.
+
+mod superseded;
+
+use std::{convert::Infallible, time::Duration};
+
+use jiff::Timestamp;
+use node::Result;
+use tokio::time::sleep;
+
+use crate::{
+    agent::{context::Agent, metrics::LAST_SNAPSHOT},
+    snapshot::{
+        self, Output, Prepared,
+        schedule::{DIR, Series},
+    },
+};
+
+const LOOK_EVERY: Duration = Duration::from_secs(60);
+const BUSY: Duration = Duration::from_secs(5);
+const LONGEST_BACK_OFF: Duration = Duration::from_hours(1);
+
+pub async fn run(agent: &Agent) -> Infallible {
+    tokio::select! {
+        never = schedule(agent) => never,
+        never = superseded::run(agent) => never,
+    }
+}
+
+async fn schedule(agent: &Agent) -> Infallible {
+    let (mut failures, mut complete) = (0, Ok(()));
+    loop {
+        let (mut pause, snapshots) = (LOOK_EVERY, agent.settings().extras.snapshots);
+        if snapshots.enabled {
+            let result = round(agent, &mut complete).await;
+            failures = if result.is_ok() { 0 } else { failures + 1 };
+            pause =
+                result.as_ref().map_or_else(|_| back_off(failures, snapshots.every.as_std()), |due| pause.min(*due));
+            agent.outcome("snapshots", result.and_then(|_| complete.clone()));
+        }
+        sleep(pause).await;
+    }
+}
+
+/// A save that fails may have loaded etcd and the disk first, so tries grow rarer.
+fn back_off(failures: u32, every: Duration) -> Duration {
+    let doubled = LOOK_EVERY.saturating_mul(2_u32.saturating_pow(failures.saturating_sub(1)));
+    doubled.min(every.clamp(LOOK_EVERY, LONGEST_BACK_OFF))
+}
+
+/// Says how long it is until the next is due. `complete` says what the last one that was saved lacks.
+async fn round(agent: &Agent, complete: &mut Result) -> Result<Duration> {
+    let (settings, now) = (agent.settings(), Timestamp::now());
+    let (series, every) = (Series::new(DIR, &settings.ca_pin), settings.extras.snapshots.every.as_std());
+    if let Some(last) = series.times(now)?.pop() {
+        agent.metrics.set(&LAST_SNAPSHOT, "", last.as_second());
+        let age = now.duration_since(last).unsigned_abs();
+        if age < every {
+            return Ok(every - age);
+        }
+    }
+    let stored = snapshot::configuration(agent.api().await.ok().as_deref()).await?;
+    // A command may be halfway through changing the files.
+    let Some(_lock) = agent.try_lock()? else { return Ok(BUSY) };
+    host::files::make_dir(DIR, 0o700)?;
+    let prepared = Prepared::new(stored, agent).await?;
+    // Creating the file also clears what a killed save has left.
+    let output = Output::file(&series.path(now))?;
+    series.make_room(prepared.size(), now)?;
+    *complete = prepared.save(output).await?;
+    tracing::info!("saved {}", series.path(now).display());
+    series.prune(settings.extras.snapshots.keep, now)?;
+    Ok(Duration::ZERO)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn failing_saves_grow_rarer_up_to_the_schedule_or_an_hour() {
+        let minutes = |every| {
+            [1, 2, 3, 7, u32::MAX].map(|failures| back_off(failures, Duration::from_secs(every)).as_secs() / 60)
+        };
+        assert_eq!(minutes(6 * 3600), [1, 2, 4, 60, 60]);
+        assert_eq!(minutes(180), [1, 2, 3, 3, 3]);
+        assert_eq!(minutes(5), [1; 5]);
+    }
+}

@@ -1,0 +1,114 @@
+//! The snapshots that the agent takes: their names, when the next is due, and which have had their time.
+
+use std::path::{Path, PathBuf};
+
+use host::files;
+use jiff::{Timestamp, civil::DateTime, tz::TimeZone};
+use node::Result;
+
+use super::room::{self, Spare};
+
+/// Where they lie.
+pub const DIR: &str = "/var/lib/kubewright/snapshots";
+const TIME: &str = "%Y%m%dT%H%M%SZ";
+
+/// The scheduled snapshots of one cluster in one folder. No other file there is ever touched.
+pub struct Series {
+    folder: PathBuf,
+    prefix: String,
+}
+
+impl Series {
+    /// That of the cluster whose CA has this pin. A later cluster on this host starts another.
+    pub fn new(folder: impl AsRef<Path>, ca_pin: &str) -> Self {
+        let cluster: String = ca_pin.trim_start_matches("sha256:").chars().take(12).collect();
+        Self { folder: folder.as_ref().to_owned(), prefix: format!("scheduled-{cluster}-") }
+    }
+
+    /// The path for one that is taken at this time.
+    pub fn path(&self, at: Timestamp) -> PathBuf {
+        self.folder.join(format!("{}{}.tar", self.prefix, at.strftime(TIME)))
+    }
+
+    /// When each was taken, oldest first. One that is dated after `now` is from a wrong clock, and does not count.
+    pub fn times(&self, now: Timestamp) -> Result<Vec<Timestamp>> {
+        let time = |path: &PathBuf| {
+            let text = path.file_name()?.to_str()?.strip_prefix(&self.prefix)?.strip_suffix(".tar")?;
+            let at = TimeZone::UTC.to_timestamp(DateTime::strptime(TIME, text).ok()?).ok()?;
+            (at <= now && self.path(at) == *path).then_some(at)
+        };
+        Ok(files::list(&self.folder)?.iter().filter_map(time).collect())
+    }
+
+    /// Makes sure that one of `size` bytes leaves etcd and the kubelet their room, at the cost of the oldest ones.
+    pub fn make_room(&self, size: u64, now: Timestamp) -> Result {
+        self.free(room::shortfall(&self.folder, size, Spare::EtcdAndKubelet)?, size, now)
+    }
+
+    /// Deletes the oldest until `missing` bytes are free. The newest stays, and all do if that would not be enough.
+    fn free(&self, mut missing: u64, size: u64, now: Timestamp) -> Result {
+        let mut times = self.times(now)?;
+        times.pop();
+        let mut doomed = Vec::new();
+        for path in times.into_iter().map(|at| self.path(at)) {
+            if missing > 0 {
+                missing = missing.saturating_sub(path.metadata().map_or(0, |file| file.len()));
+                doomed.push(path);
+            }
+        }
+        if missing > 0 {
+            return Err(room::too_full(&self.folder, size, missing));
+        }
+        for path in doomed {
+            files::remove(&path)?;
+            tracing::warn!("deleted {} early, as its disk is nearly full", path.display());
+        }
+        Ok(())
+    }
+
+    /// Deletes all but the newest `keep`, and never the newest.
+    pub fn prune(&self, keep: u32, now: Timestamp) -> Result {
+        for at in self.times(now)?.into_iter().rev().skip(keep.max(1).try_into()?) {
+            files::remove(self.path(at))?;
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_this_clusters_older_snapshots_are_pruned() {
+        let folder = tempfile::tempdir().unwrap();
+        let [ours, earlier] = ["sha256:aa", "sha256:bb"].map(|pin| Series::new(folder.path(), pin));
+        let hour = |hours: i64| Timestamp::from_second(hours * 3600).unwrap();
+        let renamed = ours.path(hour(1)).with_extension("tar.keep");
+        let spared = [earlier.path(hour(1)), ours.path(hour(99)), renamed, folder.path().join("by-hand.tar")];
+        for path in (1..=4).map(|at| ours.path(hour(at))).chain(spared.clone()) {
+            files::write(path, "", files::PRIVATE).unwrap();
+        }
+        ours.prune(2, hour(5)).unwrap();
+        assert_eq!(ours.times(hour(5)).unwrap(), [hour(3), hour(4)]);
+        ours.prune(0, hour(5)).unwrap();
+        assert_eq!(ours.times(hour(5)).unwrap(), [hour(4)]);
+        assert!(spared.iter().all(|path| path.exists()));
+    }
+
+    #[test]
+    fn the_oldest_make_room_but_only_if_that_helps() {
+        let folder = tempfile::tempdir().unwrap();
+        let series = Series::new(folder.path(), "sha256:aa");
+        let hour = |hours: i64| Timestamp::from_second(hours * 3600).unwrap();
+        for at in 1..=4 {
+            files::write(series.path(hour(at)), [0; 100], files::PRIVATE).unwrap();
+        }
+        for (missing, fits, left) in
+            [(0, true, 1..=4), (301, false, 1..=4), (101, true, 3..=4), (100, true, 4..=4), (1, false, 4..=4)]
+        {
+            assert_eq!(series.free(missing, 100, hour(5)).is_ok(), fits, "{missing}");
+            assert_eq!(series.times(hour(5)).unwrap(), left.map(hour).collect::<Vec<_>>(), "{missing}");
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Starting the kubelet, and knowing that it works.
+
+use std::{path::Path, time::Duration};
+
+use cluster::{Access, Api, Deadline, ObjectRef};
+use host::{files, systemd};
+use jiff::Timestamp;
+use render::{
+    Node,
+    kubeconfig::Kubeconfig,
+    paths::{KUBELET_CONF, KUBELET_CONFIG, KUBELET_FLAGS_ENV},
+    pods::Component,
+};
+use serde_json::Value;
+use tokio::time::Instant;
+
+use crate::{Failure, Result, logs};
+
+/// The kubelet's systemd unit.
+pub const UNIT: &str = "kubelet";
+/// What the packages' unit reads besides the files that we write.
+pub const USER_FLAGS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
+/// Asking systemd starts a process, so it is done less often than other looks.
+const UNIT_CHECK_EVERY: Duration = Duration::from_millis(500);
+
+/// Whether the kubelet is a systemd unit here. If not, starting it is up to the operator.
+pub fn is_managed() -> Result<bool> {
+    Ok(systemd::is_running() && systemd::state(UNIT)?.exists())
+}
+
+/// Restarts the kubelet, which also ends the back-off of crashed containers and of its own requests.
+pub fn restart() -> Result {
+    // A unit that has hit its start limit would refuse.
+    systemd::reset_failed(UNIT).ok();
+    Ok(systemd::restart(UNIT)?)
+}
+
+/// Whether the kubelet runs, and was started after its files and `kubeconfig` were last written.
+///
+/// The manifests that its API server depends on count too: until it has reached one, a kubelet lets go of no pod, and so
+/// replaces none.
+pub fn is_current(kubeconfig: &str) -> Result<bool> {
+    let Some(started) = systemd::state(UNIT)?.running_since else { return Ok(false) };
+    let manifests = [Component::Etcd, Component::ApiServer].map(Component::manifest_path);
+    let inputs = [KUBELET_CONFIG, KUBELET_FLAGS_ENV, kubeconfig]
+        .into_iter()
+        .chain(USER_FLAGS)
+        .chain(manifests.iter().map(String::as_str));
+    Ok(inputs.filter_map(files::modified).all(|written| written <= started))
+}
+
+/// The kubelet's configuration on this node.
+pub fn config() -> Result<Value> {
+    let parsed = config::yaml::from_slice(&files::read(KUBELET_CONFIG)?);
+    parsed.map_err(|error| Failure::new(format!("{KUBELET_CONFIG}: {error}")))
+}
+
+/// Changes `kubelet.conf`. The kubelet reads it when it next starts.
+pub fn edit_kubeconfig(change: impl FnOnce(&mut Kubeconfig) -> render::Result<()>) -> Result<files::Changed> {
+    let unusable = |error| Failure::new(format!("{KUBELET_CONF}: {error}"));
+    let before = Kubeconfig::parse(&files::read(KUBELET_CONF)?).map_err(unusable)?;
+    let mut after = before.clone();
+    change(&mut after).map_err(unusable)?;
+    if after.as_value() == before.as_value() {
+        return Ok(files::Changed::No);
+    }
+    Ok(files::write(KUBELET_CONF, after.to_yaml(), files::PRIVATE)?)
+}
+
+/// A client with the kubelet's identity, once a request has succeeded with it.
+///
+/// The kubelet writes `kubelet.conf` before the certificate that it names, so only a request proves it usable.
+pub async fn working_client(node: &Node) -> cluster::Result<Api> {
+    let access = Access::from_file(Path::new(KUBELET_CONF)).await?;
+    let api = access.client()?;
+    api.get(&ObjectRef::node(&node.registered_name())).await?;
+    Ok(api)
+}
+
+/// Waits for what the kubelet brings about, and stops waiting when the kubelet exits.
+pub struct KubeletMonitor {
+    last_check: Instant,
+}
+
+impl Default for KubeletMonitor {
+    fn default() -> Self {
+        Self { last_check: Instant::now() }
+    }
+}
+
+impl KubeletMonitor {
+    /// Fails, quoting its log, if the kubelet has exited for a cause that its next start will meet too. Most calls do
+    /// nothing.
+    pub fn check(&mut self) -> Result {
+        if self.last_check.elapsed() < UNIT_CHECK_EVERY || !systemd::is_running() {
+            return Ok(());
+        }
+        self.last_check = Instant::now();
+        let state = systemd::state(UNIT)?;
+        let how = match (state.active.as_str(), state.exit_status) {
+            _ if !state.exists() => return Ok(()),
+            ("inactive", _) => {
+                return Err(Failure::new("the kubelet is not running").line("run 'systemctl start kubelet'"));
+            }
+            (active, Some(status)) if active == "failed" || state.sub.starts_with("auto-restart") => status,
+            _ => return Ok(()),
+        };
+        let words = exit_reason();
+        if state.active != "failed" && words.as_deref().is_some_and(logs::is_transient) {
+            return Ok(());
+        }
+        Err(Failure::new(format!("the kubelet exited with status {how}"))
+            .lines(words)
+            .line("see 'journalctl -u kubelet'; fix it and run the same command again"))
+    }
+
+    /// Repeats `attempt` until it succeeds. `what` finishes the sentence "waited in vain for".
+    pub async fn until<T, E: std::fmt::Display>(
+        &mut self,
+        what: &str,
+        timeout: Duration,
+        mut attempt: impl AsyncFnMut() -> Result<T, E>,
+    ) -> Result<T> {
+        let deadline = Deadline::after(timeout);
+        loop {
+            let obstacle = match attempt().await {
+                Ok(value) => return Ok(value),
+                Err(obstacle) => obstacle,
+            };
+            self.check()?;
+            if !deadline.pause().await {
+                let failure = Failure::new(format!("waited {timeout:?} in vain for {what}")).line(obstacle);
+                return Err(failure.lines(exit_reason()));
+            }
+        }
+    }
+}
+
+/// Waits until the kubelet answers at `url`.
+pub async fn wait_healthy(url: &str, timeout: Duration) -> Result {
+    let probe = crate::probe::Probe::new(url).await?;
+    KubeletMonitor::default().until("a healthy kubelet", timeout, async || probe.ask().await).await
+}
+
+/// Waits until this host's kubelet has registered its Node, and returns that.
+pub async fn wait_registered(api: &Api, node: &Node, timeout: Duration) -> Result<Value> {
+    let address = ObjectRef::node(&node.registered_name());
+    let registered = async || match api.get(&address).await? {
+        Some(found) if !cluster::nodes::is_marked_reset(&found) => Ok(found),
+        _ => Err(cluster::Error::Missing(address.clone())),
+    };
+    KubeletMonitor::default().until("the kubelet to register its Node", timeout, registered).await
+}
+
+/// The kubelet's log since a moment.
+pub(crate) fn log(since: Timestamp) -> Vec<String> {
+    systemd::journal(UNIT, since, 400).unwrap_or_default()
+}
+
+/// The line of the last minute's log that most likely says why the kubelet fails.
+pub fn exit_reason() -> Option<String> {
+    let since = Timestamp::now().checked_sub(Duration::from_secs(60)).ok()?;
+    logs::cause(&log(since)).map(|line| format!("the kubelet's log says: {line}"))
+}

@@ -1,0 +1,29 @@
+//! This node: its records, its PKI, its kubelet, its static pods and its etcd member.
+//!
+//! Every function here can be run again after a kill. Callers choose the order and hold the host lock. The extras, such
+//! as the balancer and snapshots, are in the `features` crate.
+
+pub mod admin;
+pub mod api_servers;
+pub mod etcd;
+pub mod facts;
+mod failure;
+pub mod images;
+pub mod inputs;
+pub mod kubelet;
+pub mod logs;
+pub mod manifest;
+pub mod pki;
+pub mod pods;
+pub mod probe;
+mod report;
+pub mod restart;
+pub mod secrets;
+pub mod self_hosted;
+pub mod state;
+pub mod this_node;
+pub mod units;
+pub mod watch;
+
+pub use failure::{Failure, Result};
+pub use report::{Delays, Report};

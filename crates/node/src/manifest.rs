@@ -1,0 +1,42 @@
+//! A component's static pod manifest.
+
+use jiff::Timestamp;
+use render::pods::Component;
+use serde_json::Value;
+
+/// A component's manifest as it lies on disk, whoever wrote it.
+#[derive(Clone)]
+pub struct Manifest {
+    /// Whose it is.
+    pub component: Component,
+    /// The Pod.
+    pub pod: Value,
+    /// When it last changed.
+    pub written: Timestamp,
+}
+
+impl Manifest {
+    /// The last value of `--name` on the component's command line.
+    pub fn flag(&self, name: &str) -> Option<&str> {
+        let words = render::pods::words(&self.pod["spec"]["containers"][0]);
+        words.filter_map(|word| word.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('=')).next_back()
+    }
+
+    /// The names and peer URLs that an etcd member was told of when it joined. The first member was told of none.
+    pub fn joined_members(&self) -> Vec<(String, String)> {
+        let members = self.flag("initial-cluster").filter(|_| self.flag("initial-cluster-state") == Some("existing"));
+        let members = members.unwrap_or_default().split(',').filter_map(|member| member.split_once('='));
+        members.map(|(name, url)| (name.to_owned(), url.to_owned())).collect()
+    }
+
+    /// The component's image.
+    pub fn image(&self) -> &str {
+        self.pod["spec"]["containers"][0]["image"].as_str().unwrap_or_default()
+    }
+
+    /// The host's path behind the volume called `name`.
+    pub fn host_path(&self, name: &str) -> Option<&str> {
+        self.pod["spec"]["volumes"].as_array()?.iter().find(|volume| volume["name"] == name)?["hostPath"]["path"]
+            .as_str()
+    }
+}

@@ -1,0 +1,57 @@
+//! Who this node is, read from its kubelet's files, whichever tool wrote them.
+
+use host::files;
+use pki::Certificate;
+use render::{
+    Node,
+    kubeconfig::{Kubeconfig, Source},
+    paths::{self, KUBELET_CONF, KUBELET_FLAGS_ENV},
+};
+
+use crate::{Failure, Result};
+
+/// The lock that `init`, `join`, `reset` and renewal hold while they change the host.
+pub const LOCK: &str = "/run/kubewright.lock";
+
+/// Its name and container runtime, which is all that it takes to find its containers.
+pub fn read() -> Result<Node> {
+    let certificate = kubelet_certificate()?;
+    let name = certificate.spec().common_name.trim_start_matches("system:node:");
+    Ok(named(name, &cri_socket()?))
+}
+
+/// A node of which just the name and the container runtime are known.
+pub fn named(name: &str, cri_socket: &str) -> Node {
+    Node {
+        name: name.to_owned(),
+        cri_socket: cri_socket.to_owned(),
+        taints: Vec::new(),
+        kubelet_extra_args: Vec::new(),
+        local_api_endpoint: None,
+        start_timeout: config::Timeouts::default().control_plane_component_health_check,
+        patches: Default::default(),
+        host: Default::default(),
+    }
+}
+
+/// The certificate by which the kubelet is known to the API.
+pub fn kubelet_certificate() -> Result<Certificate> {
+    let unusable = |why: &dyn std::fmt::Display| Failure::new(format!("{KUBELET_CONF}: {why}"));
+    let kubeconfig = Kubeconfig::parse(&files::read(KUBELET_CONF)?).map_err(|error| unusable(&error))?;
+    let pem = match kubeconfig.client_certificate().ok_or_else(|| unusable(&"it has no client certificate"))? {
+        Source::Data(pem) => pem,
+        Source::Path(file) => files::read(std::path::Path::new(paths::KUBERNETES_DIR).join(file))?,
+    };
+    Certificate::from_pem(pem).map_err(|error| unusable(&error))
+}
+
+fn cri_socket() -> Result<String> {
+    let flags = String::from_utf8_lossy(&files::read_optional(KUBELET_FLAGS_ENV)?.unwrap_or_default()).into_owned();
+    let flag =
+        flags.split([' ', '"']).filter_map(|word| word.strip_prefix("--container-runtime-endpoint=")).next_back();
+    let config = crate::kubelet::config().unwrap_or_default();
+    match flag.or(config["containerRuntimeEndpoint"].as_str()).filter(|socket| !socket.is_empty()) {
+        Some(socket) => Ok(socket.to_owned()),
+        None => Ok(host::cri::detect_endpoint()?),
+    }
+}

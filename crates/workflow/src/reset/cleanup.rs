@@ -1,0 +1,135 @@
+//! Stopping what runs on a node, and removing its files.
+
+use std::path::Path;
+
+use cluster::Access;
+use host::{
+    cri::{ContainerState, Runtime},
+    files,
+    mounts::{self, UnmountFlags},
+};
+use node::{Failure, Result};
+use render::{kubeconfig::Kubeconfig, paths};
+
+use super::{Fate, Local, MARKER, Marker, Reset, backups};
+use crate::join_command::read_source;
+
+const KUBECONFIGS: [&str; 6] = [
+    paths::ADMIN_CONF,
+    paths::SUPER_ADMIN_CONF,
+    paths::KUBELET_CONF,
+    paths::BOOTSTRAP_KUBELET_CONF,
+    paths::CONTROLLER_MANAGER_CONF,
+    paths::SCHEDULER_CONF,
+];
+
+pub async fn clean(reset: &mut Reset) -> Result {
+    reset.take_lock()?;
+    // The records that say where to look are about to go.
+    let mut kept = reset.backups(Local::find().ok().as_ref())?;
+    if reset.announce("Stopping", "stop", "the kubelet service") {
+        reset.begin_deleting(Marker::load())?;
+        // First, since it may restart the kubelet.
+        features::agent::remove()?;
+        if node::kubelet::is_managed()? {
+            host::systemd::stop(node::kubelet::UNIT)?;
+        }
+        // Without its only etcd member, no API server is left to tell.
+        if reset.fate != Fate::Ended {
+            tell_cluster(reset).await;
+        }
+    }
+    if reset.announce("Removing", "remove", "all pods") {
+        // Should the host lose power now, the kubelet must not bring a control plane back.
+        files::empty_dir(paths::MANIFESTS_DIR)?;
+        match Runtime::connect(&reset.config.cri_socket).await {
+            Ok(runtime) => remove_pods(reset, &runtime).await?,
+            Err(error) => reset.report.warn(&format!("[reset] Containers may be left behind: {error}")),
+        }
+        features::balancer::remove()?;
+        node::units::remove_kept_binary()?;
+        node::restart::forget_change()?;
+        node::inputs::forget()?;
+    }
+    // Deleting through a mount would delete a volume's data.
+    if reset.announce("Unmounting", "unmount", &format!("mounted directories in {:?}", paths::KUBELET_DIR)) {
+        let flags: Vec<_> = reset.config.unmount_flags.iter().map(|flag| flag.as_str()).collect();
+        mounts::unmount_under(paths::KUBELET_DIR, UnmountFlags::parse(&flags)?)?;
+    }
+
+    if reset.config.certificates_dir != paths::PKI_DIR {
+        reset.report.warn(&format!(
+            "[reset] WARNING: Cleaning a non-default certificates directory: {:?}",
+            reset.config.certificates_dir
+        ));
+    }
+    let mut folders = vec![paths::MANIFESTS_DIR, paths::KUBELET_DIR, &reset.config.certificates_dir];
+    folders.extend(reset.config.cleanup_tmp_dir.then_some(paths::TMP_DIR));
+    if reset.announce("Deleting", "delete", &format!("contents of directories: [{}]", folders.join(" "))) {
+        folders.iter().try_for_each(|folder| files::empty_dir(folder).map(drop))?;
+    }
+    if reset.options.delete_backups {
+        reset.delete_backups(&std::mem::take(&mut kept))?;
+    }
+    if reset.announce("Deleting", "delete", &format!("files: [{}]", KUBECONFIGS.join(" "))) {
+        KUBECONFIGS.iter().try_for_each(|file| files::remove(file).map(drop))?;
+        node::state::remove(crate::restore::RECORD)?;
+        node::state::remove(MARKER)?;
+    }
+    kept.retain(|backup| backup.path.exists());
+    for failure in kept.iter().filter(|_| !reset.config.dry_run).filter_map(|backup| backup.close().err()) {
+        reset.report.warn(&format!("[reset] Others than root may be able to read a backup: {failure}"));
+    }
+    if !kept.is_empty() {
+        reset.report.warn(&format!(
+            "[reset] Keeping these backups, as they may be a cluster's last copy. They hold its keys or Secrets: before \
+             this host changes hands, delete them, as {} does.{}",
+            backups::FLAG,
+            backups::list(&kept)
+        ));
+    }
+    Ok(())
+}
+
+/// The reset goes on if no API server takes the news.
+async fn tell_cluster(reset: &Reset) {
+    let (_busy, limit) = (reset.report.busy("Telling the cluster"), reset.config.timeouts.kubernetes_api_call.as_std());
+    if let Ok(Err(failure)) = tokio::time::timeout(limit, report_not_ready()).await {
+        tracing::info!("could not report the Node as not ready: {failure}");
+    }
+    if features::selfhosting::is_self_hosted()
+        && !matches!(tokio::time::timeout(limit, crate::selfhosting::leave()).await, Ok(Ok(())))
+    {
+        reset.report.warn(
+            "[reset] No API server has taken this node out of the control plane's DaemonSets: \
+             if the cluster lives on, run 'kubewright node remove' on another control plane",
+        );
+    }
+}
+
+/// A pod that the runtime cannot remove does no harm as long as nothing in it runs.
+async fn remove_pods(reset: &Reset, runtime: &Runtime) -> Result {
+    let Err(error) = runtime.remove_all_pods().await else { return Ok(()) };
+    if runtime.containers().await?.iter().any(|container| container.state == ContainerState::Running) {
+        return Err(error.into());
+    }
+    reset.report.warn(&format!("[reset] A stopped pod is left behind: {error}"));
+    Ok(())
+}
+
+/// A Node that still reads Ready would be given pods, and would keep its name from being used again.
+async fn report_not_ready() -> Result {
+    let kubeconfig = Kubeconfig::parse(&files::read(paths::KUBELET_CONF)?)?;
+    let certificate = kubeconfig.client_certificate().ok_or_else(|| Failure::new("kubelet.conf has no certificate"))?;
+    let certificate = pki::Certificate::from_pem(read_source(certificate, paths::KUBELET_CONF)?)?;
+    let name = certificate.spec().common_name.trim_start_matches("system:node:");
+
+    // A control plane's own API server has lost its etcd by now, so the cluster's endpoint is tried too.
+    let access = Access::from_file(Path::new(paths::KUBELET_CONF)).await?;
+    let mut ways = vec![access.clone()];
+    let admin = files::read_optional(paths::ADMIN_CONF)?.and_then(|bytes| Kubeconfig::parse(&bytes).ok());
+    ways.extend(admin.and_then(|admin| access.at(admin.server()).ok()));
+    let mark = |way: Access| Box::pin(async move { cluster::nodes::mark_reset(&way.client()?, name).await });
+    futures::future::select_ok(ways.into_iter().map(mark)).await?;
+    Ok(())
+}

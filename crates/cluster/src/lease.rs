@@ -1,6 +1,9 @@
 //! A cluster-wide lock: a Lease in `kube-system` that its holder keeps renewing.
 
-use std::time::Duration;
+use std::{
+    cell::{Cell, RefCell},
+    time::Duration,
+};
 
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
@@ -9,17 +12,21 @@ use crate::{Api, ObjectRef, Result};
 
 const DURATION: Duration = Duration::from_secs(15);
 const RENEW_EVERY: Duration = Duration::from_secs(2);
+/// A holder trusts its last renewal for this long, like `renewDeadline` in leader election.
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 
 /// One party's view of a named lock.
 ///
 /// A holder counts as gone when the Lease has not changed for its duration by the observer's own clock, so clocks that
-/// disagree do no harm. A holder that was cut off is not told: what the lock guards must bear being done twice.
+/// disagree do no harm. A holder that was paused or cut off finds out through [`Lease::confirm`].
 pub struct Lease {
     api: Api,
     address: ObjectRef,
     name: String,
     holder: String,
-    last_change: Option<(Value, Instant)>,
+    last_change: RefCell<Option<(Value, Instant)>>,
+    /// When the last successful renewal was sent.
+    renewed: Cell<Option<Instant>>,
 }
 
 /// The result of asking for a [`Lease`].
@@ -35,16 +42,36 @@ impl Lease {
     /// The lock called `name`, for the party called `holder`. A party that starts again finds its own lock still its own.
     pub fn new(api: &Api, name: &str, holder: &str) -> Self {
         let address = ObjectRef::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), name);
-        Self { api: api.clone(), address, name: name.to_owned(), holder: holder.to_owned(), last_change: None }
+        let (last_change, renewed) = Default::default();
+        Self { api: api.clone(), address, name: name.to_owned(), holder: holder.to_owned(), last_change, renewed }
     }
 
     /// Takes the lock if it is free, ours already, or abandoned.
-    pub async fn try_take(&mut self) -> Result<LeaseState> {
+    pub async fn try_take(&self) -> Result<LeaseState> {
+        self.take_through(&self.api).await
+    }
+
+    /// [`Self::try_take`] for the holder. It sends no request after a recent renewal, and waits out no outage.
+    pub async fn confirm(&self) -> Result<LeaseState> {
+        if self.renewed.get().is_some_and(|at| at.elapsed() < RENEW_DEADLINE) {
+            return Ok(LeaseState::Ours);
+        }
+        self.take_through(&self.api.briefly()).await
+    }
+
+    async fn take_through(&self, api: &Api) -> Result<LeaseState> {
+        let sent = Instant::now();
+        let state = self.write_if_free(api).await?;
+        self.renewed.set((state == LeaseState::Ours).then_some(sent));
+        Ok(state)
+    }
+
+    async fn write_if_free(&self, api: &Api) -> Result<LeaseState> {
         loop {
-            let Some(mut lease) = self.api.get(&self.address).await? else {
+            let Some(mut lease) = api.get(&self.address).await? else {
                 let lease = json!({"apiVersion": "coordination.k8s.io/v1", "kind": "Lease",
                     "metadata": {"namespace": "kube-system", "name": self.name}, "spec": self.spec()});
-                match self.api.create(&lease).await? {
+                match api.create(&lease).await? {
                     Some(_) => return Ok(LeaseState::Ours),
                     None => continue,
                 }
@@ -54,7 +81,7 @@ impl Lease {
                 return Ok(LeaseState::Theirs(holder));
             }
             lease["spec"] = self.spec();
-            if self.api.replace(&lease).await?.is_some() {
+            if api.replace(&lease).await?.is_some() {
                 return Ok(LeaseState::Ours);
             }
         }
@@ -88,8 +115,10 @@ impl Lease {
                 lease["spec"] = spec.clone();
             }
         };
-        if let Err(error) = self.api.with_timeout(Duration::from_secs(5)).edit(&self.address, change).await {
-            tracing::debug!("could not write {}: {error}", self.address);
+        let sent = Instant::now();
+        match self.api.briefly().edit(&self.address, change).await {
+            Ok(lease) => self.renewed.set(lease.is_some_and(|lease| holder_of(&lease) == self.holder).then_some(sent)),
+            Err(error) => tracing::debug!("could not write {}: {error}", self.address),
         }
     }
 
@@ -98,11 +127,12 @@ impl Lease {
         json!({"holderIdentity": self.holder, "leaseDurationSeconds": DURATION.as_secs(), "renewTime": format!("{now:.6}")})
     }
 
-    fn unchanged_for(&mut self, spec: &Value) -> Duration {
-        match &self.last_change {
+    fn unchanged_for(&self, spec: &Value) -> Duration {
+        let mut last_change = self.last_change.borrow_mut();
+        match &*last_change {
             Some((seen, at)) if seen == spec => at.elapsed(),
             _ => {
-                self.last_change = Some((spec.clone(), Instant::now()));
+                *last_change = Some((spec.clone(), Instant::now()));
                 Duration::ZERO
             }
         }
@@ -127,13 +157,25 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_lock_is_taken_over_only_once_its_holder_stops_renewing() {
         let script = Script::new([held("b", "1"), held("b", "2"), held("b", "2"), held("a", "3")]);
-        let mut lease = Lease::new(&script.api(), "lock", "a");
+        let lease = Lease::new(&script.api(), "lock", "a");
         for _ in 0..2 {
             assert_eq!(lease.try_take().await.unwrap(), LeaseState::Theirs("b".to_owned()));
             sleep(DURATION).await;
         }
         assert_eq!(lease.try_take().await.unwrap(), LeaseState::Ours);
         assert_eq!(script.last_body()["spec"]["holderIdentity"], "a");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_holder_that_was_paused_finds_out_that_it_has_lost_the_lock() {
+        let script = Script::new([held("", "1"), held("a", "2"), held("b", "3")]);
+        let lease = Lease::new(&script.api(), "lock", "a");
+        assert_eq!(
+            [lease.try_take().await.unwrap(), lease.confirm().await.unwrap()],
+            [LeaseState::Ours, LeaseState::Ours]
+        );
+        sleep(RENEW_DEADLINE).await;
+        assert_eq!(lease.confirm().await.unwrap(), LeaseState::Theirs("b".to_owned()));
     }
 
     #[tokio::test]

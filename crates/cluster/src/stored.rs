@@ -12,6 +12,10 @@ use serde_json::{Value, json};
 
 use crate::{Api, Error, ObjectRef, Result};
 
+const RETIRED_ANNOTATION: &str = "kubewright.dev/retired-settings";
+/// Only a node that has missed every change since it was adopted needs the oldest.
+const MOST_RETIRED: usize = 500;
+
 /// All that a node needs to know of its cluster.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Stored {
@@ -21,18 +25,28 @@ pub struct Stored {
     pub kubelet: Value,
     /// From `kubewright-config`. A cluster without that has none.
     pub extras: Extras,
+    /// From the same ConfigMap: digests of the settings that `reconfigure` has changed or removed, oldest first.
+    pub retired: Vec<String>,
 }
 
 impl Stored {
     /// Reads the three ConfigMaps, which a bootstrap token or a kubelet may do.
     pub async fn fetch(api: &Api) -> Result<Self> {
         let kubelet = async { read_kubelet(&required(api, KUBELET_CONFIG).await?) };
-        let (cluster, kubelet, extras) = futures::try_join!(cluster(api), kubelet, extras(api))?;
-        Ok(Self { cluster, kubelet, extras })
+        let (cluster, kubelet, (extras, retired)) = futures::try_join!(cluster(api), kubelet, extras(api))?;
+        Ok(Self { cluster, kubelet, extras, retired })
     }
 
     /// Stores the parts of `wanted` that differ from `self`. Fails at the first that someone else has changed.
     pub async fn replace(&self, api: &Api, wanted: &Self) -> Result<()> {
+        // First, so that no node sees the new configuration without them.
+        if wanted.retired != self.retired {
+            futures::future::try_join_all(objects::extras_config(&self.extras).iter().map(|it| api.create(it))).await?;
+            let newest = wanted.retired.iter().skip(wanted.retired.len().saturating_sub(MOST_RETIRED));
+            let text = Vec::from_iter(newest.map(String::as_str)).join(",");
+            let annotate = |stored: &mut Value| stored["metadata"]["annotations"][RETIRED_ANNOTATION] = json!(text);
+            api.edit(&ObjectRef::system("ConfigMap", EXTRAS_CONFIG), annotate).await?;
+        }
         if wanted.cluster != self.cluster {
             store_cluster(api, Some(&self.cluster), &wanted.cluster).await?;
         }
@@ -118,12 +132,15 @@ fn read_kubelet(object: &Value) -> Result<Value> {
     }
 }
 
-async fn extras(api: &Api) -> Result<Extras> {
+async fn extras(api: &Api) -> Result<(Extras, Vec<String>)> {
     match api.get(&ObjectRef::system("ConfigMap", EXTRAS_CONFIG)).await {
-        Ok(Some(object)) => read_extras(&object),
-        Ok(None) => Ok(Extras::NONE),
+        Ok(Some(object)) => {
+            let retired = object["metadata"]["annotations"][RETIRED_ANNOTATION].as_str().unwrap_or_default();
+            Ok((read_extras(&object)?, retired.split_terminator(',').map(str::to_owned).collect()))
+        }
+        Ok(None) => Ok((Extras::NONE, Vec::new())),
         // Its RBAC is made together with it.
-        Err(error) if error.status() == Some(403) => Ok(Extras::NONE),
+        Err(error) if error.status() == Some(403) => Ok((Extras::NONE, Vec::new())),
         Err(error) => Err(error),
     }
 }

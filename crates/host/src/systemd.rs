@@ -26,6 +26,8 @@ pub struct UnitState {
     pub main_pid: Option<u32>,
     /// How its main process ended, unless it is running or never ran. A signal counts as 128 plus its number.
     pub exit_status: Option<i32>,
+    /// Identifies its present run.
+    pub invocation: String,
     /// When the main process was started, if it is running.
     pub running_since: Option<Timestamp>,
 }
@@ -85,7 +87,7 @@ pub fn daemon_reload() -> Result<()> {
 
 /// The state of a unit. One that does not exist has a state too.
 pub fn state(unit: &str) -> Result<UnitState> {
-    let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,NeedDaemonReload,NRestarts,MainPID,ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic";
+    let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,NeedDaemonReload,NRestarts,InvocationID,MainPID,ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic";
     command::output("systemctl", &["show", properties, "--", unit]).map(|text| parse_state(&text))
 }
 
@@ -119,6 +121,7 @@ fn parse_state(text: &str) -> UnitState {
         enabled: matches!(get("UnitFileState"), "enabled" | "enabled-runtime" | "static" | "generated" | "indirect"),
         needs_reload: get("NeedDaemonReload") != "no",
         restarts: get("NRestarts").parse().unwrap_or_default(),
+        invocation: get("InvocationID").into(),
         main_pid: get("MainPID").parse().ok().filter(|pid| *pid != 0),
         running_since: get("ExecMainStartTimestampMonotonic")
             .parse()

@@ -89,6 +89,17 @@ pub fn ca_pins(file: &str) -> Result<Vec<CaPin>> {
     Ok(chain.iter().map(Certificate::pin).collect())
 }
 
+/// Prints kubeadm's line for each of a node's patches of `target`.
+pub fn announce_patches(node: &render::Node, target: render::patches::Target, report: &dyn Report) {
+    for patch in node.patches.of(target) {
+        report.say(&format!(
+            "[patches] Applied patch of type {:?} to target {:?}",
+            patch.kind.media_type(),
+            target.name()
+        ));
+    }
+}
+
 /// Reads a folder of patches, and warns of the files in it that are none.
 pub fn read_patches(folder: &str, report: &dyn Report) -> Result<Patches> {
     if !Path::new(folder).is_dir() {

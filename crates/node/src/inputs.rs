@@ -162,7 +162,7 @@ fn ca_pins() -> Result<Vec<String>> {
 }
 
 /// Those that all components have came from the shell that made them, and `sudo` may have kept them from this one.
-fn proxy_variables(manifests: &[Manifest]) -> BTreeMap<String, String> {
+pub(crate) fn proxy_variables(manifests: &[Manifest]) -> BTreeMap<String, String> {
     let of = |manifest: &Manifest| {
         let variables = manifest.pod["spec"]["containers"][0]["env"].as_array().into_iter().flatten();
         let pair = |it: &Value| Some((it["name"].as_str()?.to_owned(), it["value"].as_str()?.to_owned()));

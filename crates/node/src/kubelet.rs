@@ -14,7 +14,7 @@ use render::{
 use serde_json::Value;
 use tokio::time::Instant;
 
-use crate::{Failure, Result, logs};
+use crate::{Failure, Report, Result, logs};
 
 /// The kubelet's systemd unit.
 pub const UNIT: &str = "kubelet";
@@ -136,10 +136,28 @@ impl KubeletMonitor {
     }
 }
 
-/// Waits until the kubelet answers at `url`.
-pub async fn wait_healthy(url: &str, timeout: Duration) -> Result {
-    let probe = crate::probe::Probe::new(url).await?;
-    KubeletMonitor::default().until("a healthy kubelet", timeout, async || probe.ask().await).await
+/// Waits until the kubelet's health endpoint answers.
+pub async fn wait_healthy(node: &Node, timeout: config::Duration, report: &dyn Report) -> Result {
+    let Some(url) = render::kubelet::healthz_url(node, &config()?) else {
+        report.say("[kubelet-check] Skipping the kubelet health check because the healthz port is set to 0");
+        return Ok(());
+    };
+    let (probe, start) = (crate::probe::Probe::new(&url).await?, Instant::now());
+    report.say(&format!("[kubelet-check] Waiting for a healthy kubelet at {url}. This can take up to {timeout}"));
+    KubeletMonitor::default().until("a healthy kubelet", timeout.as_std(), async || probe.ask().await).await?;
+    report.say(&format!("[kubelet-check] The kubelet is healthy after {:.3?}", start.elapsed()));
+    Ok(())
+}
+
+/// Restarts the kubelet and waits until it is healthy, or asks the operator to if systemd does not run it.
+pub async fn restart_and_wait(node: &Node, timeout: config::Duration, report: &dyn Report) -> Result {
+    if !is_managed()? {
+        report.warn("[kubelet-start] There is no kubelet.service under systemd here: restart the kubelet yourself");
+        return Ok(());
+    }
+    report.say("[kubelet-start] Restarting the kubelet");
+    restart()?;
+    wait_healthy(node, timeout, report).await
 }
 
 /// Waits until this host's kubelet has registered its Node, and returns that.

@@ -1,16 +1,19 @@
-//! This node: its records, its PKI, its kubelet, its static pods and its etcd member.
+//! This node: its records, PKI, kubelet, static pods and etcd member, and the [`engine`] that changes them.
 //!
 //! Every function here can be run again after a kill. Callers choose the order and hold the host lock. The extras, such
 //! as the balancer and snapshots, are in the `features` crate.
 
 pub mod admin;
 pub mod api_servers;
+pub mod engine;
 pub mod etcd;
 pub mod facts;
 mod failure;
+pub mod identity;
 pub mod images;
 pub mod inputs;
 pub mod kubelet;
+pub mod lease;
 pub mod logs;
 pub mod manifest;
 pub mod pki;

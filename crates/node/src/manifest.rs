@@ -2,7 +2,10 @@
 
 use jiff::Timestamp;
 use render::pods::Component;
-use serde_json::Value;
+use serde_json::{Value, json};
+
+/// The annotation that makes a manifest differ from the running pod's, so that the kubelet ends that pod.
+pub(crate) const STAND_IN: &str = "kubewright.dev/restarted-at";
 
 /// A component's manifest as it lies on disk, whoever wrote it.
 #[derive(Clone)]
@@ -16,6 +19,11 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    /// A pod that was not read from a file.
+    pub fn of(component: Component, pod: &Value) -> Self {
+        Self { component, pod: pod.clone(), written: Timestamp::default() }
+    }
+
     /// The last value of `--name` on the component's command line.
     pub fn flag(&self, name: &str) -> Option<&str> {
         let words = render::pods::words(&self.pod["spec"]["containers"][0]);
@@ -39,4 +47,18 @@ impl Manifest {
         self.pod["spec"]["volumes"].as_array()?.iter().find(|volume| volume["name"] == name)?["hostPath"]["path"]
             .as_str()
     }
+}
+
+/// A manifest as it was before it became a stand-in, or as it is.
+pub(crate) fn without_stand_in_mark(mut pod: Value) -> Value {
+    if is_stand_in(&pod) {
+        let others = pod["metadata"]["annotations"].as_object().is_some_and(|all| all.len() > 1);
+        let annotations = if others { json!({STAND_IN: null}) } else { Value::Null };
+        json_patch::merge(&mut pod, &json!({"metadata": {"annotations": annotations}}));
+    }
+    pod
+}
+
+pub(crate) fn is_stand_in(pod: &Value) -> bool {
+    !pod["metadata"]["annotations"][STAND_IN].is_null()
 }

@@ -35,6 +35,12 @@ pub fn tag(image: &str) -> &str {
     name.split_once(':').map_or("", |(_, tag)| tag)
 }
 
+/// An image's repository, and the rest: any `:tag`, and then any `@digest`.
+pub fn split_image(image: &str) -> (&str, &str) {
+    let (name, tag) = (image.split('@').next().unwrap_or(image), tag(image));
+    image.split_at(name.strip_suffix(tag).and_then(|rest| rest.strip_suffix(':')).unwrap_or(name).len())
+}
+
 /// The release that an image's tag names, without any suffix: 3.5.21 for `etcd:3.5.21-0`.
 pub fn tagged_version(image: &str) -> Option<config::Version> {
     config::Version::of_tag(tag(image))

@@ -8,8 +8,10 @@ use serde_json::Value;
 
 use crate::{Failure, Result};
 
-/// The folder that holds them.
+/// The directory that holds most of them. `kubeadm reset` leaves it alone.
 pub const DIR: &str = "/var/lib/kubewright";
+/// The directory of those that must not outlive the node. Every `reset`, kubeadm's too, empties the kubelet's directory.
+pub const NODE_DIR: &str = "/var/lib/kubelet/kubewright";
 
 /// Reads the file `name`, if it exists.
 pub fn load<T: DeserializeOwned>(name: &str) -> Result<Option<T>> {
@@ -39,6 +41,13 @@ pub fn store_at(path: &Path, content: &impl Serialize) -> Result {
     Ok(())
 }
 
+/// Makes [`NODE_DIR`], and the kubelet's directory with kubeadm's mode.
+pub fn make_node_dir() -> Result {
+    [render::paths::KUBELET_DIR, NODE_DIR]
+        .into_iter()
+        .try_for_each(|dir| Ok(host::files::make_dir(dir, 0o700).map(drop)?))
+}
+
 /// Removes the file `name`, if it exists.
 pub fn remove(name: &str) -> Result {
     host::files::remove(path(name))?;
@@ -66,8 +75,10 @@ pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     // serde's own message may quote a value, and the journal holds secrets.
     let damaged = |error: serde_json::Error| {
         let otherwise = ", or move it away to have this node treated as one that kubeadm made";
-        Failure::new(format!("{} is damaged at line {}", path.display(), error.line()))
-            .line(format!("restore it from a backup{}", if path.starts_with(DIR) { otherwise } else { "" }))
+        Failure::new(format!("{} is damaged at line {}", path.display(), error.line())).line(format!(
+            "restore it from a backup{}",
+            if path.starts_with(DIR) || path.starts_with(NODE_DIR) { otherwise } else { "" }
+        ))
     };
     let value: Value = serde_json::from_slice(bytes).map_err(damaged)?;
     match value["formatVersion"].as_u64() {
@@ -79,7 +90,7 @@ pub fn decode<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<T> {
     }
 }
 
-fn decode_cache<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<T>> {
+pub(crate) fn decode_cache<T: DeserializeOwned>(path: &Path, bytes: &[u8]) -> Result<Option<T>> {
     if serde_json::from_slice::<Value>(bytes).is_ok() {
         decode::<serde::de::IgnoredAny>(path, bytes)?;
     }

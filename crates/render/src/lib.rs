@@ -6,7 +6,9 @@
 
 pub mod assets;
 pub mod certificates;
+mod component;
 mod component_config;
+pub mod edits;
 pub mod encryption;
 mod error;
 mod flags;

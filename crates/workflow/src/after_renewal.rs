@@ -5,8 +5,9 @@ use features::renewal::reload::{self, StaleMount};
 use jiff::Timestamp;
 use node::{
     Report, Result,
+    lease::DisruptionLease,
     pki::{Leaf, Pki},
-    restart::{self, Restarter},
+    restart::Restarter,
 };
 
 /// Returns when every component that runs here uses the certificates on disk. The caller holds the host's lock.
@@ -26,24 +27,23 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
     if !behind.is_empty() || !others.is_empty() {
         let local = &node::pods::local_client(kubeconfig).await?;
         let restarter = Restarter { node: &node, api: local, timeout, report };
-        let catch_up = async |these: Vec<reload::StaleComponent>| -> Result {
-            for one in these {
-                reload::catch_up(&restarter, one).await?;
-            }
-            Ok(())
-        };
-        // These may be why there is no API to take turns in.
-        catch_up(behind.extract_if(.., |one| one.expired).collect()).await?;
+        // An expired certificate may be why there is no API to take the Lease in.
+        for expired in behind.extract_if(.., |one| one.expired) {
+            reload::catch_up(&restarter, None, expired).await?;
+        }
         let api = node::admin::connect(kubeconfig, timeouts.kubernetes_api_call.as_std()).await?;
-        let turn = restart::acquire_lease(&api, &format!("{} (certs renew)", node.name), timeout, report).await?;
+        let holder = format!("{} (certs renew)", node.name);
+        let lease = DisruptionLease::acquire(&api, kubeconfig, &holder, timeout, report).await?;
         let restart_all = async {
-            catch_up(behind).await?;
+            for one in behind {
+                reload::catch_up(&restarter, Some(&lease), one).await?;
+            }
             for other in &others {
                 other.restart(&node, timeout, report).await?;
             }
             Ok::<_, node::Failure>(())
         };
-        turn.hold_during(restart_all).await?;
+        lease.hold_during(restart_all).await?;
     }
     report.say("[certs] Every component that runs on this host uses the certificates on disk");
     Ok(())

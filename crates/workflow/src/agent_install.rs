@@ -1,14 +1,13 @@
 //! `agent install`: the agent on a control plane that was made without it, as by kubeadm.
 
-use cluster::{Api, ObjectRef, stored::Stored};
-use config::{Arg, ClusterConfiguration, Release, Timeouts, gates, yaml};
+use cluster::{ObjectRef, stored::Stored};
+use config::{Arg, ClusterConfiguration, Timeouts, gates};
 use futures::StreamExt;
-use host::files;
 use node::{
     Failure, Result,
+    engine::{Configuration, Plan, Policy, Service},
     manifest::Manifest,
     pki::{Folders, Pki},
-    restart::{self, Restarter},
 };
 use pki::Certificate;
 use render::{
@@ -22,23 +21,31 @@ use serde_json::Value;
 
 use crate::{
     Run,
-    context::RunContext,
+    live::{Intent, Live, apply::Scope},
     steps::{self, agent},
 };
 
 const PARALLEL_CHECKS: usize = 32;
+const SCOPE: Scope = Scope {
+    tag: "[agent]",
+    command: "agent install",
+    again: "agent install",
+    services: &[Service::Kubelet, Service::API_SERVER],
+    etcd: false,
+    forced: false,
+    policy: Policy { upgrades: false, renews: false, discards_edits: false },
+};
 
 /// Installs the agent and turns its extras on. Run again, it takes the steps that had to wait for other nodes.
 pub async fn run(run: Run, kubeconfig: &str) -> Result {
     let document = run.documents.extras()?;
-    let Some(manifest) = Manifest::read(Component::ApiServer)? else {
+    if Manifest::read(Component::ApiServer)?.is_none() {
         let missing = Component::ApiServer.manifest_path();
         return Err(Failure::new(format!("the agent runs on control planes, and this host has no {missing}")));
-    };
-    let _lock = run.lock()?;
-    let context = RunContext::new(&run, node::this_node::read()?, Timeouts::default(), None)?;
-    let api = node::admin::connect(kubeconfig, context.patience()).await?;
-    let Stored { cluster, kubelet, extras: mut defaults } = Stored::fetch(&api).await?;
+    }
+    let live = &Live::open(&run, Intent::Change, Some(kubeconfig), None, Timeouts::default()).await?;
+    let (context, api) = (&live.context, &live.api);
+    let Stored { cluster, kubelet, extras: mut defaults, .. } = live.stored.clone();
     let ca = Pki::new(&cluster, Folders::of(&cluster)).load_ca(&CA)?;
     if !features::agent::is_needed(&defaults) {
         let usual = !serving::has_own_signer(&cluster) && kubelet["tlsCertFile"].is_null();
@@ -50,18 +57,13 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
     }
     let extras = document.over(defaults);
     api.converge_all(&objects::extras_config(&extras)).await?;
-    agent::install(&context, &api, &cluster, extras).await?;
+    agent::install(context, api, &cluster, extras).await?;
     if extras.serving_certificates.enabled {
-        request_certificates(&context, &api, kubelet).await?;
+        request_certificates(live).await?;
     }
     // This restarts the kubelet, which then reads its new configuration too.
     if extras.balancer.enabled {
-        steps::kubelet::use_balancer(
-            &context,
-            &node::inputs::control_plane()?.cluster_url(&cluster)?,
-            &CA.cert_path(&cluster),
-        )
-        .await?;
+        steps::kubelet::use_balancer(context, &context.node.cluster_url(&cluster)?, &CA.cert_path(&cluster)).await?;
     }
     if !extras.serving_certificates.enabled {
         return Ok(());
@@ -70,42 +72,48 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
         context.say("[agent] Restarting the kubelet");
         node::kubelet::restart()?;
     }
-    agent::wait_for_certificate(&context, &cluster, &CA.cert_path(&cluster)).await?;
-    verify_kubelets(&context, &api, cluster, manifest, &ca.bundle).await
+    agent::wait_for_certificate(context, &cluster, &CA.cert_path(&cluster)).await?;
+    verify_kubelets(live, cluster, &ca.bundle).await
 }
 
 /// Has this host's kubelet ask for a certificate when it next starts, and every other when it next reads the cluster's configuration.
-async fn request_certificates(context: &RunContext, api: &Api, cluster_document: Value) -> Result {
-    let asking = |document: Value| {
-        let mut config = ComponentConfig { document, user_supplied: true, warnings: Vec::new() };
-        (config.document[BOOTSTRAP_FIELD] != true).then(|| {
-            serving::request_certificates(&mut config);
-            config
-        })
-    };
-    if let Some(config) = asking(cluster_document) {
+async fn request_certificates(live: &Live) -> Result {
+    let (context, api) = (&live.context, &live.api);
+    if live.stored.kubelet[BOOTSTRAP_FIELD] != true {
+        let mut config =
+            ComponentConfig { document: live.stored.kubelet.clone(), user_supplied: true, warnings: Vec::new() };
+        serving::request_certificates(&mut config);
         context.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in the ConfigMap {:?}", objects::KUBELET_CONFIG));
         api.converge_all(&objects::kubelet_config(&config)).await?;
     }
-    if let Some(config) = asking(node::kubelet::config()?) {
+    if node::kubelet::config()?[BOOTSTRAP_FIELD] != true {
         context.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in {:?}", paths::KUBELET_CONFIG));
-        files::write(paths::KUBELET_CONFIG, config.to_yaml(), files::PUBLIC)?;
+        let with_field = |on: bool| {
+            let mut document = live.stored.kubelet.clone();
+            document[BOOTSTRAP_FIELD] = on.into();
+            live.configuration(&live.stored.cluster, &document)
+        };
+        add_setting(live, Service::Kubelet, with_field(false), with_field(true)).await?;
     }
     Ok(())
 }
 
+/// Gives a service the one setting in which `with` differs from `without`. Adopting a node changes nothing else.
+async fn add_setting(live: &Live, service: Service, without: Configuration, with: Configuration) -> Result {
+    let observed = live.observe(&with).await?;
+    let plan =
+        Plan::for_settings(&observed, service, &without.render(service, &observed)?, &with.render(service, &observed)?);
+    live.apply(&plan, &with, SCOPE).await
+}
+
 /// Has the API server verify kubelets, unless that would cut one off.
-pub(crate) async fn verify_kubelets(
-    context: &RunContext,
-    api: &Api,
-    mut cluster: ClusterConfiguration,
-    mut manifest: Manifest,
-    roots: &[Certificate],
-) -> Result {
+pub(crate) async fn verify_kubelets(live: &Live, mut cluster: ClusterConfiguration, roots: &[Certificate]) -> Result {
+    let (context, api) = (&live.context, &live.api);
+    let verifies = Manifest::read(Component::ApiServer)?.is_some_and(|manifest| manifest.flag(VERIFY_FLAG).is_some());
     let before = cluster.clone();
     serving::verify_kubelets(&mut cluster);
     let Some(ca_file) = Arg::last(&cluster.api_server.component.extra_args, VERIFY_FLAG) else { return Ok(()) };
-    if cluster == before && manifest.flag(VERIFY_FLAG).is_some() {
+    if cluster == before && verifies {
         context.say("[agent] This API server verifies kubelets already");
         return Ok(());
     }
@@ -128,7 +136,7 @@ pub(crate) async fn verify_kubelets(
     }
 
     cluster::stored::store_cluster(api, Some(&before), &cluster).await?;
-    if manifest.flag(VERIFY_FLAG).is_some() {
+    if verifies {
         return Ok(());
     }
     if features::selfhosting::is_self_hosted() {
@@ -138,23 +146,10 @@ pub(crate) async fn verify_kubelets(
             .warn(&format!("[agent] To have kubelets verified, add --{VERIFY_FLAG}={ca_file} to {daemon_set}"));
         return Ok(());
     }
-    let command = manifest.pod.pointer_mut("/spec/containers/0/command").and_then(Value::as_array_mut);
-    let command = command.ok_or_else(|| Failure::new("the API server's manifest has no command"))?;
-    // Where rendering would put it, so that the next rendering changes nothing.
-    let flag = format!("--{VERIFY_FLAG}={ca_file}");
-    let later = command.iter().skip(1).position(|word| word.as_str().is_some_and(|word| *word > *flag));
-    let later = later.filter(|_| !Release::appends_extra_args(&cluster.kubernetes_version));
-    command.insert(later.map_or(command.len(), |index| index.saturating_add(1)), flag.into());
-
     context
         .say(format!("[agent] Every kubelet has a signed certificate: restarting the API server with --{VERIFY_FLAG}"));
-    let (local, timeout) = (
-        node::pods::local_client(paths::ADMIN_CONF).await?,
-        context.timeouts.control_plane_component_health_check.as_std(),
-    );
-    let restarter = Restarter { node: &context.node, api: &local, timeout, report: &*context.report };
-    let turn =
-        restart::acquire_lease(api, &format!("{} (agent install)", context.node.name), timeout, &*context.report)
-            .await?;
-    turn.hold_during(restarter.replace(Component::ApiServer, &yaml::to_string(&manifest.pod))).await
+    let with = live.configuration(&cluster, &live.stored.kubelet);
+    let mut without = with.clone();
+    without.cluster.api_server.component.extra_args.retain(|arg| arg.name != VERIFY_FLAG);
+    add_setting(live, Service::API_SERVER, without, with).await
 }

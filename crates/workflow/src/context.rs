@@ -4,7 +4,10 @@ use std::{rc::Rc, time::Duration};
 
 use config::{Documents, Kind, Timeouts, yaml};
 use host::files::{self, Changed};
-use node::{Report, Result};
+use node::{
+    Report, Result,
+    engine::{self, HostFiles, LocalNode, Service},
+};
 use render::{Node, paths, pods::Component};
 use serde_json::Value;
 
@@ -77,6 +80,20 @@ impl RunContext {
             self.say(format!("[dryrun] Would write file {path:?} with content:\n{}", content.trim_end()));
         }
         Ok(files::write(self.file(path), content, mode)?)
+    }
+
+    /// Calls `write`, and records `render` as the service's, so that later commands can tell hand edits from it.
+    pub fn record<T>(&self, service: Service, render: &Value, write: impl FnOnce() -> Result<T>) -> Result<T> {
+        if self.is_dry_run() { write() } else { engine::record_render(&HostFiles, service, render, write) }
+    }
+
+    /// This host as the engine sees it. `cluster` is the configuration to bring it to.
+    pub fn local_node<'a>(
+        &'a self,
+        cluster: Option<&'a config::ClusterConfiguration>,
+        kubeconfig: &'a str,
+    ) -> LocalNode<'a> {
+        LocalNode::new(&self.node, cluster, kubeconfig, self.timeouts, &*self.report)
     }
 
     /// In a dry run, says what would be done and returns true.

@@ -80,7 +80,7 @@ pub enum State {
 impl Journal {
     /// The journal of the run that this one takes up, if any. A run that is not the recorded one is refused.
     pub fn resume(command: Command, config: &Value, program: Program) -> Result<Option<Self>> {
-        crate::reset::refuse_if_unfinished(program)?;
+        crate::unfinished::refuse_unfinished_reset(program)?;
         // kubeadm fails a second run in its preflight checks, and carries it out if those are ignored.
         let earlier =
             Self::current()?.filter(|journal| program == Program::Kubewright || journal.state != State::Finished);

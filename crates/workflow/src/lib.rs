@@ -22,7 +22,9 @@ pub mod reset;
 pub mod restore;
 mod run;
 pub mod selfhosting;
+pub mod status;
 mod steps;
+mod unfinished;
 pub mod upgrade;
 
 pub use phase::{Phase, Selection, Timing};

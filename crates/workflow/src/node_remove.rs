@@ -8,6 +8,7 @@ use features::serving::ledger;
 use node::{
     Failure, Report, Result,
     etcd::{EtcdConnection, MemberRemove, MemberRemoveOutcome, QUORUM_FLAG, learners},
+    lease::DisruptionLease,
 };
 use render::{objects::KUBEADM_CONFIG, paths};
 use serde_json::Value;
@@ -33,6 +34,7 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
         etcd: &connection.etcd,
         endpoints: connection.endpoints.clone(),
         is_target: &is_target,
+        lease: None,
         grace: GRACE,
         timeout: timeouts.etcd_api_call.as_std(),
         report,
@@ -74,7 +76,11 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
         }
     }
     if removable.is_some() {
-        judge(removal.carry_out().await)?;
+        let (holder, timeout) =
+            (format!("{} (node remove)", host::net::hostname()), timeouts.upgrade_manifests.as_std());
+        let lease = DisruptionLease::acquire(&api, kubeconfig, &holder, timeout, report).await.map_err(untouched)?;
+        removal.lease = Some(&lease);
+        judge(lease.hold_during(removal.carry_out()).await)?;
     }
     learners::forget(&api, name).await?;
     features::selfhosting::objects::release(&api, name, &render::pods::Component::KUBERNETES).await?;

@@ -73,6 +73,12 @@ impl Api {
         Self { patience: Duration::ZERO, request_timeout: timeout, ..self.clone() }
     }
 
+    /// The same connection, with about one short try at each of its servers.
+    pub fn briefly(&self) -> Self {
+        let timeout = Duration::from_secs(5);
+        self.with_timeout(timeout).with_retry(timeout.saturating_mul(self.spares.len().try_into().unwrap_or(u32::MAX)))
+    }
+
     /// The same connection, on which objects come back as their metadata alone. It cannot [`Api::list`].
     pub fn metadata_only(&self) -> Self {
         Self { accept: METADATA, ..self.clone() }

@@ -11,12 +11,19 @@ use host::files;
 use jiff::Timestamp;
 use node::{
     Failure, Report, Result,
+    identity::ClusterIdentity,
     pki::{Folders, Leaf, Pki, User, UserCredentials},
     probe::Probe,
     state,
     units::Unit,
 };
-use render::{Node, certificates::CA, objects};
+use pki::Certificate;
+use render::{
+    Node,
+    certificates::CA,
+    kubeconfig::{Kubeconfig, Source},
+    objects,
+};
 use serde::{Deserialize, Serialize};
 
 /// Where the agent serves `/livez`, `/healthz` and `/metrics`.
@@ -41,7 +48,7 @@ pub struct Settings {
     pub node_name: String,
     /// The container runtime's endpoint.
     pub cri_socket: String,
-    /// The pin of the cluster's CA, by which a later cluster on this host is told from it.
+    /// The pin of the CA that the agent was installed with.
     pub ca_pin: String,
     /// The cluster's configuration, as last seen.
     pub cluster: ClusterConfiguration,
@@ -87,10 +94,47 @@ impl Settings {
         state::store(SETTINGS_FILE, self)
     }
 
+    /// The identity of this host's cluster. It fails if that is not the cluster that these settings were made for.
+    pub fn cluster_identity(&self) -> Result<ClusterIdentity> {
+        let (file, known) = (CA.cert_path(&self.cluster), ClusterIdentity::load()?);
+        // An unreadable file is left to the jobs, which report it.
+        let pins = ca_pins(&self.cluster).unwrap_or_else(|_| vec![self.ca_pin.clone()]);
+        if pins.is_empty() {
+            return Err(Failure::new(format!("{file} is gone, as after a reset")));
+        } else if !known.iter().flat_map(|known| &known.ca_pins).chain(&pins).any(|pin| *pin == self.ca_pin) {
+            return Err(Failure::new(format!(
+                "{file} is another cluster's: run 'kubewright agent install' to go on with it"
+            )));
+        }
+        ClusterIdentity::updated(known, None, &pins, self.format_1_series())
+    }
+
+    /// Format 1 named snapshots after the CA. `kubeadm reset` leaves these settings, and the next cluster may share it.
+    fn format_1_series(&self) -> Option<&str> {
+        (node::inputs::is_reset_since(SETTINGS_FILE) == Some(false)).then_some(&self.ca_pin)
+    }
+
     /// This host's PKI.
     pub fn pki(&self) -> Pki {
         Pki::new(&self.cluster, Folders::of(&self.cluster))
     }
+}
+
+/// Records which cluster this control plane belongs to.
+pub async fn identify_cluster(admin: &Api, cluster: &ClusterConfiguration) -> Result {
+    let (id, pins) = (ClusterIdentity::fetch_id(admin).await?, ca_pins(cluster)?);
+    let settings = Settings::cached()?.filter(|settings| pins.contains(&settings.ca_pin));
+    ClusterIdentity::updated(
+        ClusterIdentity::load()?,
+        id,
+        &pins,
+        settings.as_ref().and_then(Settings::format_1_series),
+    )?
+    .store()
+}
+
+fn ca_pins(cluster: &ClusterConfiguration) -> Result<Vec<String>> {
+    Ok(node::facts::ca_pins(&CA.cert_path(cluster))?.iter().map(ToString::to_string).collect())
 }
 
 /// Whether any of these extras is the agent's job.
@@ -98,7 +142,7 @@ pub fn is_needed(extras: &Extras) -> bool {
     extras.serving_certificates.enabled || extras.renewal.enabled || extras.snapshots.enabled
 }
 
-/// Gives the agent its rights, identity and unit, and returns once it runs. `admin` is an administrator's client.
+/// Gives the agent its RBAC, identity and unit, and returns once it runs. `admin` is an administrator's client.
 pub async fn install(
     admin: &Api,
     node: &Node,
@@ -107,16 +151,17 @@ pub async fn install(
     timeout: Duration,
     report: &dyn Report,
 ) -> Result {
-    let (rights, records) = (objects::agent_rbac(), objects::agent_records());
+    let (rbac, records) = (objects::agent_rbac(), objects::agent_records());
     let create = futures::future::try_join_all(records.iter().map(|record| admin.create(record)));
-    futures::try_join!(admin.converge_all(&rights), create)?;
+    futures::try_join!(admin.converge_all(&rbac), create)?;
 
+    identify_cluster(admin, cluster).await?;
     let before = Settings::load().ok();
     let settings = Settings::new(node, cluster, extras)?;
     let changed = before.as_ref() != Some(&settings);
     settings.store()?;
     if settings.pki().load_ca(&CA)?.authority.is_some() {
-        ensure_identity(&settings, admin.server())?;
+        ensure_kubeconfig(&settings, admin.server())?;
         let api = node::pods::local_client(KUBECONFIG).await?;
         let ledger = cluster::ObjectRef::system("ConfigMap", objects::LEDGER);
         Deadline::after(timeout).retry(async || api.get(&ledger).await, cluster::Error::may_settle).await?;
@@ -155,17 +200,35 @@ pub fn remove() -> Result {
     state::remove(SETTINGS_FILE)
 }
 
-/// One that is left from an earlier cluster, or is damaged, is replaced: nobody else has any use for it.
-fn ensure_identity(settings: &Settings, server: &str) -> Result {
+/// Gives the agent a new kubeconfig if the cluster's CAs have changed, or if it has none that can be read.
+pub(crate) fn follow_ca(settings: &Settings) -> Result {
+    match node::pods::local_api_server() {
+        Some(server) if settings.pki().key_path(&CA).exists() && !trusts_present_cas(settings)? => {
+            ensure_kubeconfig(settings, &format!("https://{server}"))
+        }
+        _ => Ok(()),
+    }
+}
+
+fn trusts_present_cas(settings: &Settings) -> Result<bool> {
+    let kubeconfig = files::read_optional(KUBECONFIG)?.and_then(|bytes| Kubeconfig::parse(&bytes).ok());
+    let Some(Source::Data(pem)) = kubeconfig.and_then(|kubeconfig| kubeconfig.ca()) else { return Ok(false) };
+    Ok(Certificate::chain_from_pem(pem).ok() == Some(settings.pki().load_ca(&CA)?.bundle))
+}
+
+/// Replaces a kubeconfig that is damaged, has expired, or is from another CA. Nobody else has any use for it.
+fn ensure_kubeconfig(settings: &Settings, server: &str) -> Result {
     let (pki, now) = (settings.pki(), Timestamp::now());
     let status = pki.status(&Leaf::Agent(KUBECONFIG.into()), now).ok().flatten();
-    if status.is_some_and(|status| !status.external && status.validity.contains(now)) {
+    if status.is_some_and(|status| !status.external && status.validity.contains(now)) && trusts_present_cas(settings)? {
         return Ok(());
     }
     let organizations = &[objects::AGENTS_GROUP.to_owned()];
     let lifetime = settings.cluster.certificate_validity_period.as_std();
     let name = &format!("kubewright:agent:{}", settings.node_name);
     let user = User { name, credentials: UserCredentials::Certificate { organizations, lifetime } };
-    files::write(KUBECONFIG, pki.user_kubeconfig(user, server, now)?.result.to_yaml(), files::PRIVATE)?;
+    let mut kubeconfig = pki.user_kubeconfig(user, server, now)?.result;
+    kubeconfig.set_ca(pki.load_ca(&CA)?.bundle.iter().map(Certificate::to_pem).collect::<String>().as_bytes());
+    files::write(KUBECONFIG, kubeconfig.to_yaml(), files::PRIVATE)?;
     Ok(())
 }

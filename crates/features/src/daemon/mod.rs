@@ -58,7 +58,7 @@ async fn work_or_stand_by(state: &State) -> Infallible {
     }
 }
 
-/// Runs the jobs for as long as the host has its cluster's CA.
+/// Runs the jobs for as long as the host belongs to its cluster.
 async fn work(state: &State) -> Result<Infallible> {
     let settings = match Settings::cached()? {
         Some(settings) => settings,
@@ -68,14 +68,14 @@ async fn work(state: &State) -> Result<Infallible> {
             provisional
         }
     };
-    check_ca(&settings)?;
-    let (agent, events) = Agent::new(settings.clone());
+    settings.cluster_identity()?;
+    let (agent, events) = Agent::new(settings);
     let agent = Rc::new(agent);
     *state.borrow_mut() = Ok(agent.clone());
     tokio::select! {
         // In this order, so that no job takes a step on a host that has left.
         biased;
-        lost = keep_checking_ca(&settings) => lost,
+        lost = follow_ca(&agent) => lost,
         never = renewal::job::run(&agent) => Ok(never),
         never = checkpointer::run(&agent) => Ok(never),
         never = renewal::restarts::run(&agent) => Ok(never),
@@ -86,27 +86,24 @@ async fn work(state: &State) -> Result<Infallible> {
     }
 }
 
-async fn keep_checking_ca(settings: &Settings) -> Result<Infallible> {
-    let (file, mut checked) = (CA.cert_path(&settings.cluster), None);
+/// Follows a CA that is replaced, and fails once the host has left its cluster.
+async fn follow_ca(agent: &Agent) -> Result<Infallible> {
+    let mut checked = None;
     loop {
-        let written = files::modified(&file);
+        let settings = agent.settings();
+        let written = files::modified(CA.cert_path(&settings.cluster));
         if written.is_none() || written != checked {
-            check_ca(settings)?;
+            let identity = settings.cluster_identity()?;
+            let follow = || {
+                // A reset may be deleting the files just now.
+                if files::exists(render::paths::KUBELET_CONFIG)? {
+                    identity.store()?;
+                }
+                crate::agent::follow_ca(&settings)
+            };
+            checked = agent.outcome("ca", follow()).and(written);
         }
-        checked = written;
         sleep(CA_CHECK_EVERY).await;
-    }
-}
-
-/// A file that cannot be read is left to the jobs, which report it.
-fn check_ca(settings: &Settings) -> Result {
-    let file = CA.cert_path(&settings.cluster);
-    match node::facts::ca_pins(&file) {
-        Ok(pins) if pins.is_empty() => Err(Failure::new(format!("{file} is gone, as after a reset"))),
-        Ok(pins) if pins.iter().all(|pin| pin.to_string() != settings.ca_pin) => {
-            Err(Failure::new(format!("{file} is another CA now: run 'kubewright agent install' to go on with it")))
-        }
-        _ => Ok(()),
     }
 }
 

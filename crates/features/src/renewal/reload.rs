@@ -17,6 +17,7 @@ use jiff::Timestamp;
 use node::{
     Failure, Result,
     etcd::LocalEtcdMember,
+    lease::DisruptionLease,
     manifest::Manifest,
     restart::{self, Restarter},
     self_hosted::Record,
@@ -66,6 +67,7 @@ pub async fn behind_now(node: &Node) -> Vec<StaleComponent> {
 /// Restarts a component that is [`StaleComponent`], and checks that it no longer is. Says whether it still needed that.
 pub async fn catch_up(
     restarter: &Restarter<'_>,
+    lease: Option<&DisruptionLease<'_>>,
     StaleComponent { component, expired, seen }: StaleComponent,
 ) -> Result<bool> {
     // Someone else may have restarted it during the wait for the locks.
@@ -73,14 +75,11 @@ pub async fn catch_up(
     if running(&runtime, restarter.node, component).await?.is_none_or(|container| container.created_at != seen) {
         return Ok(false);
     }
+    if let Some(lease) = lease {
+        lease.confirm().await?;
+    }
     if let (Component::Etcd, false, Some(local_member)) = (component, expired, LocalEtcdMember::on_this_host()?) {
-        let members = local_member.client()?.health(&local_member.endpoints).await?;
-        if let Some(down) = members.iter().find(|health| !health.member.learner && health.status.is_err()) {
-            return Err(Failure::new(format!(
-                "etcd is not restarted while its member {} is down",
-                down.member.label()
-            )));
-        }
+        local_member.check_may_stop().await?;
     }
     restarter.report.say(&format!("[certs] Restarting {component}"));
     match Record::exists(component) {

@@ -4,13 +4,10 @@ use std::{convert::Infallible, time::Duration};
 
 use config::Timeouts;
 use jiff::Timestamp;
-use node::{
-    Result,
-    restart::{self, Restarter},
-};
+use node::{Result, lease::DisruptionLease, restart::Restarter};
 
 use crate::{
-    agent::{context::Agent, metrics::RESTARTS},
+    agent::{KUBECONFIG, context::Agent, metrics::RESTARTS},
     renewal::reload::{self, StaleMount},
 };
 
@@ -44,14 +41,14 @@ async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
     }
     let (api, timeout) = (agent.api().await?, Timeouts::default().control_plane_component_health_check.as_std());
     let restarter = Restarter { node: &node, api: &api, timeout, report: agent };
-    // A server that presents an expired certificate serves nobody, and may be why there is no API to take turns in.
+    // A server that presents an expired certificate serves nobody, and may be why there is no API to take the Lease in.
     let recovery = behind.iter().any(|one| one.expired);
-    let work = async {
+    let work = async |lease: Option<&DisruptionLease<'_>>| {
         // Never waited for while holding the Lease: a command may have it, and be waiting for the Lease.
         let Some(_lock) = agent.try_lock()? else { return Ok(false) };
         for one in behind.iter().filter(|one| one.expired == recovery) {
             let component = one.component;
-            let restarted = reload::catch_up(&restarter, *one).await.inspect_err(|failure| {
+            let restarted = reload::catch_up(&restarter, lease, *one).await.inspect_err(|failure| {
                 agent.tell_of_node(true, "RestartFailed", format!("{component}: {failure}"));
             })?;
             if restarted {
@@ -68,7 +65,8 @@ async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
         Ok(!recovery)
     };
     if recovery {
-        return work.await;
+        return work(None).await;
     }
-    restart::acquire_lease(&api, &settings.node_name, timeout, agent).await?.hold_during(work).await
+    let lease = DisruptionLease::acquire(&api, KUBECONFIG, &settings.node_name, timeout, agent).await?;
+    lease.hold_during(work(Some(&lease))).await
 }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use cluster::{Api, ObjectRef};
 use node::{Failure, Result};
 use render::{
-    objects::{FORMAT_VERSION, KUBE_SYSTEM, checkpointer_rbac},
+    objects::{FORMAT_VERSION, KUBE_SYSTEM},
     pods::Component,
-    selfhosting::{self, FORMAT_ANNOTATION, Origin, key_prefix, name, node_label},
+    selfhosting::{self, FORMAT_ANNOTATION, Origin, checkpointer_rbac, key_prefix, name, node_label},
 };
 use serde_json::Value;
 

@@ -21,6 +21,11 @@ pub async fn advance(api: &Api, component: Component, node: &str, wanted: Option
     Ok(awaited)
 }
 
+/// Whether a DaemonSet has a change that `node` has yet to follow.
+pub fn awaits(daemon_set: &Value, node: &str) -> bool {
+    daemon_set["metadata"]["annotations"][AWAITED].as_str().is_some_and(|list| list.split(',').any(|name| name == node))
+}
+
 /// The DaemonSet's pods on a node.
 pub async fn pods_on(api: &Api, component: Component, node: &str) -> Result<Vec<ObjectRef>> {
     let (label, field) = (format!("k8s-app={}", name(component)), format!("spec.nodeName={node}"));

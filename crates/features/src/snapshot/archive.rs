@@ -118,6 +118,19 @@ impl Snapshot {
         self.database.1
     }
 
+    /// Whether it is of the cluster with this id, if it shows that. An archive says so, or else has the id in its data.
+    pub fn is_of(&self, cluster_id: &str) -> Result<Option<bool>> {
+        match self.contents.as_ref().and_then(|contents| contents.cluster_id.as_deref()) {
+            Some(recorded) => Ok(Some(recorded == cluster_id)),
+            // Every Namespace has this label, which is unreadable if Namespaces are encrypted.
+            None => Ok(match self.search(&[cluster_id, "kubernetes.io/metadata.name"])?[..] {
+                [true, _] => Some(true),
+                [_, is_readable] => is_readable.then_some(false),
+                _ => None,
+            }),
+        }
+    }
+
     /// Which of these ASCII texts the database holds. bbolt stores each value in one piece.
     pub fn search(&self, texts: &[&str]) -> Result<Vec<bool>> {
         let overlap = texts.iter().map(|text| text.len()).max().unwrap_or_default();
@@ -226,7 +239,8 @@ mod tests {
         let cluster = Documents::default().cluster(&HostFacts::default()).unwrap();
         let node = node::this_node::named("a", "unix:///s");
         let (created, kubelet, peer_urls, left_out) = Default::default();
-        let contents = Contents { created, node, cluster, kubelet, extras: Extras::ALL, peer_urls, left_out };
+        let contents =
+            Contents { cluster_id: None, created, node, cluster, kubelet, extras: Extras::ALL, peer_urls, left_out };
         let mut archive = begin(Output::file(path).unwrap(), &contents, files).unwrap();
         archive.add(DATABASE, PRIVATE, &database()).unwrap();
         archive.commit().unwrap();

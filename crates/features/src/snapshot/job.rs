@@ -51,7 +51,8 @@ fn back_off(failures: u32, every: Duration) -> Duration {
 /// Says how long it is until the next is due. `complete` says what the last one that was saved lacks.
 async fn round(agent: &Agent, complete: &mut Result) -> Result<Duration> {
     let (settings, now) = (agent.settings(), Timestamp::now());
-    let (series, every) = (Series::new(DIR, &settings.ca_pin), settings.extras.snapshots.every.as_std());
+    let identity = settings.cluster_identity()?;
+    let (series, every) = (Series::new(DIR, &identity.snapshot_series), settings.extras.snapshots.every.as_std());
     if let Some(last) = series.times(now)?.pop() {
         agent.metrics.set(&LAST_SNAPSHOT, "", last.as_second());
         let age = now.duration_since(last).unsigned_abs();
@@ -62,6 +63,7 @@ async fn round(agent: &Agent, complete: &mut Result) -> Result<Duration> {
     let stored = snapshot::configuration(agent.api().await.ok().as_deref()).await?;
     // A command may be halfway through changing the files.
     let Some(_lock) = agent.try_lock()? else { return Ok(BUSY) };
+    identity.store()?;
     host::files::make_dir(DIR, 0o700)?;
     let prepared = Prepared::new(stored, agent).await?;
     // Creating the file also clears what a killed save has left.

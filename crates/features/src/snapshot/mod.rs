@@ -34,6 +34,9 @@ pub struct Contents {
     pub created: Timestamp,
     /// The control plane that it was taken on.
     pub node: Node,
+    /// The cluster's id, if that control plane knew it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cluster_id: Option<String>,
     /// The cluster's configuration.
     pub cluster: ClusterConfiguration,
     /// The cluster's KubeletConfiguration.
@@ -70,7 +73,12 @@ pub async fn configuration(api: Option<&Api>) -> Result<Stored> {
     };
     let settings = crate::agent::Settings::load()
         .map_err(|_| Failure::new(format!("the cluster's configuration cannot be read: {cause}")))?;
-    Ok(Stored { cluster: settings.cluster, kubelet: node::kubelet::config()?, extras: settings.extras })
+    Ok(Stored {
+        cluster: settings.cluster,
+        kubelet: node::kubelet::config()?,
+        extras: settings.extras,
+        retired: Vec::new(),
+    })
 }
 
 /// A snapshot whose size is known, and of which nothing is written yet.
@@ -88,7 +96,9 @@ impl Prepared {
         let members = connection.etcd.members(&connection.endpoints).await?;
         let peer_urls = members.into_iter().flat_map(|member| member.peer_urls).collect();
         let referred::Gathered { files, left_out } = referred::gather(&cluster, &node)?;
-        let contents = Contents { created: Timestamp::now(), node, cluster, kubelet, extras, peer_urls, left_out };
+        let cluster_id = node::identity::ClusterIdentity::load()?.and_then(|identity| identity.id);
+        let contents =
+            Contents { created: Timestamp::now(), node, cluster_id, cluster, kubelet, extras, peer_urls, left_out };
         let download = connection.etcd.snapshot(source(&connection, report).await?).await?;
         Ok(Self { contents, files, download })
     }

@@ -19,9 +19,10 @@ pub struct Series {
 }
 
 impl Series {
-    /// That of the cluster whose CA has this pin. A later cluster on this host starts another.
-    pub fn new(folder: impl AsRef<Path>, ca_pin: &str) -> Self {
-        let cluster: String = ca_pin.trim_start_matches("sha256:").chars().take(12).collect();
+    /// The series with this name, which comes from the cluster's identity.
+    pub fn new(folder: impl AsRef<Path>, name: &str) -> Self {
+        let cluster: String =
+            name.trim_start_matches("sha256:").chars().filter(char::is_ascii_alphanumeric).take(12).collect();
         Self { folder: folder.as_ref().to_owned(), prefix: format!("scheduled-{cluster}-") }
     }
 

@@ -16,7 +16,7 @@ pub fn command() -> Command {
     let bundle = Arg::new("bundle").long("bundle").value_name("FILE");
     output::attach(flags::command(
         "doctor",
-        "Say what is wrong with this node and its cluster, and how to mend it",
+        "Say what is wrong with this node and its cluster, and how to repair it",
         &[],
     ))
     .arg(bundle.help("Also write a tar archive of logs and settings, with no key or token in it"))
@@ -27,7 +27,7 @@ pub async fn run(matches: &ArgMatches) -> Result {
     let (format, bundle) = (Format::of(given)?, given.text("bundle"));
     let diagnosis = {
         let _busy = terminal.busy("Checking");
-        doctor::run(bundle.map(Path::new)).await?
+        doctor::run(bundle.map(Path::new), &terminal).await?
     };
     format.print(&[&diagnosis], || text(&diagnosis))?;
     if let Some(file) = bundle {

@@ -10,7 +10,7 @@ use features::serving::{
 };
 use node::{Failure, Result};
 use serde_json::json;
-use workflow::node_remove;
+use workflow::{node_remove, status::Status};
 
 use crate::{
     flags::{self, Given},
@@ -33,12 +33,18 @@ pub fn command() -> Command {
         set.help("Declare that the node, which need not have joined yet, owns just these names and addresses"),
         change("forget").action(ArgAction::SetTrue).conflicts_with("set").help("Remove the node's entry"),
     ]);
-    phases::group("node", "Manage other nodes, from a control plane").subcommands([addresses, remove])
+    let status =
+        flags::command("status", "Show what this node is, and how it differs from its desired state", &["output"]);
+    phases::group("node", "Show this node, or manage others from a control plane")
+        .subcommands([addresses, remove, status])
 }
 
 pub async fn run(matches: &ArgMatches) -> Result {
     let (_, given) = phases::chosen(matches);
-    if given.text("name").is_none() && given.0.contains_id("name") {
+    if matches.subcommand_name() == Some("status") {
+        let (format, status) = (Format::of(given)?, workflow::status::run(&Terminal::for_data()).await?);
+        return format.print(&[&status], || describe(&status));
+    } else if given.text("name").is_none() && given.0.contains_id("name") {
         return Err(Failure::new("the node's name is empty"));
     }
     match (matches.subcommand_name(), given.text("name")) {
@@ -72,6 +78,24 @@ async fn addresses(name: Option<&str>, given: Given<'_>) -> Result {
         return Err(no_entry(name));
     }
     format.print(&[json!({"nodes": entries})], || table(["NODE", "ORIGIN", "ADDRESSES"], entries.iter().map(row)))
+}
+
+fn describe(status: &Status) -> String {
+    let role =
+        status.control_plane_version.as_ref().map_or("worker".to_owned(), |version| format!("control plane {version}"));
+    let state = match (status.interrupted, status.up_to_date) {
+        (true, _) => "a change was interrupted",
+        (_, true) => "up to date",
+        _ => "not up to date",
+    };
+    let mut text = format!("{}: {role}, {state} (desired state from: {})\n", status.node_name, status.desired_from);
+    for service in &status.services {
+        text += &format!("  {}: {}\n", service.name, if service.running { "running" } else { "not running" });
+        for (label, found) in service.differences().into_iter().chain([("hand edits", service.hand_edits.as_slice())]) {
+            text.extend((!found.is_empty()).then(|| format!("    {label}: {}\n", found.join(", "))));
+        }
+    }
+    text
 }
 
 fn row((node, entry): (&String, &Entry)) -> [String; 3] {

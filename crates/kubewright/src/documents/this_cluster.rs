@@ -6,7 +6,7 @@ use config::{ClusterConfiguration, Documents, Kind};
 use features::agent::Settings;
 use host::files;
 use node::{Failure, Result, manifest::Manifest};
-use render::{certificates::CA, kubeconfig::Kubeconfig, paths, pods::Component};
+use render::{kubeconfig::Kubeconfig, paths, pods::Component};
 use serde_json::json;
 
 /// These commands are needed most when the cluster is down, so it is not waited for any longer.
@@ -122,9 +122,7 @@ async fn stored(kubeconfig: Option<&str>) -> Result<ClusterConfiguration> {
         .map_err(|all| all.into_iter().next().unwrap_or_else(none))
 }
 
-/// `kubeadm reset` leaves the settings of an earlier cluster, which had another CA.
+/// `kubeadm reset` leaves the settings of an earlier cluster.
 fn last_seen_by_agent() -> Option<ClusterConfiguration> {
-    let settings = Settings::load().ok()?;
-    let pins = node::facts::ca_pins(&CA.cert_path(&settings.cluster)).ok()?;
-    pins.iter().any(|pin| pin.to_string() == settings.ca_pin).then_some(settings.cluster)
+    Settings::load().ok().filter(|settings| settings.cluster_identity().is_ok()).map(|settings| settings.cluster)
 }

@@ -1,13 +1,13 @@
-//! Becoming an etcd member: wait for the turn, enter as a learner, catch up, and be promoted.
+//! Becoming an etcd member: take the Lease, enter as a learner, catch up, and be promoted.
 
 use std::time::Duration;
 
 use cluster::{
-    Api, Deadline, Lease, LeaseState,
+    Api, Deadline,
     etcd::{Etcd, Health, Member},
 };
 use host::{cri::Runtime, files};
-use render::{Node, pods::Component};
+use render::{Node, paths::ADMIN_CONF, pods::Component};
 use tokio::time::sleep;
 
 use super::{
@@ -15,11 +15,12 @@ use super::{
     learners::{self, Learners},
 };
 use crate::{
-    Delays, Failure, Report, Result, pods,
+    Delays, Failure, Report, Result,
+    lease::DisruptionLease,
+    pods,
     watch::{Blame, Watch},
 };
 
-const TURN: &str = "kubewright-etcd-join";
 /// Each round opens a TLS connection to every member.
 const ROUND: Duration = Duration::from_millis(100);
 
@@ -29,7 +30,7 @@ pub struct MemberAdd<'a> {
     pub local_member: &'a LocalEtcdMember,
     /// The node that takes it.
     pub node: &'a Node,
-    /// An administrator's client, for the turn and the record of learners.
+    /// An administrator's client, for the Lease and the record of learners.
     pub api: &'a Api,
     /// Writes etcd's manifest for the given members, as pairs of name and peer URL.
     pub write_manifest: &'a dyn Fn(Vec<(String, String)>) -> Result,
@@ -41,7 +42,7 @@ pub struct MemberAdd<'a> {
     pub report: &'a dyn Report,
 }
 
-/// Returns once every voter but `seat` itself answers, and names at once those that do not.
+/// Returns once every voter but `local_member` itself answers, and names at once those that do not.
 ///
 /// etcd admits nobody while a member is dead, and does not say which.
 pub async fn check_members(
@@ -90,25 +91,17 @@ impl MemberAdd<'_> {
             }
             return Ok(());
         }
-        let mut lease = Lease::new(self.api, TURN, &self.node.name);
-        self.wait_for_turn(&mut lease).await?;
-        lease.hold_during(self.take_turn(&etcd)).await
+        // Each holder has a timeout of its own, so the queue needs none.
+        let holder = format!("{} (join)", self.node.name);
+        let lease = DisruptionLease::acquire(self.api, ADMIN_CONF, &holder, Duration::MAX, self.report).await?;
+        lease.hold_during(self.add_and_promote(&etcd, &lease)).await
     }
 
-    /// Each holder's turn is bounded by its own timeout, so the queue as a whole needs none.
-    async fn wait_for_turn(&self, lease: &mut Lease) -> Result {
-        let delays = Delays::new(self.report);
-        while let LeaseState::Theirs(holder) = lease.try_take().await? {
-            delays.note(format!("[etcd] Waiting for {holder} to finish joining: etcd takes one new member at a time"));
-            sleep(ROUND).await;
-        }
-        Ok(())
-    }
-
-    async fn take_turn(&self, etcd: &Etcd) -> Result {
+    async fn add_and_promote(&self, etcd: &Etcd, lease: &DisruptionLease<'_>) -> Result {
         let (mut deadline, delays) = (Deadline::after(self.timeout), Delays::new(self.report));
         let (mut watch, mut is_learner) = (None::<Watch>, false);
         loop {
+            lease.confirm().await?;
             let members = await_members(etcd, self.local_member, self.timeout, self.report).await?;
             let own = self.own(&members).cloned();
             if own.as_ref().is_some_and(|own| !own.learner) {
@@ -160,7 +153,7 @@ impl MemberAdd<'_> {
         delays: &Delays<'_>,
     ) -> Result<Option<String>> {
         if let Some(other) = members.iter().map(|health| &health.member).find(|member| member.learner) {
-            // We hold the turn, so whoever recorded it has gone.
+            // We hold the Lease, so whoever recorded it has gone.
             if Learners::fetch(self.api).await?.contains(other) {
                 return self.drop_learner(etcd, endpoint, other).await;
             }

@@ -28,7 +28,7 @@ impl Learners {
     }
 }
 
-/// Records `node` as the only joiner. The caller holds the turn, and has cleared every other learner.
+/// Records `node` as the only joiner. The caller holds the Lease, and has cleared every other learner.
 pub async fn record(api: &Api, node: &str, peer_url: &str) -> Result {
     let address = ObjectRef::system("ConfigMap", NAME);
     let data = json!({VERSION_KEY: FORMAT_VERSION.to_string(), node: peer_url});

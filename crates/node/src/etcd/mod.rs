@@ -69,6 +69,20 @@ impl LocalEtcdMember {
         has_data(&self.data_dir)
     }
 
+    /// Fails if this member serves while another voter does not, because stopping it may then cost the quorum.
+    pub async fn check_may_stop(&self) -> Result {
+        // With no answer at all, this member does not serve either.
+        let members = self.client()?.health(&self.endpoints).await.unwrap_or_default();
+        let serves = members.iter().any(|health| health.member.has_peer_url(&self.peer_url) && health.status.is_ok());
+        match dead_voters(&members).next().filter(|_| serves) {
+            Some((member, why)) => Err(crate::Failure::new(format!(
+                "etcd is not restarted while its member {member} does not answer: {why}"
+            ))
+            .line(retire_advice(member))),
+            None => Ok(()),
+        }
+    }
+
     /// A client with this host's etcd certificates.
     pub fn client(&self) -> Result<Etcd> {
         let read = |name: &str, ending| files::read(format!("{}/{name}.{ending}", self.certificates_dir));

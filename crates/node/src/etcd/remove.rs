@@ -7,7 +7,7 @@ use cluster::{
     etcd::{Etcd, Health, Member, Removal, review_removal},
 };
 
-use crate::{Failure, Report};
+use crate::{Failure, Report, lease::DisruptionLease};
 
 /// The flag that lets a command go on although the other members lose their quorum, or have lost it.
 pub const QUORUM_FLAG: &str = "--allow-quorum-loss";
@@ -20,6 +20,8 @@ pub struct MemberRemove<'a> {
     pub endpoints: Vec<String>,
     /// Picks the member.
     pub is_target: &'a dyn Fn(&Member) -> bool,
+    /// The Lease, if the API could be reached to take it.
+    pub lease: Option<&'a DisruptionLease<'a>>,
     /// How long members may stay silent before they count as dead.
     pub grace: Duration,
     /// How long etcd may keep turning a safe removal down.
@@ -48,6 +50,11 @@ impl MemberRemove<'_> {
         let deadline = Deadline::after(self.timeout);
         let mut committed = false;
         loop {
+            if let Some(lease) = self.lease.filter(|_| !committed)
+                && let Err(failure) = lease.confirm().await
+            {
+                return MemberRemoveOutcome::Refused(failure);
+            }
             let (target, members) = match self.review(committed).await {
                 Ok(safe) => safe,
                 // The others may be leaving at the same moment.

@@ -92,6 +92,17 @@ impl Renewable {
         format!("certificate embedded in the kubeconfig file for {user}")
     }
 
+    /// Whether it is a server's certificate, whose SANs come from the configuration.
+    pub fn serves(self) -> bool {
+        let servers = [&certificates::API_SERVER, &certificates::ETCD_SERVER, &certificates::ETCD_PEER];
+        self.entry().is_some_and(|entry| servers.contains(&entry))
+    }
+
+    /// Its row in the table of certificates, unless it is in a kubeconfig.
+    pub fn entry(self) -> Option<&'static Entry> {
+        if let Place::Files(entry) = self.0 { Some(entry) } else { None }
+    }
+
     /// The CA that signs it.
     pub fn issuer(self) -> &'static Entry {
         match self.0 {

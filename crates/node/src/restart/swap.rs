@@ -16,14 +16,15 @@ use host::{
 use jiff::Timestamp;
 use render::{objects::KUBE_SYSTEM, pods::Component};
 use serde_json::{Value, json};
+use tokio::time::Instant;
 
-use super::{Restarter, drain::Drain, present};
+use super::{Restarter, drain::Drain, present, running};
 use crate::{
     Result, kubelet,
+    manifest::{STAND_IN, is_stand_in},
     watch::{Blame, Watch},
 };
 
-const STAND_IN: &str = "kubewright.dev/restarted-at";
 /// Enough for etcd to hand its leadership over.
 const GRACE: Duration = Duration::from_secs(10);
 /// From the end of a pod's sandbox until the kubelet has let go of its name, which cannot be seen. Being early costs
@@ -33,22 +34,60 @@ const LET_GO: Duration = Duration::from_millis(2200);
 /// time by being taken for such a one.
 const STUCK: Duration = Duration::from_secs(15);
 
+/// A component whose pod has been told to end.
+pub struct Stopped {
+    ended: Ended,
+    at: Instant,
+    /// Its leader Lease, if it held that.
+    leader_lease: Option<Value>,
+}
+
+impl Default for Stopped {
+    /// Stands for a component that could not be stopped, or has no usable manifest.
+    fn default() -> Self {
+        Self { ended: Ended::Never, at: Instant::now(), leader_lease: None }
+    }
+}
+
 impl Restarter<'_> {
-    /// Stops a component, calls `prepare`, and returns when the component is ready with `manifest`.
-    pub(super) async fn swap(
+    /// Ends a component's pod, which then stays away for some ten seconds.
+    pub(crate) async fn stop(&self, component: Component) -> Result<Stopped> {
+        let ended = self.vacate(component).await?;
+        let leader_lease = if ended == Ended::Now { self.own_lease(component).await } else { None };
+        Ok(Stopped { ended, at: Instant::now(), leader_lease })
+    }
+
+    /// Calls `write` to put the next manifest in place, and returns when the component is ready with it.
+    pub(crate) async fn start(
         &self,
         component: Component,
-        manifest: &str,
-        prepare: &dyn Fn() -> Result,
+        stopped: Stopped,
+        write: &dyn Fn() -> Result,
         blame: Blame<'_>,
     ) -> Result {
-        self.install(component, manifest, prepare).await?;
+        self.install(component, stopped, write).await?;
         tokio::select! {
             ready = self.until_replaced(component, blame) => return ready,
             started = self.until_stand_in_starts(component) => started?,
         }
-        self.install(component, manifest, &|| Ok(())).await?;
+        self.install(component, self.stop(component).await?, write).await?;
         self.until_replaced(component, blame).await
+    }
+
+    /// Waits for a component after an interrupted change. One that is in back-off, or whose old pod the kubelet does
+    /// not end, is restarted.
+    pub(crate) async fn revive(&self, component: Component) -> Result {
+        let mut watch = Watch::begin(self.node, &[component], &|_, _| None).await?;
+        watch.look().await?;
+        let runtime = Runtime::connect(&self.node.cri_socket).await?;
+        let is_stuck = running(&runtime, self.node, component).await?.is_none()
+            && !self.ready_pods(&runtime, component).await?.is_empty();
+        if !watch.any_backing_off() && !is_stuck {
+            return self.until_ready(component).await;
+        }
+        let text = files::read(component.manifest_path())?;
+        let write = || Ok(files::write(component.manifest_path(), &text, files::PRIVATE).map(drop)?);
+        self.start(component, self.stop(component).await?, &write, &|_, _| None).await
     }
 
     async fn until_replaced(&self, component: Component, blame: Blame<'_>) -> Result {
@@ -71,25 +110,22 @@ impl Restarter<'_> {
         }
     }
 
-    async fn install(&self, component: Component, manifest: &str, prepare: &dyn Fn() -> Result) -> Result {
-        let ended = self.vacate(component).await?;
-        let lease = if ended == Ended::Now { self.own_lease(component).await } else { None };
-        let gone = tokio::time::Instant::now();
-        prepare()?;
+    async fn install(&self, component: Component, stopped: Stopped, write: &dyn Fn() -> Result) -> Result {
+        let Stopped { ended, at, leader_lease } = stopped;
         if ended == Ended::Now {
-            tokio::time::sleep_until(gone + LET_GO).await;
+            tokio::time::sleep_until(at + LET_GO).await;
         }
-        if let Some(mut lease) = lease {
+        if let Some(mut lease) = leader_lease {
             // Its successor would wait for it to run out. The write fails if anyone has renewed it since it was read.
             lease["spec"]["holderIdentity"] = json!("");
             self.api.with_timeout(Duration::from_secs(2)).replace(&lease).await.ok();
         }
         if ended != Ended::Never {
-            return Ok(files::write(component.manifest_path(), manifest, files::PRIVATE).map(drop)?);
+            return write();
         }
         let runtime = Runtime::connect(&self.node.cri_socket).await?;
         let old = self.ready_pods(&runtime, component).await?;
-        files::write(component.manifest_path(), manifest, files::PRIVATE)?;
+        write()?;
         if kubelet::is_managed()? {
             kubelet::restart()?;
         }
@@ -106,8 +142,7 @@ impl Restarter<'_> {
         Ok(pods)
     }
 
-    /// Ends a component's pod, which then stays away for some ten seconds.
-    pub(super) async fn vacate(&self, component: Component) -> Result<Ended> {
+    async fn vacate(&self, component: Component) -> Result<Ended> {
         let (runtime, mut manifest) = (Runtime::connect(&self.node.cri_socket).await?, present(component)?);
         let name = component.pod_name(&self.node.registered_name());
         let live = async || -> Result<Vec<String>> {
@@ -177,22 +212,8 @@ impl Restarter<'_> {
 
 /// When the old pod ended.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Ended {
+enum Ended {
     Earlier,
     Now,
     Never,
-}
-
-/// A manifest as it was before it became a stand-in, or as it is.
-pub(super) fn without_mark(mut pod: Value) -> Value {
-    if is_stand_in(&pod) {
-        let others = pod["metadata"]["annotations"].as_object().is_some_and(|all| all.len() > 1);
-        let annotations = if others { json!({STAND_IN: null}) } else { Value::Null };
-        json_patch::merge(&mut pod, &json!({"metadata": {"annotations": annotations}}));
-    }
-    pod
-}
-
-fn is_stand_in(pod: &Value) -> bool {
-    !pod["metadata"]["annotations"][STAND_IN].is_null()
 }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::{
     EXTRAS_CONFIG, FORMAT_VERSION, FORMAT_VERSION_KEY, KUBE_SYSTEM, KUBEADM_CONFIG, KUBELET_CONFIG, config_map, rbac,
 };
-use crate::{pods::Component, serving::SIGNER};
+use crate::serving::SIGNER;
 
 /// The group of every agent, and the name of its roles.
 pub const AGENTS_GROUP: &str = "kubewright:agents";
@@ -41,16 +41,6 @@ pub fn agent_rbac() -> Vec<Value> {
         objects.extend(rbac::bound_role(AGENTS_GROUP, namespace, rules, std::slice::from_ref(&agents)));
     }
     objects
-}
-
-/// What the agent may do besides on a self-hosted cluster. A DaemonSet's pods have no names that a rule could list.
-pub fn checkpointer_rbac() -> [Value; 2] {
-    let secrets = Component::KUBERNETES.map(crate::selfhosting::name);
-    let rules = json!([
-        {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]},
-        {"apiGroups": [""], "resources": ["secrets"], "resourceNames": secrets, "verbs": ["get", "update"]},
-    ]);
-    rbac::bound_role("kubewright:checkpointers", KUBE_SYSTEM, rules, &[rbac::group(AGENTS_GROUP)])
 }
 
 /// The ledger and the Leases, empty. RBAC cannot limit creating by name, so an administrator makes them, once.

@@ -6,10 +6,10 @@ mod coredns;
 mod extras;
 mod kube_proxy;
 mod node;
-mod rbac;
+pub(crate) mod rbac;
 mod shared_certs;
 
-pub use agent::{AGENTS_GROUP, APPROVER_LEASE, DISRUPTION_LEASE, LEDGER, agent_rbac, agent_records, checkpointer_rbac};
+pub use agent::{AGENTS_GROUP, APPROVER_LEASE, DISRUPTION_LEASE, LEDGER, agent_rbac, agent_records};
 pub use bootstrap::{
     CLUSTER_INFO, RENDERED_GROUP, TOKEN_SECRET_TYPE, bootstrap_rbac, cluster_info, cluster_info_kubeconfig,
     cluster_info_rbac, kubelet_client_binding, read_token_secret, rendered_rbac, signature_key, token_secret,

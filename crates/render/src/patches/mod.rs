@@ -2,7 +2,7 @@
 
 mod check;
 mod operations;
-mod strategic;
+pub(crate) mod strategic;
 pub(crate) mod tidy;
 
 use std::fmt;
@@ -11,7 +11,7 @@ use config::yaml;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Error, Result, pods::Component};
+use crate::{Error, Result, component::Component};
 
 /// The patches of one node, in the order in which they apply.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -22,6 +22,11 @@ pub fn merge(target: &mut Value, patch: &Value) -> Result<()> {
     Ok(())
 }
 
+/// The field by which the items of the list `name` are merged, if there is one.
+pub fn merge_key(name: &str) -> Option<&'static str> {
+    if let Identity::Field(key) = Identity::of_list(name)? { Some(key) } else { None }
+}
+
 /// What makes two items of a list the same item.
 #[derive(Clone, Copy)]
 enum Identity {

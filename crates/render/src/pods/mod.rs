@@ -6,8 +6,6 @@ mod manifest;
 mod readiness;
 mod volumes;
 
-use std::fmt;
-
 use config::ClusterConfiguration;
 pub use etcd::{ETCD_CLIENT_PORT, ETCD_METRICS_PORT, ETCD_PEER_PORT, etcd_client_url, etcd_peer_url, loopback};
 pub(crate) use readiness::dialable;
@@ -15,59 +13,13 @@ pub use readiness::readiness_url;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Node, Result, patches::Target, paths};
+pub use crate::component::Component;
+use crate::{Node, Result, patches::Target};
 
 /// The annotation of an API server's pod that holds its `address:port`.
 pub const API_ENDPOINT_ANNOTATION: &str = "kubeadm.kubernetes.io/kube-apiserver.advertise-address.endpoint";
 /// The annotation of an etcd pod that holds its client URL.
 pub const ETCD_CLIENT_URLS_ANNOTATION: &str = "kubeadm.kubernetes.io/etcd.advertise-client-urls";
-
-/// A program that runs as a static pod.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Component {
-    /// Stacked etcd.
-    Etcd,
-    /// kube-apiserver.
-    ApiServer,
-    /// kube-controller-manager.
-    ControllerManager,
-    /// kube-scheduler.
-    Scheduler,
-}
-
-impl Component {
-    /// Each after those that it needs.
-    pub const ALL: [Self; 4] = [Self::Etcd, Self::ApiServer, Self::ControllerManager, Self::Scheduler];
-    /// All but etcd.
-    pub const KUBERNETES: [Self; 3] = [Self::ApiServer, Self::ControllerManager, Self::Scheduler];
-
-    /// The name of the program, its container and its manifest, such as `kube-apiserver`.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Etcd => "etcd",
-            Self::ApiServer => "kube-apiserver",
-            Self::ControllerManager => "kube-controller-manager",
-            Self::Scheduler => "kube-scheduler",
-        }
-    }
-
-    /// The manifest's usual path.
-    pub fn manifest_path(self) -> String {
-        format!("{}/{}.yaml", paths::MANIFESTS_DIR, self.name())
-    }
-
-    /// The name of its pod on a node.
-    pub fn pod_name(self, node_name: &str) -> String {
-        format!("{}-{node_name}", self.name())
-    }
-}
-
-impl fmt::Display for Component {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.name())
-    }
-}
 
 /// What a manifest depends on that is neither configuration nor the node's own. The default fits a new cluster.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

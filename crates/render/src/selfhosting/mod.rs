@@ -10,10 +10,10 @@ use base64::prelude::*;
 pub use inputs::{Input, Reader, inputs, missing};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
-pub use static_form::{CopiedVolume, as_checkpoint, copied_volumes};
+pub use static_form::{CopiedVolume, as_checkpoint, copied_volumes, keep_edits};
 
 use crate::{
-    objects::{FORMAT_VERSION, KUBE_SYSTEM},
+    objects::{AGENTS_GROUP, FORMAT_VERSION, KUBE_SYSTEM, rbac},
     pods::Component,
 };
 
@@ -67,6 +67,16 @@ pub fn key_prefix(node: &str) -> String {
 /// A component's Secret, with no files yet.
 pub fn secret(component: Component) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata(component)})
+}
+
+/// What the agent may do besides on a self-hosted cluster. A DaemonSet's pods have no names that a rule could list.
+pub fn checkpointer_rbac() -> [Value; 2] {
+    let secrets = Component::KUBERNETES.map(name);
+    let rules = json!([
+        {"apiGroups": [""], "resources": ["pods"], "verbs": ["get"]},
+        {"apiGroups": [""], "resources": ["secrets"], "resourceNames": secrets, "verbs": ["get", "update"]},
+    ]);
+    rbac::bound_role("kubewright:checkpointers", KUBE_SYSTEM, rules, &[rbac::group(AGENTS_GROUP)])
 }
 
 /// What a Secret holds under `key`.

@@ -91,6 +91,34 @@ pub fn as_checkpoint(mut manifest: Value, stamp: &str) -> Value {
     manifest
 }
 
+/// Gives the DaemonSet `wanted`, which was made from a static pod, the edits of `existing` that no static pod can hold.
+pub fn keep_edits(existing: &Value, mut wanted: Value) -> Value {
+    let (old, new) = (&existing["spec"]["template"], &mut wanted["spec"]["template"]);
+    let mut metadata = json!({"labels": old["metadata"]["labels"], "annotations": old["metadata"]["annotations"]});
+    json_patch::merge(&mut metadata, &new["metadata"]);
+    new["metadata"] = metadata;
+    let (old, new) = (&old["spec"], &mut new["spec"]);
+    for field in API_ONLY.into_iter().filter(|field| !old[field].is_null()) {
+        set(new, field, old[field].clone());
+    }
+    for volume in items(&old["volumes"]).filter(|it| it["hostPath"].is_null() && it["name"] != SECRET_VOLUME) {
+        let copy = items_mut(new, "volumes").find(|copy| copy["name"] == volume["name"]);
+        if let Some(copy) = copy {
+            copy.clone_from(volume);
+        } else if is_needless(volume, old) {
+            push(new, "volumes", volume.clone());
+            for container in items_mut(new, "containers") {
+                let same = items(&old["containers"]).find(|same| same["name"] == container["name"]);
+                for mount in items(&same.unwrap_or_default()["volumeMounts"]).filter(|it| it["name"] == volume["name"])
+                {
+                    push(container, "volumeMounts", mount.clone());
+                }
+            }
+        }
+    }
+    wanted
+}
+
 impl Origin {
     /// The static pod for the `spec` of a pod or template. What nobody has edited is as in the original manifest.
     ///

@@ -170,6 +170,11 @@ impl Folder {
     }
 }
 
+pub fn read_text(path: &Path) -> Result<String> {
+    let bytes = files::read_limited(path, config::yaml::MAX_BYTES as u64)?;
+    String::from_utf8(bytes).map_err(|_| Failure::new(format!("{} is not UTF-8 text", path.display())))
+}
+
 fn in_the_way(path: &Path) -> Failure {
     Failure::new(format!("{} is in the way, and render did not make it", path.display()))
         .line("move it, or render into another folder")

@@ -193,7 +193,7 @@ fn worker_nodes(
 fn patch_files(folder: Option<&config::Patches>, patches: &Patches) -> Result<Vec<File>> {
     let Some(folder) = folder else { return Ok(Vec::new()) };
     let carry = |name: &str| {
-        let text = super::secrets::read_text(&std::path::Path::new(&folder.directory).join(name))?;
+        let text = super::folder::read_text(&std::path::Path::new(&folder.directory).join(name))?;
         Ok(File::private(format!("{}/{name}", assets::PATCHES_DIR), text))
     };
     patches.files().into_iter().map(carry).collect()

@@ -20,7 +20,10 @@ use render::{
     paths::{self, SERVICE_ACCOUNT_KEY, SERVICE_ACCOUNT_PUBLIC_KEY},
 };
 
-use super::{folder::Folder, plan::Plan};
+use super::{
+    folder::{Folder, read_text},
+    plan::Plan,
+};
 
 /// Texts by their names in a certificates folder, such as `etcd/ca.key`.
 pub type Supplied = BTreeMap<String, String>;
@@ -142,11 +145,6 @@ pub fn token(folder: &Folder, terms: &BootstrapToken, report: &dyn Report) -> Re
     files::write(&path, config, PRIVATE)?;
     report.say(&format!("[render] {verb} token"));
     Ok(token)
-}
-
-pub fn read_text(path: &Path) -> Result<String> {
-    let bytes = files::read_limited(path, config::yaml::MAX_BYTES as u64)?;
-    String::from_utf8(bytes).map_err(|_| Failure::new(format!("{} is not UTF-8 text", path.display())))
 }
 
 /// Hosts that booted from the earlier sets would be cut off from those that boot from the new ones.

@@ -1,4 +1,4 @@
-//! Certificates that have ended, soon will, do not fit their key or CA, or are not in use yet.
+//! Certificates that are missing, have expired or soon will, do not fit their key or CA, or are not in use yet.
 
 use config::{Documents, HostFacts};
 use features::renewal::reload;
@@ -16,6 +16,8 @@ use super::{DoctorContext, Finding};
 /// The agent renews with a third of a life left, and the kubelet with a tenth at the least.
 const LAST_PART: i32 = 12;
 
+const RESTORE_AGENT: &str = "kubewright agent install";
+
 pub fn on_disk(context: &DoctorContext) -> Result<Vec<Finding>> {
     let (pki, now, mut findings) = (pki(context)?, Timestamp::now(), Vec::new());
     if let Some(key) = context.stored.as_ref().and_then(|stored| node::facts::lost_ca_key(&stored.cluster)) {
@@ -30,26 +32,53 @@ pub fn on_disk(context: &DoctorContext) -> Result<Vec<Finding>> {
             Ok(validity) => findings.extend(by_date(&path.display().to_string(), validity, now, fix)),
         }
     }
-    for leaf in pki.leaves().filter(|leaf| context.is_control_plane || *leaf == Leaf::Kubelet) {
+    let agent = features::agent::is_installed()?.then(|| Leaf::Agent(features::agent::KUBECONFIG.into()));
+    for leaf in pki.leaves().chain(agent).filter(|leaf| context.is_control_plane || *leaf == Leaf::Kubelet) {
         let name = leaf.name();
         let fix = |external| match leaf {
             Leaf::Kubelet if !context.is_control_plane => "run 'kubewright join' again with a new token".to_owned(),
             _ if external => {
                 format!("have its issuer sign {name} again: 'kubewright certs generate-csr' makes the request")
             }
+            Leaf::Agent(_) => RESTORE_AGENT.to_owned(),
             Leaf::Kubelet => "kubewright certs renew all --restart".to_owned(),
             _ => format!("kubewright certs renew {name} --restart"),
         };
         match pki.status(&leaf, now) {
-            Ok(None) => {}
+            Ok(None) => findings.extend(missing(&pki, &leaf, context.stored.is_some())),
             Ok(Some(CertificateStatus { validity, external, .. })) => match pki.defect(&leaf)? {
                 Some(defect) => findings.push(Finding::failure(format!("{name} {defect}"), fix(!pki.can_sign(&leaf)))),
                 None => findings.extend(by_date(name, validity, now, &fix(external))),
             },
+            Err(error) if matches!(leaf, Leaf::Agent(_)) => {
+                findings.push(Finding::failure(error.to_string(), RESTORE_AGENT))
+            }
             Err(error) => findings.push(Finding::failure(error.to_string(), "restore the file from a snapshot")),
         }
     }
     Ok(findings)
+}
+
+/// Only the configuration tells whether etcd's certificates belong here, and only the first control plane has a super-admin.
+fn missing(pki: &Pki, leaf: &Leaf, knows_configuration: bool) -> Option<Finding> {
+    let (path, fix) = match leaf {
+        Leaf::Agent(path) if pki.can_sign(leaf) => {
+            return Some(Finding::failure(
+                format!("{} is missing or has no certificate", path.display()),
+                RESTORE_AGENT,
+            ));
+        }
+        Leaf::Listed(listed) if listed.name() == "super-admin.conf" => return None,
+        Leaf::Listed(listed) if listed.issuer().name == "etcd-ca" && !knows_configuration => return None,
+        Leaf::Listed(listed) => {
+            let phase = if listed.entry().is_some() { "certs" } else { "kubeconfig" };
+            let fix = format!("kubewright init phase {phase} {}", listed.name().trim_end_matches(".conf"));
+            (pki.files_of(*listed).into_iter().next()?, fix)
+        }
+        _ => return None,
+    };
+    let fix = if pki.can_sign(leaf) { fix } else { "kubewright certs generate-csr".to_owned() };
+    (!path.exists()).then(|| Finding::failure(format!("{} is missing", path.display()), fix))
 }
 
 pub async fn in_use(context: &DoctorContext) -> Result<Vec<Finding>> {

@@ -1,14 +1,9 @@
-//! This host's components: whether they run, and whether they are what the cluster's configuration says.
+//! This host's components: whether they run and are ready.
 
-use cluster::{Deadline, stored::Stored};
+use cluster::Deadline;
 use host::cri::{ContainerState, Runtime};
 use node::{Result, manifest::Manifest, pods, probe::Probe, self_hosted::Record, watch::exit_reason};
-use render::{
-    objects::KUBE_SYSTEM,
-    paths,
-    pods::{Component, ManifestInputs},
-};
-use serde_json::Value;
+use render::{objects::KUBE_SYSTEM, paths, pods::Component};
 
 use super::{DoctorContext, Finding, PATIENCE};
 
@@ -25,7 +20,7 @@ async fn component(context: &DoctorContext, runtime: &Runtime, component: Compon
         false if matches!(component, Component::Etcd | Component::ApiServer) => {
             format!("correct {path}, or take it from a snapshot: tar -xOf SNAPSHOT files{path}")
         }
-        false => format!("correct {path}, or run 'kubewright reconfigure' to write it again"),
+        false => format!("correct {path}, or run 'kubewright reconfigure --discard-edits' to write it again"),
     };
     let manifest = match Manifest::read(component) {
         Ok(Some(manifest)) => manifest,
@@ -63,55 +58,4 @@ async fn component(context: &DoctorContext, runtime: &Runtime, component: Compon
 
 fn expects_etcd(context: &DoctorContext) -> bool {
     context.stored.as_ref().is_some_and(|stored| stored.cluster.etcd.local().is_some())
-}
-
-pub fn drift(Stored { cluster, .. }: &Stored) -> Result<Vec<Finding>> {
-    let (node, mut findings) = (node::inputs::control_plane()?, Vec::new());
-    let cluster = &crate::live::etcd::with_present_tag(cluster)?;
-    let external_ca = node::facts::has_external_ca(cluster) && node::facts::lost_ca_key(cluster).is_none();
-    // A DaemonSet is there to be edited.
-    let rendered = Component::ALL.into_iter().filter(|component| !Record::exists(*component));
-    for manifest in rendered.filter_map(|component| Manifest::read(component).ok().flatten()) {
-        let inputs = ManifestInputs { external_ca, etcd_initial_cluster: manifest.joined_members() };
-        let component = manifest.component;
-        let differing = differences(&manifest.pod, &render::pods::manifest(component, cluster, &node, &inputs)?);
-        if !differing.is_empty() {
-            findings.push(Finding::warning(
-                format!(
-                    "{component} differs from the stored configuration in {}; an upgrade would undo that",
-                    differing.join(", ")
-                ),
-                "kubewright reconfigure, with --config if the configuration is to change instead",
-            ));
-        }
-    }
-    Ok(findings)
-}
-
-/// What decides how a component behaves. Probes and the like differ between releases of kubeadm.
-fn differences(found: &Value, wanted: &Value) -> Vec<String> {
-    let traits = |pod: &Value| {
-        let container = &pod["spec"]["containers"][0];
-        let flag = |word: &str| Some((word.split('=').next()?.to_owned(), Value::from(word)));
-        let mount = |mount: &Value| (format!("the mount {}", mount["name"]), mount["mountPath"].clone());
-        let mounts = container["volumeMounts"].as_array().into_iter().flatten().map(mount);
-        let image = ("its image".to_owned(), container["image"].clone());
-        render::pods::words(container).filter_map(flag).chain(mounts).chain([image]).collect::<Vec<_>>()
-    };
-    let (found, wanted) = (traits(found), traits(wanted));
-    let one_sided = found.iter().chain(&wanted).filter(|it| !found.contains(it) || !wanted.contains(it));
-    one_sided.map(|(name, _)| name.clone()).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    #[test]
-    fn a_difference_is_named_without_its_value() {
-        let pod = |image, command: &[&str]| json!({"spec": {"containers": [{"image": image, "command": command}]}});
-        let (found, wanted) =
-            (pod("a:1", &["x", "--b=1", "--a=1", "--c=1"]), pod("a:2", &["x", "--a=1", "--b=2", "--d"]));
-        assert_eq!(super::differences(&found, &wanted), ["--b", "--c", "--d", "its image"]);
-    }
 }

@@ -1,10 +1,11 @@
-//! `doctor`: what is wrong with this node and its cluster, and what would mend it.
+//! `doctor`: what is wrong with this node and its cluster, and what would repair it.
 //!
 //! It changes nothing and takes no lock. A check that needs the runtime or the API is skipped where that is down.
 
 mod bundle;
 mod certificates;
 mod control_plane;
+mod drift;
 mod etcd;
 mod nodes;
 mod pods;
@@ -16,9 +17,11 @@ use std::{path::Path, time::Duration};
 
 use cluster::{Api, stored::Stored};
 use host::{cri::Runtime, files};
-use node::{Failure, Result, manifest::Manifest};
+use node::{Failure, Report, Result, manifest::Manifest};
 use render::{Node, paths, pods::Component};
 use serde::Serialize;
+
+use crate::status::Survey;
 
 /// How long a component that is starting may fail its health check. Each try has the kubelet's own limit.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -74,7 +77,7 @@ struct DoctorContext {
 }
 
 /// Runs every check. With `bundle`, also writes a support archive there.
-pub async fn run(bundle: Option<&Path>) -> Result<Diagnosis> {
+pub async fn run(bundle: Option<&Path>, report: &dyn Report) -> Result<Diagnosis> {
     let context = &DoctorContext::admit().await?;
     let runtime = Runtime::connect(&context.node.cri_socket).await;
     let status = match &runtime {
@@ -96,10 +99,12 @@ pub async fn run(bundle: Option<&Path>) -> Result<Diagnosis> {
         note("certificates-in-use", given(runtime, async |_| certificates::in_use(context).await).await);
         note("components", given(runtime, async |runtime| control_plane::components(context, runtime).await).await);
         note("etcd", Some(etcd::check().await));
-        note("drift", context.stored.as_ref().map(control_plane::drift));
         note("agent", Some(state::agent_jobs().await));
         note("snapshots", Some(state::newest_snapshot()));
     }
+    let survey = Survey::through(api, report).await;
+    note("files", survey.as_ref().ok().map(|survey| Ok(drift::files(survey))));
+    note("drift", Some(survey.map(|survey| drift::drift(&survey))));
     note("api", Some(Ok(services::api(context).await)));
     note("requests", given(api, nodes::requests).await);
     note("nodes", given(api, async |api| nodes::readiness(context, api).await).await);

@@ -21,12 +21,14 @@ const VITAL_JOBS: [&str; 3] = ["agent", "renewal", "snapshots"];
 
 pub fn records() -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
-    if let Err(failure) = Journal::current() {
+    for failure in
+        [Journal::current().err(), node::engine::check_records(&node::engine::HostFiles).err()].into_iter().flatten()
+    {
         let text = failure.to_string();
         let (cause, fix) = text.split_once("\n  ").unwrap_or((&text, "restore the file from a backup"));
         findings.push(Finding::failure(cause, fix));
     }
-    if files::exists(Path::new(node::state::DIR).join(crate::restore::RECORD))? {
+    if files::exists(Path::new(node::state::DIR).join(features::snapshot::superseded::RESTORE_RECORD))? {
         findings.push(Finding::failure("a restore is unfinished", "run 'kubewright etcd snapshot restore FILE' again"));
     }
     Ok(findings)
@@ -56,7 +58,8 @@ fn failing_jobs(healthz: &str) -> Vec<Finding> {
 /// Verifies the newest scheduled snapshot, which is the one that a restore would take.
 pub fn newest_snapshot() -> Result<Vec<Finding>> {
     let Some(settings) = agent::Settings::cached()? else { return Ok(Vec::new()) };
-    let series = Series::new(DIR, &settings.ca_pin);
+    let Ok(identity) = settings.cluster_identity() else { return Ok(Vec::new()) };
+    let series = Series::new(DIR, &identity.snapshot_series);
     let Some(path) = series.times(Timestamp::now())?.pop().map(|at| series.path(at)) else { return Ok(Vec::new()) };
     let fix = format!("rm {}; systemctl restart {}", path.display(), agent::UNIT.name);
     Ok(Vec::from_iter(Snapshot::open(&path).err().map(|failure| Finding::failure(failure.to_string(), fix))))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use config::{ClusterConfiguration, Etcd, PullPolicy, Version};
+use config::{PullPolicy, Version};
 use host::{cri::Runtime, preflight::Finding};
 use node::{
     Failure, Result,
@@ -14,7 +14,6 @@ use node::{
     manifest::Manifest,
     pods,
 };
-use render::pods::Component;
 
 use super::{Intent, Live};
 use crate::steps::preflight::{error, warning};
@@ -29,20 +28,6 @@ pub struct Review {
     /// What is left to do on other nodes, or later on this one.
     pub outlook: Option<String>,
     pub findings: Vec<Finding>,
-}
-
-/// `cluster` with the tag that this node's etcd runs, unless it names one. Only `upgrade` follows the release's tag.
-pub fn with_present_tag(cluster: &ClusterConfiguration) -> Result<ClusterConfiguration> {
-    Ok(Manifest::read(Component::Etcd)?
-        .map_or_else(|| cluster.clone(), |manifest| with_tag_of(cluster, manifest.image())))
-}
-
-fn with_tag_of(cluster: &ClusterConfiguration, image: &str) -> ClusterConfiguration {
-    let mut cluster = cluster.clone();
-    if let (Etcd::Local(local), Some(tag)) = (&mut cluster.etcd, split_tag(image).1) {
-        local.image_tag.get_or_insert_with(|| tag.to_owned());
-    }
-    cluster
 }
 
 /// The members, once all answer. Only a command that changes the node waits for that.
@@ -68,7 +53,7 @@ pub async fn review(live: &Live, before: &Manifest, after: &Manifest, again: &st
         return refused(error("EtcdVersion", &why, fix));
     }
     let route = versions::route(&members, &wanted);
-    let step = route.step.map(|tag| format!("{}:{tag}", split_tag(after.image()).0));
+    let step = route.step.map(|tag| format!("{}:{tag}", pods::split_image(after.image()).0));
     if let Some(image) = step.as_ref().filter(|_| live.intent == Intent::Change)
         && let Err(cause) = obtain(live, image).await
     {
@@ -122,37 +107,4 @@ async fn obtain(live: &Live, image: &str) -> Result {
     let (runtime, report) = (&Runtime::connect(&live.context.node.cri_socket).await?, &*live.context.report);
     let pull = Pull { runtime, policy: PullPolicy::IfNotPresent, serial: true, tag: "[preflight]", report };
     pull.all(&[image.to_owned()]).await.pop().map_or(Ok(()), |error| Err(Failure::from(error)))
-}
-
-/// An image's repository, and its tag with any digest.
-fn split_tag(image: &str) -> (&str, Option<&str>) {
-    let name = image.split('@').next().unwrap_or(image);
-    let tag = pods::tag(image);
-    match name.strip_suffix(tag).and_then(|rest| rest.strip_suffix(':')).filter(|_| !tag.is_empty()) {
-        Some(repository) => (repository, image.get(repository.len() + 1..)),
-        None => (name, None),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_a_written_tag_replaces_the_one_that_runs() {
-        for (written, running, wanted) in [
-            ("", "registry.k8s.io/etcd:3.5.24-0", "registry.k8s.io/etcd:3.5.24-0"),
-            ("", "registry.k8s.io/etcd:3.6.11-0@sha256:00", "registry.k8s.io/etcd:3.6.11-0@sha256:00"),
-            ("imageRepository: m:5000", "registry.k8s.io/etcd:3.5.24-0", "m:5000/etcd:3.5.24-0"),
-            ("imageTag: 3.6.8-0", "registry.k8s.io/etcd:3.5.24-0", "registry.k8s.io/etcd:3.6.8-0"),
-            ("", "m:5000/etcd@sha256:00", "registry.k8s.io/etcd:3.6.5-0"),
-        ] {
-            let text = format!(
-                "{{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, kubernetesVersion: v1.34.3, \
-                 etcd: {{local: {{{written}}}}}}}"
-            );
-            let cluster = with_tag_of(&ClusterConfiguration::from_stored(&text).unwrap(), running);
-            assert_eq!(render::images::etcd(&cluster, cluster.etcd.local().unwrap()), wanted);
-        }
-    }
 }

@@ -1,20 +1,18 @@
 //! The kubelet's files on a node that is already set up.
 
 use config::{ClusterConfiguration, gates, yaml};
-use host::{files, preflight::Finding, systemd};
-use node::{Failure, Result};
+use host::{files, preflight::Finding};
+use node::{Failure, Result, engine::Service};
 use render::{kubelet, patches::Target, paths};
-use serde_json::Value;
 
-use super::Live;
+use super::{Live, plan::NodePlan};
 use crate::steps::{self, control_plane::announce_patches};
 
 const SOCKET_FLAG: &str = "container-runtime-endpoint";
 
-/// Writes the kubelet's files for the cluster's version. Flags that the node was given stay.
-pub fn write(live: &Live, cluster: &ClusterConfiguration, document: &Value) -> Result {
+/// Writes the kubelet's files for the cluster's version. `plan` is for its configuration. The node's own flags stay.
+pub async fn write(live: &Live, cluster: &ClusterConfiguration, plan: &NodePlan) -> Result {
     let context = &live.context;
-    let config = yaml::to_string(&kubelet::node_config(cluster, &context.node, document)?);
     let write = |what, path, content: &str| {
         context.say(format!("[kubelet-start] Writing kubelet {what} to file {:?}", context.file(path)));
         context.write(path, content, files::PUBLIC)
@@ -24,7 +22,15 @@ pub fn write(live: &Live, cluster: &ClusterConfiguration, document: &Value) -> R
         write("configuration", paths::KUBELET_INSTANCE_CONFIG, instance)?;
     }
     announce_patches(context, Target::KubeletConfiguration);
-    write("configuration", paths::KUBELET_CONFIG, &config)?;
+    plan.announce_kept_edits(live);
+    if context.is_dry_run() {
+        let next =
+            plan.plan.step(Service::Kubelet).map_or_else(node::kubelet::config, |step| Ok(step.after.clone()))?;
+        write("configuration", paths::KUBELET_CONFIG, &yaml::to_string(&next))?;
+    } else {
+        context.say(format!("[kubelet-start] Writing kubelet configuration to file {:?}", paths::KUBELET_CONFIG));
+        plan.carry_out(live).await?;
+    }
     // Last, so that the socket is written down somewhere at every moment.
     let old = read_text(paths::KUBELET_FLAGS_ENV)?;
     let flags = next_flags(cluster, &old);
@@ -74,26 +80,14 @@ fn next_flags(cluster: &ClusterConfiguration, flags: &str) -> String {
     flags
 }
 
-/// Whether the kubelet was started before `file` was last written.
-pub fn predates(file: &str) -> Result<bool> {
-    if !node::kubelet::is_managed()? {
-        return Ok(false);
-    }
-    let started = systemd::state(node::kubelet::UNIT)?.running_since;
-    Ok(started.is_none_or(|started| files::modified(file).is_some_and(|written| written > started)))
-}
-
 /// Restarts the kubelet, and waits until it is healthy.
 pub async fn restart(live: &Live) -> Result {
-    if !node::kubelet::is_managed()? {
-        live.context
-            .report
-            .warn("[kubelet-start] There is no kubelet.service under systemd here: restart the kubelet yourself");
-        return Ok(());
-    }
-    live.context.say("[kubelet-start] Restarting the kubelet");
-    node::kubelet::restart()?;
-    steps::kubelet::wait_healthy(&live.context).await
+    node::kubelet::restart_and_wait(
+        &live.context.node,
+        live.context.timeouts.kubelet_health_check,
+        &*live.context.report,
+    )
+    .await
 }
 
 fn without(flags: &str, name: &str) -> Option<String> {

@@ -1,21 +1,26 @@
 //! A node of a running cluster, whichever tool made it: what `upgrade` and `reconfigure` share.
 
 pub mod addons;
+pub mod apply;
 pub mod diff;
 pub mod dns;
 pub mod etcd;
 pub mod kubelet;
-pub mod losses;
-pub mod pods;
+pub mod plan;
+mod review;
 pub mod rollout;
 pub mod servers;
 
 use std::{cell::RefCell, time::Duration};
 
 use cluster::{Api, ObjectRef, stored::Stored};
-use config::{NodeRegistration, Patches, PullPolicy, Timeouts};
+use config::{ClusterConfiguration, NodeRegistration, Patches, PullPolicy, Timeouts};
 use host::{files, lock::Lock};
-use node::{Failure, Result, inputs, restart::Restarter};
+use node::{
+    Failure, Result,
+    engine::{self, Configuration},
+    inputs,
+};
 use render::{objects::CONTROL_PLANE_LABELS, paths, pods::Component};
 
 use crate::{
@@ -40,13 +45,15 @@ pub struct Live {
     pub stored: Stored,
     intent: Intent,
     kubeconfig: String,
+    /// The node's inputs as they are recorded, before this command's patches and timeouts.
+    recorded: render::Node,
     /// Whether the patches are new, and so have yet to be recorded.
     patches_given: bool,
     lock: RefCell<Option<Lock>>,
 }
 
 impl Live {
-    /// Reads the node and the cluster. To change them it takes the host's lock, and first mends what a killed run left.
+    /// Reads the node and the cluster. To change them it takes the host's lock, and first recovers from an interrupted run.
     pub async fn open(
         run: &Run,
         intent: Intent,
@@ -61,7 +68,8 @@ impl Live {
                 paths::KUBELET_CONF
             )));
         }
-        let mut node = inputs::read()?;
+        let recorded = inputs::read()?;
+        let mut node = recorded.clone();
         if let Some(patches) = patches {
             node.patches = node::facts::read_patches(&patches.directory, &*run.report)?;
         }
@@ -74,8 +82,9 @@ impl Live {
         // Not the user's own kubeconfig, which may be for another cluster than this host's.
         let administers = context.node.local_api_endpoint.is_some() || files::exists(paths::ADMIN_CONF)?;
         let kubeconfig = kubeconfig.unwrap_or(if administers { paths::ADMIN_CONF } else { paths::KUBELET_CONF });
-        if intent == Intent::Change && context.node.local_api_endpoint.is_some() {
-            context.resuming = restarter(&context, &node::pods::local_client(kubeconfig).await?).settle().await?;
+        if intent == Intent::Change {
+            let was_interrupted = engine::recover(&context.local_node(None, kubeconfig)).await?;
+            context.resuming = was_interrupted;
         }
         let api = node::admin::connect(kubeconfig, context.patience()).await?;
         if context.node.local_api_endpoint.is_none() {
@@ -89,6 +98,7 @@ impl Live {
             stored,
             intent,
             kubeconfig: kubeconfig.to_owned(),
+            recorded,
             patches_given: patches.is_some(),
             lock: lock.into(),
         })
@@ -102,6 +112,17 @@ impl Live {
             return Err(outdated_plan("the cluster's configuration"));
         }
         Ok(true)
+    }
+
+    /// What the node's documents are rendered from with this configuration.
+    pub fn configuration(&self, cluster: &ClusterConfiguration, kubelet: &serde_json::Value) -> Configuration {
+        let (node, external_ca) = (self.context.node.clone(), node::facts::has_external_ca(cluster));
+        Configuration { cluster: cluster.clone(), kubelet: Some(kubelet.clone()), node, external_ca }
+    }
+
+    /// What they should have been rendered from before this command.
+    pub fn as_stored(&self) -> Configuration {
+        Configuration { node: self.recorded.clone(), ..self.configuration(&self.stored.cluster, &self.stored.kubelet) }
     }
 
     pub fn is_control_plane(&self) -> bool {
@@ -153,16 +174,7 @@ impl Live {
     }
 }
 
-fn restarter<'a>(context: &'a RunContext, local: &'a Api) -> Restarter<'a> {
-    Restarter {
-        node: &context.node,
-        api: local,
-        timeout: context.timeouts.upgrade_manifests.as_std(),
-        report: &*context.report,
-    }
-}
-
-/// It would be taken for a worker, and be reported as done.
+/// Without the API server's manifest this node looks like a worker, and the command would report success.
 async fn refuse_lost_control_plane(api: &Api, name: &str) -> Result {
     let ([label, _], node) = (CONTROL_PLANE_LABELS, api.get(&ObjectRef::node(name)).await?.unwrap_or_default());
     if node["metadata"]["labels"][label].is_null() {

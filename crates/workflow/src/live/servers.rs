@@ -2,7 +2,7 @@
 
 use std::{net::SocketAddr, path::Path};
 
-use cluster::{Access, Api, ObjectRef};
+use cluster::{Access, ObjectRef};
 use config::Version;
 use node::{Result, pods};
 use render::{
@@ -18,8 +18,6 @@ pub struct Server {
     pub node: String,
     /// Its API server's version, if that can be found out.
     pub version: Option<Version>,
-    /// A client for its API server, if that has answered.
-    pub api: Option<Api>,
 }
 
 pub fn name(object: &Value) -> &str {
@@ -75,12 +73,10 @@ impl Live {
         let answer = async {
             let access = Access::from_file(Path::new(&self.kubeconfig)).await.ok()?;
             let api = access.at(&format!("https://{}", address?)).ok()?.client().ok()?;
-            let version = cluster::server_version(&api).await.ok()?;
-            Some((api.with_retry(self.context.patience()), version))
+            cluster::server_version(&api).await.ok()
         };
-        let (api, version) = answer.await.unzip();
         // A build that was not stamped says v0.0.0.
-        let version = version.filter(|version| version.major() > 0);
-        Server { node, api, version: version.or_else(|| pods::tagged_version(pods::image(pod))) }
+        let version = answer.await.filter(|version| version.major() > 0);
+        Server { node, version: version.or_else(|| pods::tagged_version(pods::image(pod))) }
     }
 }

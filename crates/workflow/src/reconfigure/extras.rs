@@ -4,9 +4,9 @@ use cluster::stored::Stored;
 use config::gates;
 use features::{agent, balancer};
 use host::files;
-use node::{Failure, Result, inputs, manifest::Manifest};
+use node::{Failure, Result, inputs};
 use pki::Certificate;
-use render::{certificates::CA, kubeconfig::Kubeconfig, paths, pods::Component};
+use render::{certificates::CA, kubeconfig::Kubeconfig, paths};
 
 use crate::{
     agent_install,
@@ -76,9 +76,11 @@ impl Switches {
 /// Waits for this kubelet's certificate and then, if every other has one too, has this API server verify them.
 pub async fn finish_serving_certificates(live: &Live, wanted: &Stored) -> Result {
     steps::agent::wait_for_certificate(&live.context, &wanted.cluster, &inputs::ca_file()).await?;
-    let Some(manifest) = Manifest::read(Component::ApiServer)? else { return Ok(()) };
+    if !live.is_control_plane() {
+        return Ok(());
+    }
     let roots = Certificate::chain_from_pem(files::read(CA.cert_path(&wanted.cluster))?)?;
-    agent_install::verify_kubelets(&live.context, &live.api, wanted.cluster.clone(), manifest, &roots).await
+    agent_install::verify_kubelets(live, wanted.cluster.clone(), &roots).await
 }
 
 async fn leave_balancer(live: &Live, wanted: &Stored) -> Result {

@@ -7,40 +7,40 @@ mod proxy;
 mod wanted;
 
 use cluster::stored::Stored;
-use config::{Arg, Kind, Patches, PullPolicy, Timeouts, yaml};
-use host::{files, preflight::Check};
-use node::{Failure, Result};
-use render::{images, objects, patches::Target, paths, serving::VERIFY_FLAG};
-use serde_json::Value;
+use config::{Arg, Kind, Patches, PullPolicy, Timeouts};
+use host::preflight::Check;
+use node::{
+    Failure, Result,
+    engine::{Policy, Service},
+};
+use render::{images, objects, patches::Target, serving::VERIFY_FLAG};
 
 use crate::{
     Run,
-    live::{
-        Intent, Live, etcd, kubelet,
-        pods::{Plan, Scope},
-        rollout::Rollouts,
-        servers::same_release,
-    },
+    live::{Intent, Live, apply::Scope, plan::NodePlan, rollout::Rollouts, servers::same_release},
+    status,
     steps::preflight::Preflight,
 };
 
-/// A kubelet ends no pod until it has listed those of the API, which cannot be seen. Being early costs another restart.
-const KUBELET_CONNECTS: std::time::Duration = std::time::Duration::from_secs(3);
 const KINDS: [Kind; 4] = [Kind::Cluster, Kind::Kubelet, Kind::KubeProxy, Kind::Extras];
 const SCOPE: Scope = Scope {
     tag: "[reconfigure]",
     command: "reconfigure",
     again: "reconfigure",
+    services: &Service::ALL,
     etcd: true,
     forced: false,
-    renew: false,
-    upgrades: false,
+    policy: Policy { upgrades: false, renews: false, discards_edits: false },
 };
 
 /// The flags of `reconfigure`.
 pub struct Options {
     /// Whether `--config` was given.
     pub has_file: bool,
+    /// `--discard-edits`.
+    pub discard_edits: bool,
+    /// `--import-edits`.
+    pub import_edits: bool,
     /// `--dry-run`.
     pub dry_run: bool,
     /// `--ignore-preflight-errors`.
@@ -56,9 +56,7 @@ pub struct Options {
 /// All that one run has to do.
 struct Work {
     wanted: Stored,
-    pods: Plan,
-    /// This node's next `config.yaml`, if the kubelet does not run with that yet.
-    kubelet: Option<Value>,
+    node: NodePlan,
     /// The names of the ConfigMaps that change.
     config_maps: Vec<&'static str>,
     proxy: proxy::Update,
@@ -80,25 +78,28 @@ pub async fn run(run: Run, options: Options) -> Result {
     let context = &live.context;
     if options.has_file {
         live.require_control_plane("reconfigure --config", "reconfigure")?;
+    } else if options.import_edits {
+        live.require_control_plane("reconfigure --import-edits", "reconfigure")?;
     }
     if run.documents.has(Kind::Init) || run.documents.has(Kind::Join) {
         context
             .report
             .warn("warning: a node's own settings, in an InitConfiguration or JoinConfiguration, are not applied");
     }
-    let work = Work::new(&live, options.patches.is_some()).await?;
+    let work = Work::new(&live, &options).await?;
     let actions = work.actions();
     for difference in wanted::differences(&live.stored, &work.wanted).iter().chain(&work.proxy.differences) {
         context.say(format!("[reconfigure] {difference}"));
     }
-    let diff = work.diff();
+    let diff = work.node.diff(3);
     if !diff.is_empty() {
         context.say(diff.trim_end());
     }
+    work.node.announce_kept_edits(&live);
     actions.iter().for_each(|action| context.say(format!("[reconfigure] To do: {action}")));
     let registration = live.registration(&options.ignored, PullPolicy::IfNotPresent);
     let preflight = Preflight::new(context, &registration);
-    preflight.run(vec![Check::IsPrivilegedUser], work.pods.findings.clone()).await?;
+    preflight.run(vec![Check::IsPrivilegedUser], work.node.findings.clone()).await?;
     if options.dry_run {
         context.say("[dryrun] Nothing was changed");
         return Ok(());
@@ -123,11 +124,20 @@ pub async fn run(run: Run, options: Options) -> Result {
 }
 
 impl Work {
-    async fn new(live: &Live, patched: bool) -> Result<Self> {
+    async fn new(live: &Live, options: &Options) -> Result<Self> {
         let (context, stored) = (&live.context, &live.stored);
         let has_file = KINDS.iter().any(|kind| context.documents.has(*kind));
-        let wanted = if has_file { wanted::merge(stored, &context.documents)? } else { stored.clone() };
+        let mut wanted = if has_file { wanted::merge(stored, &context.documents)? } else { stored.clone() };
         wanted::refuse_unsafe(stored, &wanted)?;
+        let configuration = |wanted: &Stored| live.configuration(&wanted.cluster, &wanted.kubelet);
+        if options.import_edits {
+            let plan = NodePlan::direct(live, configuration(&wanted), SCOPE).await?.plan;
+            status::import_edits(&mut wanted.cluster, &context.node, &live.observe(&live.as_stored()).await?, &plan);
+        }
+        let retired =
+            configuration(stored).retired_by(&configuration(&wanted), &live.observe(&live.as_stored()).await?)?;
+        wanted.retired.extend(retired);
+        let scope = Scope { policy: Policy { discards_edits: options.discard_edits, ..SCOPE.policy }, ..SCOPE };
         let (cluster, extras) = (&wanted.cluster, wanted.extras);
         cluster.release_warnings().iter().for_each(|warning| context.report.warn(&format!("warning: {warning}")));
         let mut all_upgraded = false;
@@ -149,10 +159,10 @@ impl Work {
             (extras != stored.extras, objects::EXTRAS_CONFIG),
         ];
         let config_maps = changes.into_iter().filter_map(|(changes, name)| changes.then_some(name)).collect();
-        let config = render::kubelet::node_config(cluster, &context.node, &wanted.kubelet)?;
-        let stale = node::kubelet::config().ok().as_ref() != Some(&config) || kubelet::predates(paths::KUBELET_CONFIG)?;
         let proxy_image = |it: &Stored| images::kubernetes(&it.cluster, "kube-proxy");
-        let patches = |target| patched && live.is_control_plane() && context.node.patches.of(target).next().is_some();
+        let patches = |target| {
+            options.patches.is_some() && live.is_control_plane() && context.node.patches.of(target).next().is_some()
+        };
         let updates_dns = patches(Target::CoreDnsDeployment)
             || (live.is_control_plane() && images::coredns(cluster) != images::coredns(&stored.cluster));
         let updates_proxy = proxy_image(&wanted) != proxy_image(stored)
@@ -161,8 +171,7 @@ impl Work {
             return Err(Failure::new("the add-ons cannot change while some control planes are still to be upgraded"));
         }
         Ok(Self {
-            pods: Plan::checked(live, &etcd::with_present_tag(cluster)?, SCOPE).await?,
-            kubelet: stale.then_some(config),
+            node: NodePlan::checked(live, configuration(&wanted), scope).await?,
             config_maps,
             proxy: proxy::Update::new(live, &wanted).await?,
             switches: extras::Switches::new(live, &wanted)?,
@@ -178,8 +187,7 @@ impl Work {
 
     fn actions(&self) -> Vec<String> {
         let when = |due: bool, action: &str| due.then(|| action.to_owned());
-        (when(self.kubelet.is_some(), "restart the kubelet").into_iter())
-            .chain(self.pods.actions())
+        (self.node.actions().into_iter())
             .chain(when(self.updates_dns, "update CoreDNS"))
             .chain(when(self.updates_proxy || !self.proxy.is_empty(), "restart kube-proxy on every node"))
             .chain(
@@ -192,34 +200,15 @@ impl Work {
             .collect()
     }
 
-    fn diff(&self) -> String {
-        let old = || node::kubelet::config().unwrap_or_default();
-        let kubelet =
-            self.kubelet.as_ref().map(|new| crate::live::diff::unified(paths::KUBELET_CONFIG, &old(), new, 3));
-        kubelet.unwrap_or_default() + &self.pods.diff(3)
-    }
-
     fn images(&self) -> Vec<String> {
-        let (cluster, mut all) = (&self.wanted.cluster, self.pods.images());
+        let (cluster, mut all) = (&self.wanted.cluster, self.node.images());
         all.extend((self.updates_dns && !cluster.dns.disabled).then(|| images::coredns(cluster)));
         all.extend((self.updates_proxy && !cluster.proxy.disabled).then(|| images::kubernetes(cluster, "kube-proxy")));
         all
     }
 
     async fn carry_out(&self, live: &Live) -> Result {
-        let old = files::read_optional(paths::KUBELET_CONFIG)?.filter(|_| self.kubelet.is_some());
-        if let Err(failure) = self.try_on_this_node(live).await {
-            let Some(old) = old else { return Err(failure) };
-            files::write(paths::KUBELET_CONFIG, old, files::PUBLIC)?;
-            return Err(match kubelet::restart(live).await {
-                Ok(()) => {
-                    failure.line(format!("{} was put back, and the kubelet is healthy again", paths::KUBELET_CONFIG))
-                }
-                Err(again) => {
-                    failure.line(format!("{} was put back, but that has not helped: {again}", paths::KUBELET_CONFIG))
-                }
-            });
-        }
+        self.node.carry_out(live).await?;
         live.record_patches()?;
         // These go by the difference from what is stored, so a run that is killed must find that still there.
         let mut rollouts = Rollouts::default();
@@ -232,22 +221,12 @@ impl Work {
         rollouts.check(live).await?;
         self.proxy.carry_out(live).await?;
         live.stored.replace(&live.api, &self.wanted).await?;
-        self.pods.announce_etcd_outlook(live);
+        self.node.announce_etcd_outlook(live);
         self.switches.carry_out(live, &self.wanted).await?;
-        if self.verifies || self.kubelet.is_some() && self.wanted.extras.serving_certificates.enabled {
+        if self.verifies || self.node.plan.restarts(Service::Kubelet) && self.wanted.extras.serving_certificates.enabled
+        {
             extras::finish_serving_certificates(live, &self.wanted).await?;
         }
         Ok(())
-    }
-
-    async fn try_on_this_node(&self, live: &Live) -> Result {
-        if let Some(config) = &self.kubelet {
-            files::write(paths::KUBELET_CONFIG, yaml::to_string(config), files::PUBLIC)?;
-            kubelet::restart(live).await?;
-            if !self.pods.is_empty() {
-                tokio::time::sleep(KUBELET_CONNECTS).await;
-            }
-        }
-        self.pods.carry_out(live).await
     }
 }

@@ -146,7 +146,12 @@ mod tests {
             serving::verify_kubelets(&mut cluster);
             serving::request_certificates(&mut kubelet);
         }
-        Stored { cluster, kubelet: kubelet.document, extras: if ours { Extras::ALL } else { Extras::NONE } }
+        Stored {
+            retired: Vec::new(),
+            cluster,
+            kubelet: kubelet.document,
+            extras: if ours { Extras::ALL } else { Extras::NONE },
+        }
     }
 
     #[test]

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use node::Result;
 use render::paths;
 
-use crate::restore::data::ASIDE;
+use crate::unfinished::ASIDE;
 
 /// The flag that deletes them all.
 pub const FLAG: &str = "--delete-backups";
@@ -37,16 +37,18 @@ pub fn find(etcd: &[PathBuf], certificates_dir: &str) -> Result<Vec<Backup>> {
     // On another disk the directory may be shared, and hold the snapshots of the control planes that stay.
     let device = |path: &str| host::mounts::space(path).ok().map(|space| space.device);
     let is_local = !Path::new(schedule::DIR).is_symlink() && device(schedule::DIR) == device(node::state::DIR);
-    let pin = node::facts::ca_pins(&ca).unwrap_or_default().first().filter(|_| is_local).map(ToString::to_string);
+    let pin = || Some(node::facts::ca_pins(&ca).ok()?.first()?.to_string());
+    let recorded = node::identity::ClusterIdentity::load().ok().flatten().map(|identity| identity.snapshot_series);
+    let series = recorded.or_else(pin).filter(|_| is_local);
     let places = Places { snapshots: schedule::DIR.as_ref(), upgrades: paths::TMP_DIR.as_ref(), etcd };
-    places.find(pin.as_deref(), files::modified(&ca))
+    places.find(series.as_deref(), files::modified(&ca))
 }
 
 impl Places<'_> {
     /// The host got its cluster's CA at `joined`, so what is older is from an earlier cluster.
-    fn find(&self, ca_pin: Option<&str>, joined: Option<Timestamp>) -> Result<Vec<Backup>> {
+    fn find(&self, series: Option<&str>, joined: Option<Timestamp>) -> Result<Vec<Backup>> {
         let mut scheduled = Vec::new();
-        if let Some(series) = ca_pin.map(|pin| Series::new(self.snapshots, pin)) {
+        if let Some(series) = series.map(|name| Series::new(self.snapshots, name)) {
             scheduled.extend(series.times(Timestamp::MAX)?.into_iter().map(|at| series.path(at)));
         }
         let is_recent = |path: &Path| joined.is_some() && files::modified(path) >= joined;

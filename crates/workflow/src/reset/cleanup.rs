@@ -11,8 +11,11 @@ use host::{
 use node::{Failure, Result};
 use render::{kubeconfig::Kubeconfig, paths};
 
-use super::{Fate, Local, MARKER, Marker, Reset, backups};
-use crate::join_command::read_source;
+use super::{Fate, Local, Reset, backups};
+use crate::{
+    join_command::read_source,
+    unfinished::{RESET_RECORD, ResetRecord},
+};
 
 const KUBECONFIGS: [&str; 6] = [
     paths::ADMIN_CONF,
@@ -28,7 +31,7 @@ pub async fn clean(reset: &mut Reset) -> Result {
     // The records that say where to look are about to go.
     let mut kept = reset.backups(Local::find().ok().as_ref())?;
     if reset.announce("Stopping", "stop", "the kubelet service") {
-        reset.begin_deleting(Marker::load())?;
+        reset.begin_deleting(ResetRecord::load())?;
         // First, since it may restart the kubelet.
         features::agent::remove()?;
         if node::kubelet::is_managed()? {
@@ -48,7 +51,7 @@ pub async fn clean(reset: &mut Reset) -> Result {
         }
         features::balancer::remove()?;
         node::units::remove_kept_binary()?;
-        node::restart::forget_change()?;
+        files::remove(node::engine::FORMAT_1_LOG)?;
         node::inputs::forget()?;
     }
     // Deleting through a mount would delete a volume's data.
@@ -73,8 +76,8 @@ pub async fn clean(reset: &mut Reset) -> Result {
     }
     if reset.announce("Deleting", "delete", &format!("files: [{}]", KUBECONFIGS.join(" "))) {
         KUBECONFIGS.iter().try_for_each(|file| files::remove(file).map(drop))?;
-        node::state::remove(crate::restore::RECORD)?;
-        node::state::remove(MARKER)?;
+        node::state::remove(features::snapshot::superseded::RESTORE_RECORD)?;
+        node::state::remove(RESET_RECORD)?;
     }
     kept.retain(|backup| backup.path.exists());
     for failure in kept.iter().filter(|_| !reset.config.dry_run).filter_map(|backup| backup.close().err()) {

@@ -17,18 +17,19 @@ use jiff::Timestamp;
 use node::{
     Failure, Result,
     etcd::{Directories, LocalEtcdMember, MemberRemove, MemberRemoveOutcome, QUORUM_FLAG},
+    lease::DisruptionLease,
     manifest::Manifest,
     pods,
 };
 use render::{paths, pods::Component};
 
 use super::{
-    Marker, Reset, backups,
+    Reset, backups,
     peers::{self, Peers},
 };
 use crate::{
     journal::{Command, Journal, State},
-    restore::{self, data::STAGING},
+    unfinished::{ResetRecord, STAGING, removed_manifest},
 };
 
 /// How long members may be silent before they count as dead. Too short a time only leads to a refusal.
@@ -62,7 +63,7 @@ impl Local {
     pub fn find() -> Result<Self> {
         // A damaged record must not make a host impossible to reset.
         let journal = Journal::current().ok().flatten();
-        let manifest = Manifest::read(Component::Etcd)?.or_else(restore::removed_manifest);
+        let manifest = Manifest::read(Component::Etcd)?.or_else(removed_manifest);
         let local_member = match (
             manifest.as_ref().map(LocalEtcdMember::of),
             journal.as_ref().and_then(|journal| journal.etcd.clone()),
@@ -73,7 +74,7 @@ impl Local {
             }),
             (local_member, recorded) => local_member.or(recorded),
         };
-        let marker = Marker::load();
+        let marker = ResetRecord::load();
         let recorded = marker.etcd_data_dir.or_else(Journal::etcd_data_dir);
         let volume = manifest.as_ref().map(|manifest| Directories::volume(manifest).to_owned());
         let volume = volume.or_else(|| Some(local_member.as_ref()?.data_dir.clone())).or(recorded);
@@ -127,8 +128,10 @@ pub async fn leave(reset: &mut Reset) -> Result {
     if let Some(local_member) = local.local_member.clone() {
         reset.fate = remove_member(reset, local_member, runtime.as_ref().ok(), local.never_served).await?;
     }
-    reset
-        .begin_deleting(Marker { etcd_data_dir: Some(volume.clone()), etcd_directories: local.directories.clone() })?;
+    reset.begin_deleting(ResetRecord {
+        etcd_data_dir: Some(volume.clone()),
+        etcd_directories: local.directories.clone(),
+    })?;
     if !reset.alone && node::kubelet::is_managed()? {
         host::systemd::stop(node::kubelet::UNIT)?;
     }
@@ -152,7 +155,7 @@ fn may_delete_without_manifest(reset: &Reset, local: &Local, backups: &[backups:
     if entries.is_empty() && local.directories.is_none() {
         return Ok(false);
     }
-    let interrupted = Marker::load().etcd_data_dir.is_some();
+    let interrupted = ResetRecord::load().etcd_data_dir.is_some();
     if interrupted || local.is_recorded && !host::process::has_file_open_under(volume) {
         return Ok(true);
     }
@@ -172,15 +175,15 @@ async fn remove_member(
     let (forced, timeouts) = (reset.options.allow_quorum_loss, &reset.config.timeouts);
     let (client, own_url) =
         (local_member.client(), local_member.endpoints[..local_member.endpoints.len().min(1)].to_vec());
-    let answers = match &client {
-        Ok(etcd) => etcd.members(&own_url).await.is_ok(),
-        Err(_) => false,
+    let listed = match &client {
+        Ok(etcd) => etcd.members(&own_url).await.unwrap_or_default().len(),
+        Err(_) => 0,
     };
+    let (answers, kubeconfig) = (listed > 0, reset.options.kubeconfig.as_deref().unwrap_or(paths::ADMIN_CONF));
     local_member.endpoints.extend(peers::remembered());
     let mut doubt = None;
     // A member that answers lists its peers itself.
     if !answers {
-        let kubeconfig = reset.options.kubeconfig.as_deref().unwrap_or(paths::ADMIN_CONF);
         let patience =
             if forced || !local_member.has_data() { Duration::ZERO } else { timeouts.kubernetes_api_call.as_std() };
         match peers::ask(kubeconfig, patience, &*reset.report).await {
@@ -201,7 +204,10 @@ async fn remove_member(
     if let (Some(runtime), true, false) = (runtime, may_vote, answers) {
         await_own_member(reset, &etcd, &local_member, runtime).await?;
     }
+    // A member that is down or alone takes no vote from another node's restart.
+    let lease = if listed > 1 && !forced { acquire_lease(reset, kubeconfig).await? } else { None };
     let removal = MemberRemove {
+        lease: lease.as_ref(),
         etcd: &etcd,
         endpoints: local_member.endpoints.clone(),
         is_target: &|member| member.has_peer_url(&local_member.peer_url),
@@ -209,7 +215,11 @@ async fn remove_member(
         timeout: timeouts.etcd_api_call.as_std(),
         report: &*reset.report,
     };
-    match removal.carry_out().await {
+    let outcome = match &lease {
+        Some(lease) => lease.hold_during(removal.carry_out()).await,
+        None => removal.carry_out().await,
+    };
+    match outcome {
         MemberRemoveOutcome::Removed => Ok(Fate::LivesOn),
         MemberRemoveOutcome::Last => Ok(Fate::Ended),
         MemberRemoveOutcome::NotListed => Ok(Fate::Unknown),
@@ -227,6 +237,18 @@ async fn remove_member(
             )
         }
     }
+}
+
+/// With no usable API there is no Lease, and the check of etcd's quorum has to do.
+async fn acquire_lease<'a>(reset: &'a Reset, kubeconfig: &str) -> Result<Option<DisruptionLease<'a>>> {
+    let Ok(api) = node::admin::connect(kubeconfig, Duration::ZERO).await else { return Ok(None) };
+    if cluster::api_servers(&api).await.is_err() {
+        return Ok(None);
+    }
+    let (holder, timeout) = (format!("{} (reset)", host::net::hostname()), reset.config.timeouts.upgrade_manifests);
+    let api = api.with_retry(reset.config.timeouts.kubernetes_api_call.as_std());
+    let lease = DisruptionLease::acquire(&api, kubeconfig, &holder, timeout.as_std(), &*reset.report).await;
+    lease.map(Some).or_else(|failure| refuse(reset, failure).map(|_| None))
 }
 
 /// Starts this host's member if it is stopped. Returns once it answers, cannot start, or is not needed.

@@ -11,13 +11,14 @@ use backups::Backup;
 use config::{Kind, ResetConfiguration};
 use etcd::{Fate, Local};
 use host::preflight::{self, Check, Ignored};
-use node::{Failure, Report, Result, etcd::Directories};
+use node::{Failure, Report, Result};
 use render::paths;
-use serde::{Deserialize, Serialize};
 
-use crate::{Phase, Program, Run, phase::Schedule};
-
-const MARKER: &str = "reset.json";
+use crate::{
+    Phase, Program, Run,
+    phase::Schedule,
+    unfinished::{RESET_RECORD, ResetRecord},
+};
 
 /// The flags of `reset` that no configuration file has a field for.
 pub struct Options {
@@ -40,22 +41,6 @@ pub struct Reset {
     /// The host's lock, which is not held while a question is open.
     lock: Option<host::lock::Lock>,
     report: Rc<dyn Report>,
-}
-
-/// Says that a reset has begun to delete things, and keeps what it would otherwise forget in doing so.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Marker {
-    etcd_data_dir: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    etcd_directories: Option<Directories>,
-}
-
-impl Marker {
-    /// A damaged one must not make a host impossible to reset.
-    fn load() -> Self {
-        node::state::load(MARKER).ok().flatten().unwrap_or_default()
-    }
 }
 
 /// The phases of `reset`, in kubeadm's order.
@@ -92,18 +77,6 @@ network filtering rules and kubeconfig files.
 For information on how to perform this cleanup manually, please see:
     https://k8s.io/docs/reference/setup-tools/kubeadm/kubeadm-reset/
 ";
-
-/// Fails if a reset was interrupted, and something of the old node is still there.
-pub(crate) fn refuse_if_unfinished(program: Program) -> Result {
-    let Some(marker) = node::state::load::<Marker>(MARKER)? else { return Ok(()) };
-    let remains =
-        [paths::KUBELET_CONF, paths::KUBELET_CONFIG, paths::CA_CERT].iter().any(|file| Path::new(file).exists());
-    if remains || marker.etcd_data_dir.is_some_and(|folder| node::etcd::has_data(&folder)) {
-        return Err(Failure::new("a reset of this host was begun and not finished")
-            .line(format!("run '{program} reset' again")));
-    }
-    node::state::remove(MARKER)
-}
 
 async fn confirm(reset: &mut Reset) -> Result {
     if !reset.config.force && !reset.config.dry_run {
@@ -186,9 +159,9 @@ impl Reset {
     }
 
     /// From here on, `init` and `join` have nothing to resume.
-    fn begin_deleting(&self, marker: Marker) -> Result {
+    fn begin_deleting(&self, marker: ResetRecord) -> Result {
         // A full disk is a common reason to reset, and must not stand in the way.
-        if let Err(failure) = node::state::store(MARKER, &marker) {
+        if let Err(failure) = node::state::store(RESET_RECORD, &marker) {
             self.report.warn(&format!("[reset] Going on with no record of this reset: {failure}"));
         }
         // On a host that booted from rendered assets, a retry of init may be waiting for our lock.
@@ -207,7 +180,7 @@ mod tests {
     #[test]
     fn frozen_marker() {
         let text = include_str!("../../../../fixtures/format-1/reset.json");
-        let mut read = serde_json::json!(serde_json::from_str::<Marker>(text).unwrap());
+        let mut read = serde_json::json!(serde_json::from_str::<ResetRecord>(text).unwrap());
         read["formatVersion"] = 1.into();
         assert_eq!(read, serde_json::from_str::<serde_json::Value>(text).unwrap());
     }

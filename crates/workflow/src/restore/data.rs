@@ -8,11 +8,8 @@ use jiff::Timestamp;
 use node::{Failure, Report, Result, etcd::Directories, manifest::Manifest};
 
 use super::Tool;
+use crate::unfinished::{ASIDE, STAGING};
 
-/// Inside the directory whose content it replaces, which may be a disk of its own, so that the exchange is a rename.
-pub(crate) const STAGING: &str = ".restoring";
-/// The start of the name under which old data is kept: inside its directory, or after that directory's name and a dot.
-pub(crate) const ASIDE: &str = "before-restore-";
 const MEMBER: &str = "member";
 /// Clients must never meet a revision that they have seen. It grows by one more for each millisecond of the snapshot's
 /// age, which also keeps a second restore of one snapshot ahead of the first.

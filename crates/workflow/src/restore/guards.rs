@@ -18,7 +18,9 @@ const AS_NEW_HOST: &str = "to restore it under another name or address, run 'kub
     this node's keys and data; the snapshot has to be one that 'kubewright etcd snapshot save' wrote with its keys";
 
 /// The snapshot's data would not fit this host's keys, or is not this host's to restore.
-pub fn refuse_other_cluster(snapshot: &Snapshot) -> Result {
+///
+/// `is_ours` is whether the snapshot is known to be of this host's cluster, which may have replaced its CA since.
+pub fn refuse_other_cluster(snapshot: &Snapshot, is_ours: bool) -> Result {
     let Some(saved) = &snapshot.contents else { return Ok(()) };
     if saved.cluster.etcd.local().is_none() {
         return Err(Failure::new(
@@ -31,7 +33,7 @@ pub fn refuse_other_cluster(snapshot: &Snapshot) -> Result {
     let theirs: Vec<_> = theirs.iter().flatten().map(Certificate::pin).collect();
     for file in [ca_file.as_str(), paths::CA_CERT] {
         let own = node::facts::ca_pins(file)?;
-        if !own.is_empty() && !own.iter().any(|pin| theirs.contains(pin)) {
+        if !is_ours && !own.is_empty() && !own.iter().any(|pin| theirs.contains(pin)) {
             return Err(Failure::new(format!("this host belongs to another cluster: {file} is not the snapshot's CA"))
                 .line(
                     "restore on another host, or run 'kubewright reset' first, which deletes this node's keys and data",

@@ -29,11 +29,25 @@ struct File {
 }
 
 /// Compares the snapshot with `api_server`, the pod that will serve its data. The inner error may be overruled.
-pub fn check(snapshot: &Snapshot, api_server: Option<&Value>, report: &dyn Report) -> Result<Result> {
+///
+/// `is_ours` is whether the snapshot is of this host's cluster, where both have an id.
+pub fn check(
+    snapshot: &Snapshot,
+    is_ours: Option<bool>,
+    api_server: Option<&Value>,
+    report: &dyn Report,
+) -> Result<Result> {
     let in_snapshot = |path: &str| snapshot.files.get(path).map(|file| file.content.clone());
     let Some(saved) = in_snapshot(&Component::ApiServer.manifest_path()) else {
-        return if snapshot.contents.is_none() { check_database(snapshot, report) } else { Ok(Ok(())) };
+        return if snapshot.contents.is_none() && is_ours != Some(true) {
+            check_database(snapshot, report)
+        } else {
+            Ok(Ok(()))
+        };
     };
+    if is_ours == Some(false) {
+        return Ok(Err(Failure::new("this snapshot is of another cluster, which shares this one's CA")));
+    }
     let saved = yaml::from_slice(&saved)?;
     let own =
         Keys::of(api_server.unwrap_or(&saved), |path| Ok(files::read_optional(path)?.or_else(|| in_snapshot(path))))?;

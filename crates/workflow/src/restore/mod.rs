@@ -2,7 +2,7 @@
 //!
 //! Everything that can be refused is, and the new data is complete, before anything that runs is stopped.
 
-pub(crate) mod data;
+mod data;
 mod files;
 mod guards;
 mod keys;
@@ -20,18 +20,20 @@ use new_host::NewHost;
 use node::{
     Failure, Result,
     etcd::{Directories, LocalEtcdMember},
+    identity::ClusterIdentity,
     kubelet,
     manifest::Manifest,
 };
 use render::{objects::KUBE_SYSTEM, pods::Component};
-use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
-use crate::{Run, context::RunContext, steps::control_plane};
+use crate::{
+    Run,
+    context::RunContext,
+    steps::control_plane,
+    unfinished::{RestoreRecord, refuse_unfinished_reset, removed_manifest},
+};
 
 pub use tool::Tool;
-
-pub(crate) const RECORD: &str = superseded::RESTORE_RECORD;
 
 /// The flags of `etcd snapshot restore` that do not describe the node.
 pub struct Options {
@@ -43,18 +45,6 @@ pub struct Options {
     pub dry_run: bool,
     /// `--allow-other-keys`.
     pub allow_other_keys: bool,
-}
-
-/// Present while a restore is unfinished.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Record {
-    /// Whether the host was no control plane before.
-    new_host: bool,
-    /// etcd's manifest, which is away while the data is exchanged: with no data, etcd would start an empty cluster.
-    etcd: Value,
-    /// The snapshot whose data has been put in place. It may have been written to since.
-    restored: Option<String>,
 }
 
 /// Restores a snapshot. Killed at any point, it finishes when run again.
@@ -76,7 +66,8 @@ pub async fn run(run: Run, file: &Path, options: Options) -> Result {
     }
     restore.replace_data(&options.tool).await?;
     restore.start().await?;
-    node::state::remove(RECORD)?;
+    restore.forget_replaced_cluster()?;
+    node::state::remove(superseded::RESTORE_RECORD)?;
     run.report.say(DONE);
     Ok(())
 }
@@ -90,19 +81,11 @@ The cluster is restored, with this host as its only control plane. Every other o
 struct Restore<'a> {
     snapshot: &'a Snapshot,
     context: RunContext,
-    record: Record,
+    record: RestoreRecord,
     etcd: Manifest,
     new_host: Option<NewHost<'a>>,
     /// The host's manifests as the plan found them.
     planned_from: Vec<Option<Vec<u8>>>,
-}
-
-/// etcd's manifest, where an unfinished restore has taken it away, or the agent has after a restore elsewhere.
-pub(crate) fn removed_manifest() -> Option<Manifest> {
-    match node::state::load::<Record>(RECORD).ok().flatten() {
-        Some(record) => Some(Manifest { component: Component::Etcd, pod: record.etcd, written: Default::default() }),
-        None => superseded::stopped_manifest().ok()?,
-    }
 }
 
 fn manifests() -> Result<Vec<Option<Vec<u8>>>> {
@@ -112,10 +95,12 @@ fn manifests() -> Result<Vec<Option<Vec<u8>>>> {
 impl<'a> Restore<'a> {
     async fn plan(run: &Run, snapshot: &'a Snapshot, options: &Options) -> Result<Self> {
         let planned_from = manifests()?;
-        crate::reset::refuse_if_unfinished(run.program)?;
-        guards::refuse_other_cluster(snapshot)?;
+        refuse_unfinished_reset(run.program)?;
+        let cluster_id = ClusterIdentity::load()?.and_then(|identity| identity.id);
+        let is_ours = cluster_id.map(|id| snapshot.is_of(&id)).transpose()?.flatten();
+        guards::refuse_other_cluster(snapshot, is_ours == Some(true))?;
         guards::refuse_self_hosted()?;
-        let earlier = node::state::load::<Record>(RECORD)?;
+        let earlier = node::state::load::<RestoreRecord>(superseded::RESTORE_RECORD)?;
         let own = Manifest::read(Component::Etcd)?.or_else(removed_manifest).map(|manifest| manifest.pod);
         let (node, pod, new_host) = match own.filter(|_| !earlier.as_ref().is_some_and(|record| record.new_host)) {
             Some(pod) => {
@@ -136,7 +121,7 @@ impl<'a> Restore<'a> {
             Some(host) => Some(host.manifest(Component::ApiServer)?),
             None => Manifest::read(Component::ApiServer)?.map(|manifest| manifest.pod),
         };
-        match keys::check(snapshot, api_server.as_ref(), &*run.report)? {
+        match keys::check(snapshot, is_ours, api_server.as_ref(), &*run.report)? {
             Err(failure) if options.allow_other_keys => {
                 run.report.warn(&format!("[restore] Going on because of {}: {failure}", keys::FLAG));
             }
@@ -144,7 +129,7 @@ impl<'a> Restore<'a> {
         }
         guards::refuse_living_members(snapshot, &LocalEtcdMember::of(&before)).await?;
         let restored = earlier.and_then(|record| record.restored);
-        let record = Record { new_host: new_host.is_some(), etcd: before.pod.clone(), restored };
+        let record = RestoreRecord { new_host: new_host.is_some(), etcd: before.pod.clone(), restored };
         let timeouts = Timeouts { control_plane_component_health_check: node.start_timeout, ..Timeouts::default() };
         let context = RunContext::new(run, node, timeouts, None)?;
         Ok(Self { snapshot, context, record, etcd: relocate::as_only_member(before)?, new_host, planned_from })
@@ -197,7 +182,7 @@ impl<'a> Restore<'a> {
         };
 
         self.record.restored = None;
-        node::state::store(RECORD, &self.record)?;
+        node::state::store(superseded::RESTORE_RECORD, &self.record)?;
         files::write_missing(self.snapshot, &self.context.node)?;
         if let Some(host) = &mut self.new_host {
             host.issue_certificates().await?;
@@ -212,7 +197,7 @@ impl<'a> Restore<'a> {
         }
         staged.put_in_place(&*self.context.report)?;
         self.record.restored = Some(self.snapshot.id.clone());
-        node::state::store(RECORD, &self.record)
+        node::state::store(superseded::RESTORE_RECORD, &self.record)
     }
 
     async fn start(&mut self) -> Result {
@@ -236,6 +221,16 @@ impl<'a> Restore<'a> {
         marked.map_err(|cause| Failure::new("the data is restored, but etcd takes no writes").line(cause))
     }
 
+    /// After a restore of another cluster's snapshot, this host must not take the old cluster's backups for its own.
+    fn forget_replaced_cluster(&self) -> Result {
+        let Some(known) = ClusterIdentity::load()? else { return Ok(()) };
+        if known.id.as_ref().map(|id| self.snapshot.is_of(id)).transpose()?.flatten() != Some(false) {
+            return Ok(());
+        }
+        let id = self.snapshot.contents.as_ref().and_then(|saved| saved.cluster_id.clone());
+        ClusterIdentity::updated(None, id, &known.ca_pins, None)?.store()
+    }
+
     async fn start_control_plane(&mut self) -> Result {
         if let Some(host) = &mut self.new_host {
             return host.start().await;
@@ -252,12 +247,14 @@ fn untouched(failure: Failure) -> Failure {
 
 #[cfg(test)]
 mod tests {
+    use serde_json::Value;
+
     use super::*;
 
     #[test]
     fn frozen_record() {
         let text = include_str!("../../../../fixtures/format-1/restore.json");
-        let mut read = serde_json::json!(serde_json::from_str::<Record>(text).unwrap());
+        let mut read = serde_json::json!(serde_json::from_str::<RestoreRecord>(text).unwrap());
         read["formatVersion"] = 1.into();
         assert_eq!(read, serde_json::from_str::<Value>(text).unwrap());
     }

@@ -10,13 +10,16 @@ use std::time::Duration;
 
 use cluster::{Access, Api};
 use config::Timeouts;
-use node::{Failure, Report, Result};
+use node::{Failure, Report, Result, lease::DisruptionLease};
 use render::{paths::ADMIN_CONF, pods::Component};
 
 pub(crate) use pivot::follow_cluster;
 pub use pivot::pivot;
 pub use revert::{recover, revert};
 pub use status::{ComponentStatus, State, Status, status};
+
+/// Present while the node's static pods are to become self-hosted again. Every `reset` empties this folder.
+const MARKER: &str = "/etc/kubernetes/manifests/.self-hosted-again.json";
 
 /// What `pivot` and `revert` are started with.
 pub struct Options<'a> {
@@ -28,7 +31,12 @@ pub struct Options<'a> {
     pub report: &'a dyn Report,
 }
 
-impl Options<'_> {
+impl<'a> Options<'a> {
+    async fn acquire_lease(&self, api: &Api, node: &render::Node) -> Result<DisruptionLease<'a>> {
+        let holder = format!("{} (selfhosting)", node.registered_name());
+        DisruptionLease::acquire(api, self.kubeconfig, &holder, start_timeout(), self.report).await
+    }
+
     fn confirm(&self, lock: &mut Option<host::lock::Lock>) -> Result {
         match self.yes
             || crate::run::confirm_unlocked(lock, self.report, "[selfhosting] Are you sure you want to proceed?")?
@@ -53,6 +61,11 @@ pub(crate) async fn leave() -> Result {
     };
     let (api, _) = futures::future::select_ok(others.chain([access.clone()]).map(working)).await?;
     features::selfhosting::objects::release(&api, node, &Component::KUBERNETES).await
+}
+
+/// Keeps the node on static pods after an interrupted change.
+fn stay_static() -> Result {
+    Ok(host::files::remove(MARKER).map(drop)?)
 }
 
 fn patience() -> Duration {

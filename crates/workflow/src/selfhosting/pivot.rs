@@ -6,7 +6,6 @@ use host::{cri::Runtime, files, systemd};
 use node::{
     Failure, Report, Result,
     pki::{Folders, Pki},
-    restart,
     self_hosted::Record,
 };
 use render::{Node, certificates::CA, pods::Component, selfhosting::name};
@@ -64,21 +63,22 @@ pub(super) async fn carry_out(
     }
     features::agent::install(api, node, &stored.cluster, stored.extras, patience(), report).await?;
     let runtime = Runtime::connect(&node.cri_socket).await?;
-    let turn = restart::acquire_lease(api, &format!("{node_name} (selfhosting)"), start_timeout(), report).await?;
+    let lease = options.acquire_lease(api, node).await?;
     let work = async {
         // All at once, while the static controller manager and scheduler are there to place the pods.
         for Move { record, daemon_set } in &plan.moves {
             objects::enrol(api, &record.origin, daemon_set).await?;
         }
         for Move { record, .. } in &plan.moves {
-            // Those that have been handed over before are the agent's business, and may need the turn.
+            // Those that have been handed over before are the agent's business, and may need the Lease.
             if !Record::exists(record.component()) || record.checkpoint.is_none() || record.leaving {
+                lease.confirm().await?;
                 hand_over(&runtime, record, report).await?;
             }
         }
         Ok(())
     };
-    let result: Result = turn.hold_during(work).await;
+    let result: Result = lease.hold_during(work).await;
     if let Err(failure) = result {
         return Err(undo(api, node, &runtime, failure, &options).await);
     }

@@ -6,7 +6,7 @@ use cluster::{Api, Deadline};
 use features::selfhosting::{self, Capture, ComponentContainers, ask_ready, exit_summary, objects, rollout};
 use host::cri::Runtime;
 use jiff::Timestamp;
-use node::{Failure, Report, Result, restart, self_hosted::Record, watch::Watch};
+use node::{Failure, Report, Result, self_hosted::Record, watch::Watch};
 use render::{Node, pods::Component, selfhosting::CHECKPOINT_ANNOTATION};
 
 use super::{Options, patience, require_control_plane, start_timeout};
@@ -31,22 +31,22 @@ pub async fn revert(options: Options<'_>) -> Result {
         options.confirm(&mut lock)?;
         make_all_static(&api, &node, &options).await?;
     }
-    super::with_static_pods::cancel()?;
+    super::stay_static()?;
     release(&api, &node, report).await
 }
 
 /// The node stays in the DaemonSets, whose pods wait at their gates.
 pub(super) async fn make_all_static(api: &Api, node: &Node, options: &Options<'_>) -> Result {
     let runtime = Runtime::connect(&node.cri_socket).await?;
-    let turn =
-        restart::acquire_lease(api, &format!("{} (selfhosting)", node.name), start_timeout(), options.report).await?;
+    let lease = options.acquire_lease(api, node).await?;
     let work = async {
         for component in Component::KUBERNETES.into_iter().rev().filter(|component| Record::exists(*component)) {
+            lease.confirm().await?;
             make_static(&runtime, node, component, options).await?;
         }
         Ok::<_, Failure>(())
     };
-    turn.hold_during(work).await
+    lease.hold_during(work).await
 }
 
 /// Makes the checkpoints this host's static pods, with no need of the API or the agent.
@@ -56,7 +56,7 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
     let node = node::this_node::read()?;
     let runtime = Runtime::connect(&node.cri_socket).await?;
     let managed = node::kubelet::is_managed()?;
-    super::with_static_pods::cancel()?;
+    super::stay_static()?;
     {
         let _lock = selfhosting::lock().await?;
         for component in Component::KUBERNETES {

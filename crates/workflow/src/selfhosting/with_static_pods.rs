@@ -6,15 +6,17 @@ use std::path::Path;
 use cluster::{Api, Deadline};
 use config::ClusterConfiguration;
 use features::selfhosting::{self, objects, rollout};
-use host::files;
+use host::{files, preflight::Finding};
 use node::{Failure, Report, Result, self_hosted::Record, state};
-use render::{Node, pods::Component, selfhosting::uses_secret};
-use serde_json::json;
+use render::{
+    Node,
+    pods::Component,
+    selfhosting::{keep_edits, name, uses_secret},
+};
+use serde_json::{Value, json};
 
-use super::{Options, patience, pivot, plan::read_original, require_control_plane, revert};
-
-/// Present while the node's static pods are to become self-hosted again. Every `reset` empties this folder.
-const MARKER: &str = "/etc/kubernetes/manifests/.self-hosted-again.json";
+use super::{MARKER, Options, patience, pivot, plan::read_original, require_control_plane, revert};
+use crate::steps::preflight::error;
 
 /// A self-hosted node whose control plane is to be changed.
 pub struct WithStaticPods<'a> {
@@ -31,10 +33,27 @@ pub fn applies() -> bool {
     selfhosting::is_self_hosted() || Path::new(MARKER).exists()
 }
 
-/// The operator has asked for static pods.
-pub(super) fn cancel() -> Result {
-    files::remove(MARKER)?;
-    Ok(())
+/// An error for each DaemonSet with an edit that does not run on this node. A change starts from what runs, and so would
+/// overwrite that edit.
+pub async fn unapplied_edits(api: &Api) -> Result<Vec<Finding>> {
+    let mut findings = Vec::new();
+    for component in Component::KUBERNETES {
+        let Some(record) = Record::load(component)? else { continue };
+        let daemon_set = objects::daemon_set(api, component).await?;
+        // Another node's change is on its way here.
+        let Some(daemon_set) = daemon_set.filter(|it| !rollout::awaits(it, &record.origin.node)) else { continue };
+        let copies = record.checkpoint.as_ref().map_or("", |checkpoint| &checkpoint.copies);
+        let template = record.manifest_of(&daemon_set["spec"]["template"]["spec"], copies).pod;
+        let containers = |pod: &Value| json!({"containers": pod["spec"]["containers"]});
+        for setting in render::edits::differences(&containers(&template), &[&containers(&record.manifest().pod)]) {
+            let message =
+                format!("the DaemonSet {} has an edit of {setting} that does not run on this node", name(component));
+            let fix =
+                "wait for its rollout, or undo it: see 'kubewright selfhosting status'; to lose it, ignore this check";
+            findings.push(error("HandEdit", &message, fix));
+        }
+    }
+    Ok(findings)
 }
 
 impl WithStaticPods<'_> {
@@ -53,7 +72,7 @@ impl WithStaticPods<'_> {
             if files::exists(MARKER)? {
                 pivot::carry_out(self.api, self.node, false, options(), &mut None).await?;
             }
-            cancel()
+            super::stay_static()
         };
         match (back.await, changed) {
             (Ok(()), changed) => changed,
@@ -75,7 +94,9 @@ impl WithStaticPods<'_> {
             let origin = read_original(component, &name, address, stacked, uses_secret(&existing))?.origin;
             objects::publish(self.api, &origin).await?;
             let old = rollout::pods_on(self.api, component, &name).await?;
-            awaited = rollout::advance(self.api, component, &name, Some(&origin.daemon_set(&pause))).await?;
+            awaited =
+                rollout::advance(self.api, component, &name, Some(&keep_edits(&existing, origin.daemon_set(&pause))))
+                    .await?;
             // The agent would give the port to whichever pod waits for it.
             let replaced = async || rollout::retire(self.api, component, &old).await;
             Deadline::after(patience() * 2).retry(replaced, |_: &Failure| true).await?;

@@ -5,7 +5,7 @@ use std::path::Path;
 use cluster::{Access, Api, ObjectRef};
 use config::{ClusterConfiguration, gates, yaml};
 use host::files;
-use node::{Failure, Result, self_hosted::Record, watch::Watch};
+use node::{Failure, Result, engine::Service, self_hosted::Record, watch::Watch};
 use render::{
     objects::{self, CONTROL_PLANE_LABELS},
     patches::Target,
@@ -72,20 +72,15 @@ pub fn write_manifest(
     }
     files::make_dir(context.folder(paths::MANIFESTS_DIR), 0o700)?;
     let path = component.manifest_path();
-    if !context.write(&path, &yaml::to_string(&pod), files::PRIVATE)?.is_yes() {
+    let write = || context.write(&path, &yaml::to_string(&pod), files::PRIVATE);
+    if !context.record(Service::Pod(component), &pod, write)?.is_yes() {
         context.say(format!("[control-plane] {path:?} is already up to date"));
     }
     Ok(())
 }
 
 pub fn announce_patches(context: &RunContext, target: Target) {
-    for patch in context.node.patches.of(target) {
-        context.say(format!(
-            "[patches] Applied patch of type {:?} to target {:?}",
-            patch.kind.media_type(),
-            target.name()
-        ));
-    }
+    node::facts::announce_patches(&context.node, target, &*context.report);
 }
 
 /// [`announce_patches`] for kube-proxy, which not every release patches.

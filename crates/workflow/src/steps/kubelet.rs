@@ -4,7 +4,7 @@ use cluster::Api;
 use config::{ClusterConfiguration, yaml};
 use features::balancer::Settings;
 use host::{files, systemd};
-use node::Result;
+use node::{Result, engine::Service};
 use render::{kubelet, patches::Target, paths};
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ use crate::context::RunContext;
 /// Writes the kubelet's files from the cluster's `document`, and has it run with them and with `kubeconfig`.
 pub fn start(context: &RunContext, cluster: &ClusterConfiguration, document: &Value, kubeconfig: &str) -> Result {
     let flags = kubelet::flags_env(cluster, &context.node)?;
-    let config = yaml::to_string(&kubelet::node_config(cluster, &context.node, document)?);
+    let config = kubelet::node_config(cluster, &context.node, document)?;
     let write = |what, path, content: &str| {
         context.say(format!("[kubelet-start] Writing kubelet {what} to file {:?}", context.file(path)));
         context.write(path, content, files::PUBLIC)
@@ -30,7 +30,9 @@ pub fn start(context: &RunContext, cluster: &ClusterConfiguration, document: &Va
         write("configuration", paths::KUBELET_INSTANCE_CONFIG, &instance)?;
     }
     control_plane::announce_patches(context, Target::KubeletConfiguration);
-    write("configuration", paths::KUBELET_CONFIG, &config)?;
+    context.record(Service::Kubelet, &config, || {
+        write("configuration", paths::KUBELET_CONFIG, &yaml::to_string(&config))
+    })?;
 
     if context.only_would("start the kubelet") {
     } else if !managed {
@@ -50,15 +52,7 @@ pub fn start(context: &RunContext, cluster: &ClusterConfiguration, document: &Va
 }
 
 pub async fn wait_healthy(context: &RunContext) -> Result {
-    let Some(url) = kubelet::healthz_url(&context.node, &node::kubelet::config()?) else {
-        context.say("[kubelet-check] Skipping the kubelet health check because the healthz port is set to 0");
-        return Ok(());
-    };
-    let (timeout, start) = (context.timeouts.kubelet_health_check, std::time::Instant::now());
-    context.say(format!("[kubelet-check] Waiting for a healthy kubelet at {url}. This can take up to {timeout}"));
-    node::kubelet::wait_healthy(&url, timeout.as_std()).await?;
-    context.say(format!("[kubelet-check] The kubelet is healthy after {:.3?}", start.elapsed()));
-    Ok(())
+    node::kubelet::wait_healthy(&context.node, context.timeouts.kubelet_health_check, &*context.report).await
 }
 
 /// Annotates the Node with its CRI socket, in the Kubernetes versions that look for it there.

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     live::{
         Live, kubelet,
-        pods::Plan,
+        plan::NodePlan,
         servers::{is_control_plane, name},
     },
     steps::preflight::{Preflight, error},
@@ -29,7 +29,8 @@ pub async fn preflight(upgrade: &mut Upgrade) -> Result {
     let cgroup_v1_fails_from = if cluster.release().fails_on_cgroup_v1 { 0 } else { u64::MAX };
     let mut checks = vec![Check::IsPrivilegedUser, Check::SystemVerification { cgroup_v1_fails_from }];
     checks.extend(preflight.runtime_check(cluster));
-    preflight.run(checks, kubelet::removed_flags(cluster)?).await?;
+    let findings = [kubelet::removed_flags(cluster)?, super::kubelet_plan(live, cluster).await?.findings].concat();
+    preflight.run(checks, findings).await?;
     if !live.is_control_plane() {
         context.say("[upgrade/preflight] Skipping prepull. Not a control plane node.");
         return Ok(());
@@ -48,7 +49,7 @@ pub async fn preflight(upgrade: &mut Upgrade) -> Result {
 }
 
 /// A control plane's plan, unless the versions, the cluster's health or what the manifests would lose speak against it.
-pub async fn checked_plan(upgrade: &Upgrade) -> Result<Plan> {
+pub async fn checked_plan(upgrade: &Upgrade) -> Result<NodePlan> {
     let Upgrade { live, settings, cluster, .. } = upgrade;
     let (context, target) = (&live.context, &cluster.kubernetes_version);
     context.say("[upgrade] Running cluster health checks");

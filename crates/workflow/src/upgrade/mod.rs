@@ -6,20 +6,31 @@ mod policy;
 mod steps;
 
 use config::{ClusterConfiguration, Kind, Release, UpgradeConfiguration, UpgradeSettings, Version};
-use node::{Failure, Result, pods};
+use node::{
+    Failure, Result,
+    engine::{Policy, Service},
+    pods,
+};
 use render::pods::Component;
 
 use crate::{
     Phase, Run,
-    live::{
-        Intent, Live,
-        pods::{Plan, Scope},
-        rollout::Rollouts,
-    },
+    live::{Intent, Live, apply::Scope, plan::NodePlan, rollout::Rollouts},
     phase::Schedule,
 };
 
 pub use plan::{ComponentVersion, UpgradePlan, plan};
+
+/// The scope of the phase `kubelet-config`.
+const KUBELET: Scope = Scope {
+    tag: "[upgrade/kubelet-config]",
+    command: "upgrade",
+    again: "upgrade node",
+    services: &[Service::Kubelet],
+    etcd: false,
+    forced: false,
+    policy: Policy { upgrades: true, renews: false, discards_edits: false },
+};
 
 /// The two commands that change a node.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,7 +58,7 @@ pub struct Upgrade {
     /// The stored configuration, with the version to move to.
     cluster: ClusterConfiguration,
     /// The plan that has passed the checks.
-    checked: Option<Plan>,
+    checked: Option<NodePlan>,
     rollouts: Rollouts,
 }
 
@@ -78,7 +89,7 @@ pub fn phases(command: Command) -> Vec<Phase<Upgrade>> {
         phase("kubelet-config", "Write the kubelet's settings from the cluster's")
             .flags(&["patches"])
             .run(steps::kubelet),
-        phase("bootstrap-token", "Update the rights by which nodes join").run(steps::bootstrap_rights),
+        phase("bootstrap-token", "Update the rights by which nodes join").run(steps::bootstrap_rbac),
         phase("addon", "Upgrade the add-ons, once every control plane has been upgraded").flags(&["patches"]).with([
             Phase::new("coredns", "Upgrade CoreDNS, and check that DNS answers").run(steps::coredns),
             Phase::new("kube-proxy", "Upgrade kube-proxy").run(steps::kube_proxy),
@@ -142,7 +153,8 @@ pub async fn diff(run: Run, options: Options, context: Option<usize>) -> Result<
     let live = Live::open(&run, Intent::Look, options.kubeconfig.as_deref(), patches, config.timeouts).await?;
     live.require_control_plane("upgrade diff", "upgrade node --dry-run")?;
     let cluster = at_version(&live, target)?;
-    let plan = Plan::direct(&live, &cluster, scope(&live, &cluster, &config.apply)?)?;
+    let wanted = live.configuration(&cluster, &live.stored.kubelet);
+    let plan = NodePlan::direct(&live, wanted, scope(&live, &cluster, &config.apply)?).await?;
     Ok(plan.diff(context.unwrap_or(config.diff.context_lines)))
 }
 
@@ -192,19 +204,22 @@ fn print_config(live: &Live, cluster: &ClusterConfiguration) {
     config::yaml::to_string(&serde_json::json!(cluster)).lines().for_each(|line| live.context.say(format!("\t{line}")));
 }
 
-async fn survey(live: &Live, cluster: &ClusterConfiguration, settings: &UpgradeSettings) -> Result<Plan> {
-    Plan::checked(live, cluster, scope(live, cluster, settings)?).await
+async fn survey(live: &Live, cluster: &ClusterConfiguration, settings: &UpgradeSettings) -> Result<NodePlan> {
+    NodePlan::checked(live, live.configuration(cluster, &live.stored.kubelet), scope(live, cluster, settings)?).await
+}
+
+async fn kubelet_plan(live: &Live, cluster: &ClusterConfiguration) -> Result<NodePlan> {
+    NodePlan::direct(live, live.configuration(cluster, &live.stored.kubelet), KUBELET).await
 }
 
 fn scope(live: &Live, cluster: &ClusterConfiguration, settings: &UpgradeSettings) -> Result<Scope> {
     Ok(Scope {
         tag: "[upgrade/staticpods]",
-        command: "upgrade",
-        again: "upgrade node",
+        services: &Service::ALL[1..],
         etcd: settings.etcd_upgrade && !has_newer_etcd(live, cluster)?,
         forced: settings.force_upgrade,
-        renew: settings.certificate_renewal,
-        upgrades: true,
+        policy: Policy { renews: settings.certificate_renewal, ..KUBELET.policy },
+        ..KUBELET
     })
 }
 

@@ -64,7 +64,12 @@ pub async fn plan(run: Run, options: Options) -> Result<UpgradePlan> {
     let objections = policy::review(&target, &servers, &kubelets, settings).into_iter();
     let objections = objections.map(|(SkewError::Final(why) | SkewError::Doubt(why))| why);
     let plan = super::survey(&live, &cluster, settings).await?;
-    let findings = [plan.findings.clone(), kubelet::removed_flags(&cluster)?].concat();
+    let findings = [
+        plan.findings.clone(),
+        kubelet::removed_flags(&cluster)?,
+        super::kubelet_plan(&live, &cluster).await?.findings,
+    ]
+    .concat();
     for why in objections.chain(findings.into_iter().map(|finding| finding.message)) {
         live.context.report.warn(&format!("[upgrade/plan] WARNING: {why}"));
     }

@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use super::{Upgrade, checks};
 use crate::{
     live::{kubelet, servers::same_release},
-    steps::agent,
+    steps::{agent, preflight::Preflight},
 };
 
 impl Upgrade {
@@ -63,7 +63,8 @@ pub async fn control_plane(upgrade: &mut Upgrade) -> Result {
         "[upgrade/control-plane] Upgrading your static Pod-hosted control plane to version \"{version}\" (timeout: {})...",
         live.context.timeouts.upgrade_manifests
     ));
-    if plan.is_empty() {
+    plan.announce_kept_edits(live);
+    if !plan.disrupts() {
         live.context.say("[upgrade/staticpods] The current and new manifests are equal, skipping upgrade");
     }
     plan.carry_out(live).await?;
@@ -88,9 +89,9 @@ pub async fn cluster_config(upgrade: &mut Upgrade) -> Result {
 pub async fn kubelet_config(upgrade: &mut Upgrade) -> Result {
     let stored =
         ComponentConfig { document: upgrade.live.stored.kubelet.clone(), user_supplied: true, warnings: Vec::new() };
-    let mut rights = objects::kubelet_config(&stored);
-    rights.retain(|object| object["kind"] != "ConfigMap");
-    upgrade.live.store(&rights).await
+    let mut rbac = objects::kubelet_config(&stored);
+    rbac.retain(|object| object["kind"] != "ConfigMap");
+    upgrade.live.store(&rbac).await
 }
 
 pub async fn kubeconfig(upgrade: &mut Upgrade) -> Result {
@@ -116,19 +117,23 @@ pub async fn kubeconfig(upgrade: &mut Upgrade) -> Result {
 
 pub async fn kubelet(upgrade: &mut Upgrade) -> Result {
     let live = &upgrade.live;
+    let plan = super::kubelet_plan(live, &upgrade.cluster).await?;
+    // The phase may run without preflight.
+    let registration = live.registration(&upgrade.settings.ignore_preflight_errors, upgrade.settings.image_pull_policy);
+    Preflight::new(&live.context, &registration).run(Vec::new(), plan.findings.clone()).await?;
     if let Some(old) = files::read_optional(paths::KUBELET_CONFIG)?.filter(|_| !live.context.is_dry_run()) {
         let folder = format!("{}/kubeadm-kubelet-config{}", paths::TMP_DIR, jiff::Timestamp::now().as_second());
         live.context.say(format!("[upgrade] Backing up kubelet config file to {folder}/config.yaml"));
         files::make_dir(&folder, 0o700)?;
         files::write(format!("{folder}/config.yaml"), old, files::PRIVATE)?;
     }
-    kubelet::write(live, &upgrade.cluster, &live.stored.kubelet)?;
+    kubelet::write(live, &upgrade.cluster, &plan).await?;
     live.record_patches()?;
     live.context.say("[upgrade/kubelet-config] The kubelet configuration for this node was successfully upgraded!");
     Ok(())
 }
 
-pub async fn bootstrap_rights(upgrade: &mut Upgrade) -> Result {
+pub async fn bootstrap_rbac(upgrade: &mut Upgrade) -> Result {
     upgrade.live.context.say("[upgrade/bootstrap-token] Configuring bootstrap token and cluster-info RBAC rules");
     upgrade.live.store(&[objects::bootstrap_rbac(), objects::cluster_info_rbac()].concat()).await
 }

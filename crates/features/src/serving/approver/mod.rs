@@ -48,8 +48,8 @@ pub async fn resign(agent: &Agent) {
 /// Waits for the Lease and approves while it has it. Ends early when the client or the settings call for a new start.
 async fn stand(agent: &Agent) -> Result {
     let api = agent.api().await?;
-    let mut lease = Lease::new(&api, APPROVER_LEASE, &agent.settings().node_name);
-    let mut while_it_is = async |ours: bool| -> Result<bool> {
+    let lease = Lease::new(&api, APPROVER_LEASE, &agent.settings().node_name);
+    let while_it_is = async |ours: bool| -> Result<bool> {
         while Rc::ptr_eq(&api, &agent.api().await?) && agent.settings().extras.serving_certificates.enabled {
             if (lease.try_take().await? == LeaseState::Ours) != ours {
                 return Ok(true);

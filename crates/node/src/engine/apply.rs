@@ -1,0 +1,197 @@
+//! Carrying a plan out, all or none. The caller holds the host lock.
+
+use config::yaml;
+use render::pods::Component;
+
+use super::{
+    Env, Plan, Service, Step,
+    observe::{is_read_once, observe_service, read_document},
+    record::NodeRecord,
+    undo::{UndoLog, document_text, parse, put_back},
+};
+use crate::{Failure, Result, etcd::versions, pods};
+
+/// Takes the plan's steps in order, each once the one before is ready. If one fails, everything is rolled back,
+/// including what an interrupted run had changed.
+pub async fn apply(env: &impl Env, plan: &Plan) -> Result {
+    if let Some(refusal) = plan.refusals.first() {
+        return Err(refusal.clone());
+    }
+    let needs_kubelet = plan.steps.iter().any(|step| step.restarts) && !plan.restarts(Service::Kubelet);
+    if needs_kubelet && env.instance(Service::Kubelet).await.is_none() {
+        return Err(Failure::new("the kubelet is not running, so no component would start again")
+            .line("run 'systemctl start kubelet'"));
+    }
+    let mut log = match UndoLog::load(env)? {
+        Some(log) => log,
+        None => UndoLog::discard(env.files()).map(|()| UndoLog::default())?,
+    };
+    for step in &plan.steps {
+        if let Err(failure) = take(env, plan, step, &mut log).await {
+            return Err(match roll_back(env, &mut log).await {
+                Ok(lines) => failure.lines(lines),
+                Err(again) => failure.line(format!("putting the old files back has not helped: {again}")),
+            });
+        }
+    }
+    UndoLog::discard(env.files())?;
+    record(env, plan).await
+}
+
+/// After an interrupted change, makes sure that the node works: as that change left it, or else as it was before.
+/// This needs no API. It says whether there was such a change.
+pub async fn recover(env: &impl Env) -> Result<bool> {
+    let Some(mut log) = UndoLog::load(env)? else { return Ok(false) };
+    env.report().say("[restart] An earlier run was interrupted: checking the components that it changed");
+    if let Err(failure) = revive(env, &mut log).await {
+        let lines = roll_back(env, &mut log).await.map_err(|again| failure.clone().line(again))?;
+        env.report().warn(&format!("[restart] {}", failure.lines(lines)));
+    }
+    Ok(true)
+}
+
+async fn take(env: &impl Env, plan: &Plan, step: &Step, log: &mut UndoLog) -> Result {
+    let (files, service) = (env.files(), step.service);
+    let text = |step: &Step| match step.writes() {
+        true => Ok(yaml::to_string(&step.after)),
+        false => document_text(files, step.service),
+    };
+    if let Some(render) = step.render.as_ref().filter(|_| step.writes()) {
+        NodeRecord::add_pending(files, service, render)?;
+    }
+    if !step.restarts {
+        change_credentials(env, step, log)?;
+        return if step.writes() {
+            files.write(&service.path(), text(step)?.as_bytes(), service.mode())
+        } else {
+            Ok(())
+        };
+    }
+    let next = text(step)?;
+    // A missing or unreadable document leaves nothing to stop, and nothing to go back to.
+    if !step.before.is_null() {
+        // Without its etcd, an API server keeps its clients waiting. One is the kubelet, which then starts no new etcd.
+        if let Some(server) =
+            plan.step(Service::API_SERVER).filter(|server| service == Service::ETCD && server.restarts)
+        {
+            may_stop(env, service).await?;
+            log.save_document(files, server.service, &text(server)?)?;
+            env.stop(Component::ApiServer).await?;
+        }
+        may_stop(env, service).await?;
+        log.save_document(files, service, &next)?;
+        if let Service::Pod(component) = service {
+            env.stop(component).await?;
+        }
+    }
+    change_credentials(env, step, log)?;
+    env.announce(service);
+    env.start(service, &|| files.write(&service.path(), next.as_bytes(), service.mode())).await?;
+    note_ready(env, service, log)
+}
+
+async fn may_stop(env: &impl Env, service: Service) -> Result {
+    if service != Service::Kubelet {
+        env.confirm_lease().await?;
+    }
+    if service == Service::ETCD { env.check_etcd_may_stop().await } else { Ok(()) }
+}
+
+fn change_credentials(env: &impl Env, step: &Step, log: &mut UndoLog) -> Result {
+    if step.credentials.is_empty() {
+        return Ok(());
+    }
+    log.save_files(env.files(), step.credentials.iter().flat_map(|change| env.files_of(change.leaf())).collect())?;
+    step.credentials.iter().try_for_each(|change| env.change(change))?;
+    log.torn.clear();
+    log.store(env.files())
+}
+
+fn note_ready(env: &impl Env, service: Service, log: &mut UndoLog) -> Result {
+    let Some(etcd) = log.documents.get(&service).filter(|_| service == Service::ETCD) else { return Ok(()) };
+    log.etcd_came_up = pods::image(&read_document(env, service)?) != pods::image(&parse(&etcd.original));
+    log.store(env.files())
+}
+
+async fn revive(env: &impl Env, log: &mut UndoLog) -> Result {
+    if log.rolling_back {
+        return Err(Failure::new("that run had begun to roll back"));
+    }
+    log.restore_files(env.files(), |path| log.torn.contains(path))?;
+    log.torn.clear();
+    log.store(env.files())?;
+    for service in Vec::from_iter(log.documents.keys().copied()) {
+        env.revive(service).await?;
+        note_ready(env, service, log)?;
+    }
+    Ok(())
+}
+
+/// Puts everything back, and says what it did. etcd's data is never touched.
+async fn roll_back(env: &impl Env, log: &mut UndoLog) -> Result<Vec<String>> {
+    let (files, mut lines) = (env.files(), Vec::new());
+    if log.documents.is_empty() && log.files.is_empty() {
+        return Ok(lines);
+    }
+    env.report().warn("[restart] Rolling back");
+    // If even this fails, the rollback matters more than its record.
+    log.begin_rollback(files).ok();
+    log.restore_files(files, |_| true)?;
+    let mut services = Vec::from_iter(log.documents.keys().copied());
+    if let Some(why) = why_etcd_stays(env, log).await? {
+        services.retain(|service| *service != Service::ETCD);
+        lines.push(why);
+    }
+    let mut first_failure = None;
+    for (&service, versions) in log.documents.iter().filter(|(service, _)| services.contains(service)) {
+        let (path, with_server) = (service.path(), service == Service::ETCD && services.contains(&Service::API_SERVER));
+        let write = || put_back(files, &path, &versions.original, service.mode());
+        if first_failure.is_none() {
+            if let Service::Pod(component) = service {
+                // This node is the one that is broken, so it goes on even without the Lease.
+                env.confirm_lease().await.ok();
+                // A stop writes a file too, and `start` can do without one.
+                for component in with_server.then_some(Component::ApiServer).into_iter().chain([component]) {
+                    env.stop(component).await.ok();
+                }
+            }
+            first_failure = env.start(service, &write).await.err();
+        }
+        match first_failure {
+            None => lines.push(format!("{path} was put back, and {service} is ready again")),
+            Some(_) => write()?,
+        }
+    }
+    lines.extend((!log.files.is_empty()).then(|| "the certificates and kubeconfigs were put back".to_owned()));
+    UndoLog::discard(files)?;
+    first_failure.map_or(Ok(lines), Err)
+}
+
+async fn why_etcd_stays(env: &impl Env, log: &UndoLog) -> Result<Option<String>> {
+    let Some(etcd) = log.documents.get(&Service::ETCD) else { return Ok(None) };
+    let (before, now) = (parse(&etcd.original), read_document(env, Service::ETCD)?);
+    let (old, new) = (pods::image(&before), pods::image(&now));
+    let agreed = if old == new { None } else { env.etcd_cluster_version().await };
+    // etcd cannot go back to an earlier minor version once all members have run the next.
+    if versions::must_stay(old, new, log.etcd_came_up, agreed.as_ref()) {
+        return Ok(Some("etcd keeps its new image, as its data may be of the new version by now".to_owned()));
+    }
+    env.confirm_lease().await.ok();
+    Ok(env.check_etcd_may_stop().await.err().map(|why| format!("etcd keeps its present manifest: {why}")))
+}
+
+/// Records each render, and what each service that is up to date was started with.
+async fn record(env: &impl Env, plan: &Plan) -> Result {
+    let mut record = NodeRecord::load(env.files())?;
+    for (&service, render) in &plan.renders {
+        let found = observe_service(env, service, &record).await;
+        let applied = record.services.entry(service).or_default();
+        (applied.rendered, applied.pending) = (Some(render.clone()), Vec::new());
+        if found.inputs.iter().all(|input| !input.is_stale) {
+            let read_once = found.inputs.into_iter().filter(|input| is_read_once(&input.flag));
+            applied.digests = read_once.filter_map(|input| Some((input.path, input.digest?))).collect();
+            applied.instance = found.instance.map(|instance| instance.id);
+        }
+    }
+    NodeRecord::edit(env.files(), |services| *services = record.services)
+}

@@ -1,0 +1,122 @@
+//! Applying a plan to this node: the Lease, the backups, and then the engine.
+
+use std::{path::Path, time::Duration};
+
+use features::renewal::reload;
+use host::files;
+use jiff::Timestamp;
+use node::{
+    Failure, Result,
+    engine::{self, Configuration, CredentialChange, Observed, Plan, Policy, Service},
+    etcd::LocalEtcdMember,
+    lease::DisruptionLease,
+    manifest::Manifest,
+    pods,
+};
+use render::{paths, pods::Component};
+
+use super::{Live, etcd};
+
+/// What a command is concerned with.
+#[derive(Clone, Copy)]
+pub struct Scope {
+    /// What its lines of output begin with.
+    pub tag: &'static str,
+    /// Its name in the Lease.
+    pub command: &'static str,
+    /// The arguments that bring another control plane to the same state.
+    pub again: &'static str,
+    /// The services that it may change.
+    pub services: &'static [Service],
+    pub etcd: bool,
+    /// `--force`.
+    pub forced: bool,
+    pub policy: Policy,
+}
+
+impl Live {
+    pub async fn observe(&self, wanted: &Configuration) -> Result<Observed> {
+        engine::observe(&self.context.local_node(Some(&wanted.cluster), &self.kubeconfig)).await
+    }
+
+    /// Applies `plan`, under the Lease if it touches the control plane.
+    pub async fn apply(&self, plan: &Plan, wanted: &Configuration, scope: Scope) -> Result {
+        let (context, tag, start) = (&self.context, scope.tag, Timestamp::now());
+        for leaf in &plan.external {
+            context.say(format!("{tag} External CA detected, {} certificate can't be renewed", leaf.name()));
+        }
+        let holder = format!("{} ({})", context.node.name, scope.command);
+        let acquire = DisruptionLease::acquire(&self.api, &self.kubeconfig, &holder, self.timeout(), &*context.report);
+        let lease = if has_pods(plan) { Some(acquire.await?) } else { None };
+        let blame = |component, line: &str| context.blame(component, line);
+        let mut local = context.local_node(Some(&wanted.cluster), &self.kubeconfig);
+        (local.lease, local.blame, local.tag) = (lease.as_ref(), &blame, tag);
+        let credentials = || plan.steps.iter().flat_map(|step| &step.credentials);
+        local.prepare_keys(credentials().filter(|change| matches!(change, CredentialChange::Renew(_))).count());
+        let work = async {
+            self.back_up(plan, scope).await?;
+            match etcd_manifests(plan).filter(|(before, after)| etcd::changes_quota(before, after)) {
+                Some((_, after)) => {
+                    etcd::disarm_no_space_during(&LocalEtcdMember::of(&after), engine::apply(&local, plan)).await?
+                }
+                None => engine::apply(&local, plan).await?,
+            }
+            if credentials().any(|change| matches!(change, CredentialChange::Sans(..))) {
+                let api = pods::local_client(&self.kubeconfig).await?;
+                for stale in reload::behind(&context.node, start - Duration::from_secs(1)).await? {
+                    reload::catch_up(&local.restarter(&api), lease.as_ref(), stale).await?;
+                }
+            }
+            Ok::<_, Failure>(())
+        };
+        match &lease {
+            Some(lease) => lease.hold_during(work).await?,
+            None => work.await?,
+        }
+        for step in plan.steps.iter().filter(|step| step.restarts && step.service != Service::Kubelet) {
+            let outcome =
+                if scope.policy.upgrades && step.writes() { "upgraded successfully!" } else { "was restarted" };
+            context.say(format!("{tag} Component {:?} {outcome}", step.service.name()));
+        }
+        Ok(())
+    }
+
+    /// Leaves the old files and a snapshot where kubeadm leaves its backups. Nothing reads them again.
+    async fn back_up(&self, plan: &Plan, scope: Scope) -> Result {
+        let (tag, now) = (scope.tag, Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S"));
+        let directory = |what| {
+            let directory = format!("{}/kubeadm-backup-{what}-{now}", paths::TMP_DIR);
+            files::make_dir(&directory, 0o700).map(|_| directory)
+        };
+        let saves_etcd = plan.restarts(Service::ETCD) || scope.policy.upgrades && has_pods(plan);
+        if let Some(local_member) = LocalEtcdMember::on_this_host()?.filter(|_| saves_etcd) {
+            // The wait for the Lease may have been long.
+            if plan.restarts(Service::ETCD) {
+                etcd::members(self, &local_member).await.map_err(|failure| failure.line("nothing was changed"))?;
+            }
+            let file = format!("{}/snapshot.db", directory("etcd")?);
+            self.context.say(format!("{tag} Saving a snapshot of etcd to {file:?}"));
+            features::snapshot::save_etcd(&local_member, Path::new(&file)).await?;
+        }
+        if plan.steps.iter().any(|step| step.restarts) {
+            let directory = directory("manifests")?;
+            self.context.say(format!("{tag} Backing up the old manifests to {directory:?}"));
+            for service in plan.steps.iter().filter(|step| step.restarts).map(|step| step.service) {
+                if let Some(old) = files::read_optional(service.path())? {
+                    files::write(format!("{directory}/{}.yaml", service.name()), old, files::PRIVATE)?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn has_pods(plan: &Plan) -> bool {
+    plan.steps.iter().any(|step| step.service != Service::Kubelet)
+}
+
+/// etcd's present and next manifests, if it restarts.
+pub(super) fn etcd_manifests(plan: &Plan) -> Option<(Manifest, Manifest)> {
+    let step = plan.step(Service::ETCD).filter(|step| step.restarts)?;
+    Some((Manifest::of(Component::Etcd, &step.before), Manifest::of(Component::Etcd, &step.after)))
+}

@@ -24,6 +24,7 @@ fn one_control_plane_is_upgraded_and_reconfigured() {
     assert_eq!((served_version(&cp), stored_version(&cp)), (PREVIOUS.into(), PREVIOUS.into()));
 
     cp.kubectl("-n kube-system get configmap coredns -o yaml | sed 's/cache 30/cache 31/' | kubectl replace -f -");
+    cp.run("echo 'containerLogMaxFiles: 7' >>/var/lib/kubelet/config.yaml");
     let serial = "openssl x509 -noout -serial -in /etc/kubernetes/pki/apiserver.crt";
     let old_serial = cp.run(serial);
     kill_at_line(&cp, &apply(), "Renewing front-proxy-client certificate");
@@ -37,6 +38,8 @@ fn one_control_plane_is_upgraded_and_reconfigured() {
     assert_upgraded(&cp);
     assert_addons_upgraded(&cp);
     assert_ne!(cp.run(serial), old_serial);
+    assert!(cp.read("/var/lib/kubelet/config.yaml").contains("containerLogMaxFiles: 7"));
+    cp.run("systemctl restart kubelet");
     assert!(cp.kubectl("-n kube-system get configmap coredns -o yaml").contains("cache 31"));
     cp.run("for file in /etc/kubernetes/tmp/kubeadm-backup-etcd-*/snapshot.db; do etcdutl snapshot status $file; done");
 
@@ -176,7 +179,7 @@ fn assert_upgraded(cp: &Host) {
         assert_eq!(cp.run(&format!("/proc/$(pgrep -x {program})/exe --version")), format!("Kubernetes v{CURRENT}"));
     }
     assert_eq!(cp.run(&format!("/opt/kubernetes/{CURRENT}/kubeadm upgrade diff v{CURRENT} | sed '/^.upgrade/d'")), "");
-    cp.run(&format!("! grep -r restarted-at {MANIFESTS} && test ! -e /var/lib/kubewright/change.json"));
+    cp.run(&format!("! grep -r restarted-at {MANIFESTS} && test ! -e /var/lib/kubelet/kubewright/operation.json"));
 }
 
 fn proxy_image(cp: &Host) -> String {

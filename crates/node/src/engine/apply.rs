@@ -74,13 +74,13 @@ async fn take(env: &impl Env, plan: &Plan, step: &Step, log: &mut UndoLog) -> Re
         if let Some(server) =
             plan.step(Service::API_SERVER).filter(|server| service == Service::ETCD && server.restarts)
         {
-            may_stop(env, service).await?;
             log.save_document(files, server.service, &text(server)?)?;
+            may_stop(env, service).await?;
             env.stop(Component::ApiServer).await?;
         }
-        may_stop(env, service).await?;
         log.save_document(files, service, &next)?;
         if let Service::Pod(component) = service {
+            may_stop(env, service).await?;
             env.stop(component).await?;
         }
     }
@@ -91,9 +91,7 @@ async fn take(env: &impl Env, plan: &Plan, step: &Step, log: &mut UndoLog) -> Re
 }
 
 async fn may_stop(env: &impl Env, service: Service) -> Result {
-    if service != Service::Kubelet {
-        env.confirm_lease().await?;
-    }
+    env.confirm_lease().await?;
     if service == Service::ETCD { env.check_etcd_may_stop().await } else { Ok(()) }
 }
 
@@ -137,29 +135,19 @@ async fn roll_back(env: &impl Env, log: &mut UndoLog) -> Result<Vec<String>> {
     // If even this fails, the rollback matters more than its record.
     log.begin_rollback(files).ok();
     log.restore_files(files, |_| true)?;
-    let mut services = Vec::from_iter(log.documents.keys().copied());
-    if let Some(why) = why_etcd_stays(env, log).await? {
-        services.retain(|service| *service != Service::ETCD);
-        lines.push(why);
-    }
     let mut first_failure = None;
-    for (&service, versions) in log.documents.iter().filter(|(service, _)| services.contains(service)) {
-        let (path, with_server) = (service.path(), service == Service::ETCD && services.contains(&Service::API_SERVER));
-        let write = || put_back(files, &path, &versions.original, service.mode());
-        if first_failure.is_none() {
-            if let Service::Pod(component) = service {
-                // This node is the one that is broken, so it goes on even without the Lease.
-                env.confirm_lease().await.ok();
-                // A stop writes a file too, and `start` can do without one.
-                for component in with_server.then_some(Component::ApiServer).into_iter().chain([component]) {
-                    env.stop(component).await.ok();
-                }
-            }
-            first_failure = env.start(service, &write).await.err();
+    for (&service, versions) in &log.documents {
+        if service == Service::ETCD && etcd_must_stay(env, log, &versions.original).await? {
+            lines.push("etcd keeps its new image, as its data may be of the new version by now".to_owned());
+            first_failure = first_failure.or(env.revive(service).await.err());
+            continue;
         }
-        match first_failure {
-            None => lines.push(format!("{path} was put back, and {service} is ready again")),
-            Some(_) => write()?,
+        if first_failure.is_none() {
+            first_failure =
+                restart_as_before(env, log, service, &versions.original).await.map(|it| lines.push(it)).err();
+        }
+        if first_failure.is_some() {
+            put_back(files, &service.path(), &versions.original, service.mode())?;
         }
     }
     lines.extend((!log.files.is_empty()).then(|| "the certificates and kubeconfigs were put back".to_owned()));
@@ -167,17 +155,36 @@ async fn roll_back(env: &impl Env, log: &mut UndoLog) -> Result<Vec<String>> {
     first_failure.map_or(Ok(lines), Err)
 }
 
-async fn why_etcd_stays(env: &impl Env, log: &UndoLog) -> Result<Option<String>> {
-    let Some(etcd) = log.documents.get(&Service::ETCD) else { return Ok(None) };
-    let (before, now) = (parse(&etcd.original), read_document(env, Service::ETCD)?);
+/// etcd cannot go back to an earlier minor version once all members have run the next.
+async fn etcd_must_stay(env: &impl Env, log: &UndoLog, original: &str) -> Result<bool> {
+    let (before, now) = (parse(original), read_document(env, Service::ETCD)?);
     let (old, new) = (pods::image(&before), pods::image(&now));
     let agreed = if old == new { None } else { env.etcd_cluster_version().await };
-    // etcd cannot go back to an earlier minor version once all members have run the next.
-    if versions::must_stay(old, new, log.etcd_came_up, agreed.as_ref()) {
-        return Ok(Some("etcd keeps its new image, as its data may be of the new version by now".to_owned()));
+    Ok(versions::must_stay(old, new, log.etcd_came_up, agreed.as_ref()))
+}
+
+/// Runs a service with its `original` document again, and says what it did.
+async fn restart_as_before(env: &impl Env, log: &UndoLog, service: Service, original: &str) -> Result<String> {
+    let path = service.path();
+    if let Service::Pod(component) = service {
+        if read_document(env, service).is_ok_and(|found| found == parse(original)) {
+            return env.revive(service).await.map(|()| format!("{path} is as it was, and {service} is ready again"));
+        }
+        let with_server = service == Service::ETCD && log.documents.contains_key(&Service::API_SERVER);
+        for component in with_server.then_some(Component::ApiServer).into_iter().chain([component]) {
+            // This node is the broken one, so it goes on without the Lease. Only etcd's quorum matters more.
+            env.confirm_lease().await.ok();
+            if service == Service::ETCD
+                && let Err(why) = env.check_etcd_may_stop().await
+            {
+                return env.revive(service).await.map(|()| format!("etcd keeps its present manifest: {why}"));
+            }
+            // A stop writes a file too, and `start` can do without one.
+            env.stop(component).await.ok();
+        }
     }
-    env.confirm_lease().await.ok();
-    Ok(env.check_etcd_may_stop().await.err().map(|why| format!("etcd keeps its present manifest: {why}")))
+    env.start(service, &|| put_back(env.files(), &path, original, service.mode())).await?;
+    Ok(format!("{path} was put back, and {service} is ready again"))
 }
 
 /// Records each render, and what each service that is up to date was started with.

@@ -157,3 +157,16 @@ fn a_pod_that_needs_the_api_is_no_checkpoint() {
         assert!(copied_volumes(origin.component, &spec).unwrap_err().contains(why), "{why}");
     }
 }
+
+#[test]
+fn a_daemon_set_keeps_the_edits_that_no_static_pod_can_hold() {
+    let fresh = origin(Component::Scheduler, "", false).daemon_set("pause");
+    let mut edited = fresh.clone();
+    let template = &mut edited["spec"]["template"];
+    template["metadata"]["labels"]["team"] = "a".into();
+    template["metadata"]["annotations"]["note"] = "b".into();
+    template["spec"]["imagePullSecrets"] = json!([{"name": "registry"}]);
+    let kept = selfhosting::keep_edits(&edited, fresh.clone());
+    assert_eq!(kept, edited);
+    assert_eq!(selfhosting::keep_edits(&kept, fresh), edited);
+}

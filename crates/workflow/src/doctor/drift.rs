@@ -26,7 +26,7 @@ pub fn files(survey: &Survey) -> Vec<Finding> {
             findings.push(Finding::failure(
                 format!("{path} is missing, and {name} cannot start again without it"),
                 format!(
-                    "copy it from another control plane, or take it from a snapshot: tar -xOf SNAPSHOT files{path}"
+                    "copy it from another control plane, or take it from a snapshot: tar -xf SNAPSHOT -C / --strip-components 1 files{path}"
                 ),
             ));
         }

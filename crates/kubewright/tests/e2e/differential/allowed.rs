@@ -16,7 +16,10 @@ type Rule = (&'static str, fn(&Difference) -> bool);
 
 /// Each says exactly what may differ, so that it hides nothing else in the same place.
 const RULES: &[Rule] = &[
-    ("state-folder", |found| found.path.contains("/var/lib/kubewright") && found.kubeadm.is_none()),
+    ("state-folder", |found| {
+        ["/var/lib/kubewright", "/var/lib/kubelet/kubewright"].iter().any(|dir| found.path.contains(dir))
+            && found.kubeadm.is_none()
+    }),
     ("flag-order", |found| {
         let sorted = |value| {
             let mut words = words(value);

@@ -52,6 +52,7 @@ fn the_printed_fixes_work() {
     two.run(&format!("cp /root/kube-scheduler.yaml {SCHEDULER}"));
     mended_by(&one, "true");
 
+    missing_files_are_named(&one);
     a_leaked_admin_conf_stays_cut_off(&one);
 
     one.try_run(&format!("for key in {{1..40}}; do head -c 1000000 /dev/urandom | {ETCDCTL} put /fill/$key; done"));
@@ -64,6 +65,23 @@ fn the_printed_fixes_work() {
     two.run(&raise);
     assert_etcd(&one, &["cp-1", "cp-2"]);
     mended_by(&one, "true");
+}
+
+fn missing_files_are_named(cp: &Host) {
+    // The agent would issue these again.
+    cp.run("systemctl stop kubewright-agent");
+    for file in ["pki/apiserver.crt", "pki/apiserver-kubelet-client.crt", "scheduler.conf"] {
+        cp.run(&format!("rm /etc/kubernetes/{file}"));
+        cp.run(&fix_for(cp, "certificates", &format!("{file} is missing")));
+        cp.run(&format!("test -s /etc/kubernetes/{file}"));
+    }
+    cp.run(&format!(": >{STATE}/agent.conf"));
+    mended_by(cp, &fix_for(cp, "certificates", "agent.conf"));
+
+    cp.run(&format!("kubewright etcd snapshot save /root/backup; rm {PKI}/sa.key"));
+    let fix = fix_for(cp, "files", "sa.key is missing");
+    let command = fix.split_once("snapshot: ").unwrap().1.replace("SNAPSHOT", "/root/backup");
+    mended_by(cp, &command);
 }
 
 fn a_leaked_admin_conf_stays_cut_off(cp: &Host) {

@@ -1,5 +1,7 @@
 //! Restores of larger clusters, and of kubeadm's, and restores that are interrupted.
 
+mod identity;
+
 use super::*;
 use crate::steps::{assert_clean, control_plane_join};
 

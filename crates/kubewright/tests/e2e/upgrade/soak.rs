@@ -1,5 +1,8 @@
 //! The upgrades and changes that take several hosts, or minutes.
 
+mod edits;
+mod lease;
+
 use std::{collections::BTreeSet, time::Instant};
 
 use super::*;
@@ -232,7 +235,7 @@ fn what_does_not_start_is_not_stored(cp: &Host) {
     let stored = || cp.kubectl("-n kube-system get configmap kubeadm-config kubelet-config -o yaml");
     let before = (contents(cp), stored());
     let kubelet = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: -1\n";
-    reconfigure(cp, kubelet).failure("was put back, and the kubelet is healthy again");
+    reconfigure(cp, kubelet).failure("was put back, and the kubelet is ready again");
     let fields = "apiServer: {certSANs: [a.test], extraArgs: [{name: audit-log-pth, value: /a}]}";
     let typo = reconfigure(cp, &with_cluster_fields(&cp.read(CONFIG), fields));
     typo.failure("that flag comes from apiServer.extraArgs in /root/next.yaml:");

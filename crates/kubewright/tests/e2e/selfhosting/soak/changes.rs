@@ -30,6 +30,11 @@ fn one_control_plane_is_upgraded_and_reconfigured_and_stays_self_hosted() {
     configure(&cp, |config| config);
     cp.run(&format!("{}; {PIVOT_TO_SECRETS}", init_with_upload("kubewright")));
 
+    let edit = r#"[{"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "--kube-api-qps=66"}]"#;
+    cp.kubectl(&format!("-n kube-system patch ds self-hosted-kube-scheduler --type json -p '{edit}'"));
+    let is_edited = || cp.try_run("pgrep -ax kube-scheduler").stdout.contains("--kube-api-qps=66");
+    eventually("the edit to be checkpointed", secs(180), || cp.try_run("kubewright node status").stdout.contains("--kube-api-qps"));
+
     let patch = r#"[{"op": "add", "path": "/spec/containers/0/command/-", "value": "--no-such-flag"}]"#;
     cp.write("/root/broken/kube-apiserver+json.json", patch);
     cp.try_run(&format!("{} --patches /root/broken", apply())).failure("unknown flag: --no-such-flag");
@@ -48,7 +53,8 @@ fn one_control_plane_is_upgraded_and_reconfigured_and_stays_self_hosted() {
     cp.write("/root/next.yaml", &with_cluster_fields(&cp.read(OWN_CONFIG).replace(PREVIOUS, CURRENT), fields));
     cp.run("kubewright reconfigure --yes --config /root/next.yaml");
     assert_hosted_at(&cp, CURRENT);
-    assert!(command_line(&cp, "kube-scheduler").contains("--kube-api-burst=77"));
+    assert!(command_line(&cp, "kube-scheduler").contains("--kube-api-burst=77") && is_edited());
+    assert!(cp.kubectl("-n kube-system get ds self-hosted-kube-scheduler -o yaml").contains("--kube-api-qps=66"));
 }
 
 #[test]

@@ -1,0 +1,47 @@
+//! The fake disk behaves as a real one does.
+
+use std::{fs, time::SystemTime};
+
+use super::fake::Fake;
+use crate::engine::{Files, HostFiles};
+
+fn holds_the_contract(files: &dyn Files, directory: &str) {
+    let (path, reserve) = (format!("{directory}/new/file"), format!("{directory}/reserve"));
+    assert_eq!(files.read(&path), Ok(None));
+    assert_eq!(files.remove(&path), Ok(()));
+
+    files.write(&path, b"one", 0o640).unwrap();
+    let first = files.read(&path).unwrap().unwrap();
+    assert_eq!((first.content.as_slice(), first.mode), (&b"one"[..], 0o640));
+    files.write(&path, b"one", 0o640).unwrap();
+    assert_eq!(files.read(&path), Ok(Some(first.clone())), "equal content is not written again");
+    files.write(&path, b"two", 0o640).unwrap();
+    let second = files.read(&path).unwrap().unwrap();
+    assert_eq!((second.content.as_slice(), second.mode), (&b"two"[..], 0o640));
+    assert!(second.changed >= first.changed);
+    files.remove(&path).unwrap();
+    assert_eq!(files.read(&path), Ok(None));
+
+    files.reserve(&reserve).unwrap();
+    let held = files.read(&reserve).unwrap().unwrap();
+    files.reserve(&reserve).unwrap();
+    assert!(files.read(&reserve) == Ok(Some(held.clone())) && !held.content.is_empty());
+}
+
+#[test]
+fn the_fake_disk() {
+    holds_the_contract(&Fake::default(), "/somewhere");
+}
+
+#[test]
+fn the_real_disk() {
+    holds_the_contract(&HostFiles, tempfile::tempdir().unwrap().path().to_str().unwrap());
+}
+
+#[test]
+fn a_file_with_an_old_mtime_has_still_changed_just_now() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let created = HostFiles.read(file.path().to_str().unwrap()).unwrap().unwrap().changed;
+    fs::File::set_modified(file.as_file(), SystemTime::UNIX_EPOCH).unwrap();
+    assert!(HostFiles.read(file.path().to_str().unwrap()).unwrap().unwrap().changed >= created);
+}

@@ -30,6 +30,8 @@ fn frozen_state_files() {
 #[test]
 fn frozen_snapshot() {
     let snapshot = Snapshot::open(&sample("snapshot.tar")).unwrap();
+    assert_eq!(snapshot.is_of("b18d4a6c-7218-4124-9fb2-5988d79e27a0"), Ok(Some(true)));
+    assert_eq!(snapshot.is_of("00000000-7218-4124-9fb2-5988d79e27a0"), Ok(Some(false)));
     assert_eq!((snapshot.files.len(), snapshot.contents.unwrap().node.name), (33, "cp-1".into()));
 }
 

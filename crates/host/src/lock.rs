@@ -26,7 +26,7 @@ pub enum Attempt {
     },
 }
 
-/// Takes the lock at `path` if it is free, making the file and its folder as needed.
+/// Takes the lock at `path` if it is free, making the file and its directory as needed.
 pub fn try_acquire(path: impl AsRef<Path>) -> Result<Attempt> {
     let path = path.as_ref();
     loop {
@@ -66,7 +66,7 @@ impl Drop for Lock {
 }
 
 fn open(path: &Path) -> Result<File> {
-    files::make_dir(files::folder_of(path), 0o700)?;
+    files::make_dir(files::directory_of(path), 0o700)?;
     OpenOptions::new()
         .read(true)
         .write(true)

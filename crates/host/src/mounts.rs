@@ -64,13 +64,13 @@ pub fn list() -> Result<Vec<Mount>> {
     Ok(parse(&files::read("/proc/self/mountinfo")?))
 }
 
-/// Unmounts everything below `folder`, and returns what was. Success means that the kernel lists nothing there now.
+/// Unmounts everything below `directory`, and returns what was. Success means that the kernel lists nothing there now.
 ///
-/// `folder` may be a symlink, and stays mounted if it is a mount point itself.
-pub fn unmount_under(folder: impl AsRef<Path>, flags: UnmountFlags) -> Result<Vec<PathBuf>> {
+/// `directory` may be a symlink, and stays mounted if it is a mount point itself.
+pub fn unmount_under(directory: impl AsRef<Path>, flags: UnmountFlags) -> Result<Vec<PathBuf>> {
     // MNT_EXPIRE takes two calls, and a mount that is busy now may be free a moment later.
     const PATIENCE: u32 = 5;
-    let Some(folder) = optional(std::fs::canonicalize(&folder).at("resolve", folder.as_ref()))? else {
+    let Some(directory) = optional(std::fs::canonicalize(&directory).at("resolve", directory.as_ref()))? else {
         return Ok(Vec::new());
     };
     let mut unmounted = Vec::new();
@@ -78,7 +78,7 @@ pub fn unmount_under(folder: impl AsRef<Path>, flags: UnmountFlags) -> Result<Ve
     let mut failure = None;
     // One mount can hide another, so it may take several rounds.
     loop {
-        let left = deepest_first(list()?, &folder);
+        let left = deepest_first(list()?, &directory);
         let Some(first) = left.first() else { return Ok(unmounted) };
         if left.len() >= fewest {
             setbacks += 1;
@@ -98,9 +98,9 @@ pub fn unmount_under(folder: impl AsRef<Path>, flags: UnmountFlags) -> Result<Ve
     }
 }
 
-fn deepest_first(mounts: Vec<Mount>, folder: &Path) -> Vec<PathBuf> {
+fn deepest_first(mounts: Vec<Mount>, directory: &Path) -> Vec<PathBuf> {
     let paths = mounts.into_iter().map(|mount| mount.path);
-    let mut paths: Vec<_> = paths.filter(|path| path.starts_with(folder) && path != folder).collect();
+    let mut paths: Vec<_> = paths.filter(|path| path.starts_with(directory) && path != directory).collect();
     paths.sort_by_key(|path| std::cmp::Reverse(path.components().count()));
     paths
 }
@@ -139,7 +139,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_what_is_below_the_folder_is_chosen() {
+    fn only_what_is_below_the_directory_is_chosen() {
         let mounts = parse(
             b"1 0 8:1 / /var/lib/kubelet rw shared:1 master:2 - ext4 /dev/sda1 rw\n\
               2 1 0:5 / /var/lib/kubelet/a\\040b rw - tmpfs tmpfs rw\n\

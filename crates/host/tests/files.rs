@@ -65,7 +65,7 @@ fn a_file_keeps_its_acl() {
 }
 
 #[test]
-fn new_files_and_folders_obey_the_umask() {
+fn new_files_and_directories_obey_the_umask() {
     // The umask is the whole process's.
     with_own_mounts(|dir| {
         rustix::process::umask(Mode::from_raw_mode(0o027));
@@ -210,8 +210,8 @@ fn nested_hidden_and_busy_mounts_are_undone() {
 
 /// Runs the calling test again in a user and mount namespace of its own, and `test` there.
 fn with_own_mounts(test: fn(&Path)) {
-    const FOLDER: &str = "KUBEWRIGHT_TEST_MOUNTS";
-    if let Some(dir) = std::env::var_os(FOLDER) {
+    const DIRECTORY: &str = "KUBEWRIGHT_TEST_MOUNTS";
+    if let Some(dir) = std::env::var_os(DIRECTORY) {
         return test(Path::new(&dir));
     }
     let dir = tempdir().unwrap();
@@ -219,7 +219,7 @@ fn with_own_mounts(test: fn(&Path)) {
         .args(["--map-root-user", "--mount"])
         .arg(std::env::current_exe().unwrap())
         .args(["--exact", std::thread::current().name().unwrap()])
-        .env(FOLDER, dir.path().canonicalize().unwrap())
+        .env(DIRECTORY, dir.path().canonicalize().unwrap())
         .output()
         .unwrap();
     let said = String::from_utf8_lossy(&output.stdout) + String::from_utf8_lossy(&output.stderr);

@@ -1,4 +1,4 @@
-//! The flags that every command takes: how it logs, and which folder is its root.
+//! The flags that every command takes: how it logs, and which directory is its root.
 
 use clap::{Arg, ArgMatches};
 use node::{Failure, Result};
@@ -11,7 +11,7 @@ pub fn arguments() -> [Arg; 5] {
     let verbosity = Arg::new("v").short('v').long("v").value_name("LEVEL").value_parser(clap::value_parser!(u32));
     [
         verbosity.help("How much to log: 1 for steps, 4 for requests, 8 for everything"),
-        Arg::new("rootfs").long("rootfs").value_name("DIR").help("Change root to this folder before anything else"),
+        Arg::new("rootfs").long("rootfs").value_name("DIR").help("Change root to this directory before anything else"),
         flags::switch("add-dir-header", "Give each log line's source file"),
         flags::switch("skip-headers", "Log without the time and the level"),
         flags::refused("vmodule", "its patterns name kubeadm's Go source files; use --v"),

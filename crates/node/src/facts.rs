@@ -40,8 +40,8 @@ pub fn node(
     patches: Option<&config::Patches>,
     report: &dyn Report,
 ) -> Result<render::Node> {
-    let folder = patches.map(|patches| patches.directory.as_str()).filter(|folder| !folder.is_empty());
-    let patches = folder.map(|folder| read_patches(folder, report)).transpose()?.unwrap_or_default();
+    let directory = patches.map(|patches| patches.directory.as_str()).filter(|directory| !directory.is_empty());
+    let patches = directory.map(|directory| read_patches(directory, report)).transpose()?.unwrap_or_default();
     Ok(render::Node::new(registration, api_endpoint, patches, host()?))
 }
 
@@ -58,7 +58,7 @@ pub fn host() -> Result<render::HostFacts> {
     })
 }
 
-/// Asking systemd takes longer than the rest of a command's start, and the unit never runs without its folder.
+/// Asking systemd takes longer than the rest of a command's start, and the unit never runs without its directory.
 fn resolved_is_active() -> Result<bool> {
     Ok(Path::new("/run/systemd/resolve").is_dir()
         && host::systemd::is_running()
@@ -100,22 +100,22 @@ pub fn announce_patches(node: &render::Node, target: render::patches::Target, re
     }
 }
 
-/// Reads a folder of patches, and warns of the files in it that are none.
-pub fn read_patches(folder: &str, report: &dyn Report) -> Result<Patches> {
-    if !Path::new(folder).is_dir() {
-        return Err(Failure::new(format!("the patches folder {folder} does not exist")));
+/// Reads a directory of patches, and warns of the files in it that are none.
+pub fn read_patches(directory: &str, report: &dyn Report) -> Result<Patches> {
+    if !Path::new(directory).is_dir() {
+        return Err(Failure::new(format!("the patches directory {directory} does not exist")));
     }
-    let (mut found, mut folders) = (Vec::new(), vec![PathBuf::from(folder)]);
-    while let Some(next) = folders.pop() {
+    let (mut found, mut directories) = (Vec::new(), vec![PathBuf::from(directory)]);
+    while let Some(next) = directories.pop() {
         for path in files::list(next)? {
             if !path.is_dir() {
-                let name = path.strip_prefix(folder).unwrap_or(&path).to_string_lossy().into_owned();
+                let name = path.strip_prefix(directory).unwrap_or(&path).to_string_lossy().into_owned();
                 // A stray file may be huge, a pipe, or an editor's dangling link.
                 let content = Patches::reads(&name).then(|| files::read_limited(&path, config::yaml::MAX_BYTES as u64));
                 found.push((name, content.transpose()?.unwrap_or_default()));
             } else if !path.is_symlink() {
-                // Like kubeadm, this follows no link to a folder, which could lead in a circle.
-                folders.push(path);
+                // Like kubeadm, this follows no link to a directory, which could lead in a circle.
+                directories.push(path);
             }
         }
     }
@@ -139,12 +139,12 @@ mod tests {
 
     #[test]
     fn a_file_that_is_no_patch_is_not_opened() {
-        let folder = tempfile::tempdir().unwrap();
-        files::write(folder.path().join("etcd.yaml"), "metadata: {}", files::PRIVATE).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        files::write(directory.path().join("etcd.yaml"), "metadata: {}", files::PRIVATE).unwrap();
         for (name, target) in [(".#etcd.yaml", "nowhere"), ("backup.tar", "/dev/zero")] {
-            std::os::unix::fs::symlink(target, folder.path().join(name)).unwrap();
+            std::os::unix::fs::symlink(target, directory.path().join(name)).unwrap();
         }
-        let patches = read_patches(folder.path().to_str().unwrap(), &Quiet).unwrap();
+        let patches = read_patches(directory.path().to_str().unwrap(), &Quiet).unwrap();
         assert_eq!(patches.files(), ["etcd.yaml"].into());
     }
 }

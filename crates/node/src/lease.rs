@@ -49,8 +49,8 @@ impl<'a> DisruptionLease<'a> {
     }
 
     /// Does `work` while renewing the Lease, and then releases it.
-    pub async fn hold_during<T>(&self, work: impl Future<Output = T>) -> T {
-        self.lease.hold_during(work).await
+    pub fn hold_during<T>(&self, work: impl Future<Output = T>) -> impl Future<Output = T> {
+        self.lease.hold_during(Box::pin(work))
     }
 
     /// The inner error is the API's.

@@ -7,7 +7,7 @@ use host::{files, systemd};
 use crate::{Failure, Result};
 
 const UNIT_DIR: &str = "/etc/systemd/system";
-/// Where the binary is copied if it was started from a place that may not last, such as `/tmp` or a home folder.
+/// Where the binary is copied if it was started from a place that may not last, such as `/tmp` or a home directory.
 const KEPT_BINARY: &str = "/opt/kubewright/kubewright";
 
 /// One of our services.
@@ -104,7 +104,7 @@ mod tests {
     }
 
     #[test]
-    fn only_a_plain_path_in_a_system_folder_goes_into_a_unit() {
+    fn only_a_plain_path_in_a_system_directory_goes_into_a_unit() {
         assert!(installed(Path::new("/usr/local/bin/kubewright")).is_some());
         for path in ["/tmp/kubewright", "/usr2/kubewright", "/opt/a b/kubewright", "/opt/%n", "/usr/x (deleted)"] {
             assert_eq!(installed(Path::new(path)), None);

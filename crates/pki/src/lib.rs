@@ -1,7 +1,7 @@
 //! Keys, certificates, signing requests, and the cryptography of kubeadm's discovery and certificate upload.
 //!
 //! This crate reads no file and no clock: callers pass bytes and the time. It does not know which certificates a
-//! cluster needs (see `render`) or when one may be replaced (see `ops`).
+//! cluster needs (see `render`) or when one may be replaced (see `node`).
 
 mod asn1;
 mod authority;

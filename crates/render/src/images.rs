@@ -29,11 +29,11 @@ pub fn etcd(cluster: &ClusterConfiguration, local: &LocalEtcd) -> String {
     format!("{repository}/etcd:{}", etcd_tag(cluster, local))
 }
 
-/// The image of CoreDNS. Only the default registry keeps it in a folder of its own; mirrors are laid out flat.
+/// The image of CoreDNS. Only the default registry keeps it in a directory of its own; mirrors are laid out flat.
 pub fn coredns(cluster: &ClusterConfiguration) -> String {
     let repository = cluster.dns.image_repository.as_ref().unwrap_or(&cluster.image_repository);
-    let folder = if repository == ClusterConfiguration::DEFAULT_IMAGE_REPOSITORY { "/coredns" } else { "" };
-    format!("{repository}{folder}/coredns:{}", coredns_tag(cluster))
+    let directory = if repository == ClusterConfiguration::DEFAULT_IMAGE_REPOSITORY { "/coredns" } else { "" };
+    format!("{repository}{directory}/coredns:{}", coredns_tag(cluster))
 }
 
 pub(crate) fn etcd_tag<'a>(cluster: &ClusterConfiguration, local: &'a LocalEtcd) -> &'a str {

@@ -24,7 +24,7 @@ pub struct Node {
     pub local_api_endpoint: Option<ApiEndpoint>,
     /// How long a static pod has to start: `timeouts.controlPlaneComponentHealthCheck`.
     pub start_timeout: Duration,
-    /// The content of its patch folder.
+    /// The content of its patch directory.
     pub patches: Patches,
     /// What the host was found to have.
     pub host: HostFacts,

@@ -1,6 +1,6 @@
 //! kubeadm's on-disk layout.
 
-/// Holds the kubeconfigs and the folders below.
+/// Holds the kubeconfigs and the directories below.
 pub const KUBERNETES_DIR: &str = "/etc/kubernetes";
 /// The static pods that the kubelet runs.
 pub const MANIFESTS_DIR: &str = "/etc/kubernetes/manifests";
@@ -11,7 +11,7 @@ pub const CA_CERT: &str = "/etc/kubernetes/pki/ca.crt";
 /// Dry runs and backups.
 pub const TMP_DIR: &str = "/etc/kubernetes/tmp";
 
-/// The administrator's kubeconfig, whose rights come from RBAC.
+/// The administrator's kubeconfig, whose permissions come from RBAC.
 pub const ADMIN_CONF: &str = "/etc/kubernetes/admin.conf";
 /// The kubeconfig that bypasses RBAC.
 pub const SUPER_ADMIN_CONF: &str = "/etc/kubernetes/super-admin.conf";
@@ -49,7 +49,7 @@ pub const SERVICE_ACCOUNT_PUBLIC_KEY: &str = "sa.pub";
 
 /// The host's trusted CAs.
 pub const SYSTEM_CA_DIR: &str = "/etc/ssl/certs";
-/// Folders that links in [`SYSTEM_CA_DIR`] lead to on one distribution or another. Those that exist are mounted too.
+/// Directories that links in [`SYSTEM_CA_DIR`] lead to on one distribution or another. Those that exist are mounted too.
 pub const EXTRA_CA_DIRS: [&str; 5] = [
     "/etc/pki/ca-trust",
     "/etc/pki/tls/certs",

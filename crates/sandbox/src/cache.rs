@@ -1,4 +1,4 @@
-//! Folders that are built once and shared by all sandboxes.
+//! Directories that are built once and shared by all sandboxes.
 
 use std::fs::File;
 use std::path::{Path, PathBuf};
@@ -12,9 +12,9 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// The folder that `build` fills, which it is asked to do only if none was finished for this `recipe`.
+    /// The directory that `build` fills, which it is asked to do only if none was finished for this `recipe`.
     ///
-    /// A folder gets its name when it is complete, so a build that fails or is killed is simply done again.
+    /// A directory gets its name when it is complete, so a build that fails or is killed is simply done again.
     pub fn entry(&self, name: &str, recipe: &str, build: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
         let entry = self.dir.join(format!("{name}-{}", tool::fingerprint(recipe)?));
         if entry.is_dir() {

@@ -1,7 +1,7 @@
 //! Lays out what hosts find on their disks.
 //!
 //! A host's root is an overlay of the cached Debian, the sandbox's `layer` and the host's own `upper`. Its `/var` is
-//! a plain folder, because containerd cannot stack its overlays on another.
+//! a plain directory, because containerd cannot stack its overlays on another.
 
 use std::path::Path;
 
@@ -12,7 +12,7 @@ use crate::{Debian, Result, Spec, cluster, files, network, tool};
 
 /// This program, on a host and in the sandbox's layer.
 const PROGRAM: &str = "usr/local/bin/kubewright";
-/// Holds a folder of node programs for each version.
+/// Holds a directory of node programs for each version.
 pub const RELEASES: &str = "opt/kubernetes";
 pub const STORE: &str = "var/lib/containerd";
 
@@ -39,7 +39,7 @@ pub fn kubewright() -> Result<std::path::PathBuf> {
     std::env::var_os(CALLER_VARIABLE).map(Into::into).ok_or_else(unset)
 }
 
-/// Writes into the sandbox's folder `dir` what is the same for all its hosts.
+/// Writes into the sandbox's directory `dir` what is the same for all its hosts.
 pub fn create_common(dir: &Path, spec: &Spec, fetched: &Fetched) -> Result<()> {
     files::symlink(&fetched.debian, &dir.join("debian"))?;
     let layer = dir.join("layer");

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use crate::error::At;
 use crate::{OWNER, Result, tool};
 
-/// Writes a file that anyone may read, whole or not at all, and the folders above it.
+/// Writes a file that anyone may read, whole or not at all, and the directories above it.
 pub fn write(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
     write_with_mode(path, content.as_ref(), 0o644)
 }
@@ -55,7 +55,7 @@ pub fn symlink(target: impl AsRef<Path>, link: &Path) -> Result<()> {
     std::os::unix::fs::symlink(target, link).at("create", link)
 }
 
-/// Removes a file or a whole folder, if it is there.
+/// Removes a file or a whole directory, if it is there.
 pub fn remove(path: &Path) -> Result<()> {
     match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
@@ -63,7 +63,7 @@ pub fn remove(path: &Path) -> Result<()> {
     }
 }
 
-/// What a folder holds; nothing if it is not there.
+/// What a directory holds; nothing if it is not there.
 pub fn list(dir: &Path) -> Result<Vec<PathBuf>> {
     match fs::read_dir(dir) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(Vec::new()),

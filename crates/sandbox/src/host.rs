@@ -187,7 +187,7 @@ impl<'a> Host<'a> {
     }
 }
 
-/// Ends whatever the records in a host's folder name, however few of them were written.
+/// Ends whatever the records in a host's directory name, however few of them were written.
 pub fn halt(dir: &Path) -> Result<()> {
     process::kill(&dir.join(THROTTLE))?;
     let record = dir.join("cgroup");

@@ -13,9 +13,9 @@ use crate::{Programs, Result, Spec, Version, rootfs};
 pub struct Fetched {
     /// The hosts' files.
     pub debian: PathBuf,
-    /// The folder of each Kubernetes release.
+    /// The directory of each Kubernetes release.
     pub kubernetes: Vec<(Version, PathBuf)>,
-    /// By image tag, the folder of etcd's programs. With none, they are Debian's.
+    /// By image tag, the directory of etcd's programs. With none, they are Debian's.
     pub etcd: BTreeMap<String, Option<PathBuf>>,
     /// By image tag, the CoreDNS program.
     pub coredns: BTreeMap<String, PathBuf>,

@@ -8,9 +8,9 @@ use crate::{Error, Result, Version, files, tool};
 /// The only version that conda-forge has.
 pub const PACKAGED_COREDNS: &str = "1.8.4";
 pub const ETCD_PROGRAMS: [&str; 3] = ["etcd", "etcdctl", "etcdutl"];
-/// These go on the hosts, from the folder `node` of a release.
+/// These go on the hosts, from the directory `node` of a release.
 pub const NODE_PROGRAMS: [&str; 3] = ["kubeadm", "kubectl", "kubelet"];
-/// These go into images, from the folder `images`.
+/// These go into images, from the directory `images`.
 pub const IMAGE_PROGRAMS: [&str; 4] = ["kube-apiserver", "kube-controller-manager", "kube-proxy", "kube-scheduler"];
 /// The machine's architecture, as Go names it.
 pub const ARCH: &str = if cfg!(target_arch = "aarch64") { "arm64" } else { "amd64" };
@@ -51,7 +51,7 @@ fn mirror(variable: &str) -> Option<String> {
     std::env::var(variable).ok().filter(|url| !url.is_empty()).map(|url| url.trim_end_matches('/').into())
 }
 
-/// The folder of one Kubernetes release.
+/// The directory of one Kubernetes release.
 pub fn kubernetes(cache: &Cache, source: &Source, version: Version) -> Result<PathBuf> {
     let node = NODE_PROGRAMS.map(|program| (program, Path::new("node").join(program)));
     let images = IMAGE_PROGRAMS.map(|program| (program, Path::new("images").join(program)));
@@ -88,7 +88,7 @@ pub fn coredns(cache: &Cache, source: &Source, version: &str) -> Result<PathBuf>
     Ok(entry.join("coredns"))
 }
 
-/// The folder with the [`ETCD_PROGRAMS`] of a version such as `3.6.5`.
+/// The directory with the [`ETCD_PROGRAMS`] of a version such as `3.6.5`.
 pub fn etcd(cache: &Cache, base: &str, version: &str) -> Result<PathBuf> {
     let name = format!("etcd-v{version}-linux-{ARCH}");
     let entry = cache.entry(&format!("etcd-{version}"), base, |dir| {

@@ -1,4 +1,4 @@
-//! A sandbox's folder, and the commands that act on it.
+//! A sandbox's directory, and the commands that act on it.
 
 use std::convert::Infallible;
 use std::ffi::OsString;
@@ -43,7 +43,7 @@ pub struct Status {
     pub kubeconfig: Option<PathBuf>,
     /// A kubectl that runs on the machine.
     pub kubectl: PathBuf,
-    /// The folder that hosts see as `/shared`.
+    /// The directory that hosts see as `/shared`.
     pub shared: PathBuf,
     /// The hosts, control planes first.
     pub nodes: Vec<NodeStatus>,
@@ -245,7 +245,7 @@ impl Sandbox {
         if spec.ip_family != IpFamily::Ipv4 && !network::kernel_has_ipv6() {
             return Err(Error::Invalid("this kernel has no IPv6".into()));
         }
-        let unfit = |why: String| Error::Invalid(format!("{why}; set {HOME_VARIABLE} to another folder"));
+        let unfit = |why: String| Error::Invalid(format!("{why}; set {HOME_VARIABLE} to another directory"));
         if self.home.to_str().is_none_or(|home| home.contains([',', ':', '\\'])) {
             return Err(unfit(format!("overlayfs cannot take the path {}", self.home.display())));
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Error, Result};
 
-/// The folder that all hosts share, on a host and in the sandbox's folder.
+/// The directory that all hosts share, on a host and in the sandbox's directory.
 pub const SHARED: &str = "shared";
 
 const MAX_CONTROL_PLANES: u8 = 9;
@@ -277,7 +277,7 @@ pub(crate) mod tests {
     }
 
     #[test]
-    fn a_name_cannot_leave_its_folder() {
+    fn a_name_cannot_leave_its_directory() {
         assert!("ha_test-2".parse::<Name>().is_ok());
         for text in ["", ".", "..", "a/b", "a,b", "a b", "-a", &"a".repeat(64)] {
             assert!(text.parse::<Name>().is_err(), "{text}");

@@ -7,7 +7,7 @@ use node::{
     Failure, Result,
     engine::{Configuration, Plan, Policy, Service},
     manifest::Manifest,
-    pki::{Folders, Pki},
+    pki::{Pki, PkiDirectories},
 };
 use pki::Certificate;
 use render::{
@@ -46,7 +46,7 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
     let live = &Live::open(&run, Intent::Change, Some(kubeconfig), None, Timeouts::default()).await?;
     let (context, api) = (&live.context, &live.api);
     let Stored { cluster, kubelet, extras: mut defaults, .. } = live.stored.clone();
-    let ca = Pki::new(&cluster, Folders::of(&cluster)).load_ca(&CA)?;
+    let ca = Pki::new(&cluster, PkiDirectories::of(&cluster)).load_ca(&CA)?;
     if !features::agent::is_needed(&defaults) {
         let usual = !serving::has_own_signer(&cluster) && kubelet["tlsCertFile"].is_null();
         defaults.serving_certificates.enabled = ca.authority.is_some() && (usual || kubelet[BOOTSTRAP_FIELD] == true);

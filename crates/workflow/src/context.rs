@@ -23,7 +23,7 @@ pub struct RunContext {
     pub alone: bool,
     /// Whether this run takes up one that was killed or failed, and so meets its own files and ports.
     pub resuming: bool,
-    /// In a dry run, the folder that takes every file.
+    /// In a dry run, the directory that takes every file.
     rehearsal: Option<String>,
 }
 
@@ -38,7 +38,7 @@ impl RunContext {
             timeouts,
             alone: run.phase.is_some(),
             resuming: false,
-            rehearsal: dry_run.map(rehearsal_folder).transpose()?,
+            rehearsal: dry_run.map(rehearsal_directory).transpose()?,
         })
     }
 
@@ -55,21 +55,21 @@ impl RunContext {
         self.timeouts.kubernetes_api_call.as_std()
     }
 
-    /// Where files that belong in `folder` go in this run.
-    pub fn folder<'a>(&'a self, folder: &'a str) -> &'a str {
-        self.rehearsal.as_deref().unwrap_or(folder)
+    /// Where files that belong in `directory` go in this run.
+    pub fn directory<'a>(&'a self, directory: &'a str) -> &'a str {
+        self.rehearsal.as_deref().unwrap_or(directory)
     }
 
     /// Where the file that belongs at `path` goes in this run.
     pub fn file(&self, path: &str) -> String {
-        let (folder, name) = path.rsplit_once('/').unwrap_or((".", path));
-        format!("{}/{name}", self.folder(folder))
+        let (directory, name) = path.rsplit_once('/').unwrap_or((".", path));
+        format!("{}/{name}", self.directory(directory))
     }
 
-    /// As [`RunContext::file`], keeping the layout inside the cluster's certificates folder.
+    /// As [`RunContext::file`], keeping the layout inside the cluster's certificates directory.
     pub fn certificate_file(&self, cluster: &config::ClusterConfiguration, path: &str) -> String {
         match (&self.rehearsal, path.strip_prefix(&paths::join(&cluster.certificates_dir, ""))) {
-            (Some(folder), Some(inside)) => paths::join(folder, inside),
+            (Some(directory), Some(inside)) => paths::join(directory, inside),
             _ => self.file(path),
         }
     }
@@ -132,10 +132,10 @@ impl RunContext {
     }
 }
 
-fn rehearsal_folder(workflow: &str) -> Result<String> {
+fn rehearsal_directory(workflow: &str) -> Result<String> {
     let chosen = std::env::var(format!("KUBEADM_{}_DRYRUN_DIR", workflow.to_uppercase())).ok();
-    let parent = chosen.filter(|folder| !folder.is_empty()).unwrap_or_else(|| paths::TMP_DIR.to_owned());
-    let folder = format!("{parent}/kubeadm-{workflow}-dryrun{}", u32::from_le_bytes(pki::random()?));
-    files::make_dir(&folder, 0o700)?;
-    Ok(folder)
+    let parent = chosen.filter(|directory| !directory.is_empty()).unwrap_or_else(|| paths::TMP_DIR.to_owned());
+    let directory = format!("{parent}/kubeadm-{workflow}-dryrun{}", u32::from_le_bytes(pki::random()?));
+    files::make_dir(&directory, 0o700)?;
+    Ok(directory)
 }

@@ -61,7 +61,7 @@ pub(crate) fn read_kubeconfig(file: &str) -> Result<(Kubeconfig, Vec<u8>)> {
     Ok((kubeconfig, read_source(ca, file)?))
 }
 
-/// The bytes that a kubeconfig holds or points to. A relative path starts at the kubeconfig's folder.
+/// The bytes that a kubeconfig holds or points to. A relative path starts at the kubeconfig's directory.
 pub(crate) fn read_source(source: Source, kubeconfig_file: &str) -> Result<Vec<u8>> {
     match source {
         Source::Data(bytes) => Ok(bytes),

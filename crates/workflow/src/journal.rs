@@ -116,7 +116,7 @@ impl Journal {
             found.iter().any(|found| journal.ca_pin.as_ref().is_none_or(|pin| *pin == found.to_string()))
                 || !found.is_empty() && node::inputs::is_reset_since(FILE) == Some(false)
         });
-        // A reset leaves a certificates folder that is not the default one.
+        // A reset leaves a certificates directory that is not the default one.
         let kubelet = [render::paths::KUBELET_CONF, render::paths::KUBELET_CONFIG].map(|file| Path::new(file).exists());
         let wiped = journal.state == State::Finished && !kubelet.contains(&true);
         Ok((same_ca && !wiped).then_some(journal))

@@ -49,7 +49,7 @@ pub fn lock_host(report: &dyn Report) -> Result<Option<Lock>> {
             report.warn(&format!("[preflight] Waiting for another run on this host{process} to end"));
             Ok(Some(lock::acquire(LOCK)?))
         }
-        // Someone who is not root can only make files in folders of their own, as with `init phase certs`.
+        // Someone who is not root can only make files in directories of their own, as with `init phase certs`.
         Err(host::Error::Io { cause, .. }) if cause.kind() == std::io::ErrorKind::PermissionDenied => Ok(None),
         Err(error) => Err(error.into()),
     }

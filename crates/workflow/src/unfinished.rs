@@ -49,7 +49,7 @@ pub fn refuse_unfinished_reset(program: Program) -> Result {
     let Some(record) = node::state::load::<ResetRecord>(RESET_RECORD)? else { return Ok(()) };
     let remains =
         [paths::KUBELET_CONF, paths::KUBELET_CONFIG, paths::CA_CERT].iter().any(|file| Path::new(file).exists());
-    if remains || record.etcd_data_dir.is_some_and(|folder| node::etcd::has_data(&folder)) {
+    if remains || record.etcd_data_dir.is_some_and(|directory| node::etcd::has_data(&directory)) {
         return Err(Failure::new("a reset of this host was begun and not finished")
             .line(format!("run '{program} reset' again")));
     }

@@ -17,8 +17,8 @@ pub struct Access(kube::Config);
 impl Access {
     /// What the current context of a kubeconfig file names.
     pub async fn from_file(path: &Path) -> Result<Self> {
-        let folder = path.parent().unwrap_or(path);
-        let load = || kubeconfig::load(&kubeconfig::read(path)?, folder, &Proxies::from_environment());
+        let directory = path.parent().unwrap_or(path);
+        let load = || kubeconfig::load(&kubeconfig::read(path)?, directory, &Proxies::from_environment());
         Self::new(load(), path.display())
     }
 

@@ -20,8 +20,8 @@ pub fn read(path: &Path) -> host::Result<Vec<u8>> {
     files::read_limited(path, yaml::MAX_BYTES as u64)
 }
 
-/// The settings of the current context. Relative paths start at `folder`.
-pub fn load(bytes: &[u8], folder: &Path, proxies: &Proxies) -> Result<kube::Config, Reason> {
+/// The settings of the current context. Relative paths start at `directory`.
+pub fn load(bytes: &[u8], directory: &Path, proxies: &Proxies) -> Result<kube::Config, Reason> {
     let document = yaml::from_slice_all(bytes)?.into_iter().next().unwrap_or_default();
     let named = |kind: &str, name: &Value| {
         let mut items = document[format!("{kind}s")].as_array().into_iter().flatten();
@@ -35,10 +35,10 @@ pub fn load(bytes: &[u8], folder: &Path, proxies: &Proxies) -> Result<kube::Conf
     let context = named("context", current)?;
     let mut cluster = named("cluster", &context["cluster"])?;
     let mut user = named("user", &context["user"]).unwrap_or_else(|_| serde_json::json!({}));
-    let ca = embed(&mut cluster, "certificate-authority", folder, certificates)?;
-    embed(&mut user, "client-certificate", folder, certificates)?;
-    embed(&mut user, "client-key", folder, |pem| PrivateKey::from_pem(pem).map(|key| key.to_pem()))?;
-    anchor_paths(&mut user, folder);
+    let ca = embed(&mut cluster, "certificate-authority", directory, certificates)?;
+    embed(&mut user, "client-certificate", directory, certificates)?;
+    embed(&mut user, "client-key", directory, |pem| PrivateKey::from_pem(pem).map(|key| key.to_pem()))?;
+    anchor_paths(&mut user, directory);
 
     let cluster: Cluster = serde_json::from_value(cluster).map_err(|_| "a field of its cluster has the wrong type")?;
     let mut user: AuthInfo = serde_json::from_value(user).map_err(|_| "a field of its user has the wrong type")?;
@@ -74,7 +74,7 @@ pub fn for_server(server: Uri, proxy: Option<String>, proxies: &Proxies) -> Resu
 fn embed(
     section: &mut Value,
     field: &str,
-    folder: &Path,
+    directory: &Path,
     clean: fn(&[u8]) -> pki::Result<String>,
 ) -> Result<Option<Vec<u8>>, Reason> {
     let data_field = format!("{field}-data");
@@ -87,7 +87,7 @@ fn embed(
             let data: String = data.split_whitespace().collect();
             BASE64_STANDARD.decode(data).map_err(|_| format!("its {data_field} is not base64"))?
         }
-        (None, Some(path)) => read(&folder.join(path))?,
+        (None, Some(path)) => read(&directory.join(path))?,
         (None, None) => return Ok(None),
     };
     let pem = clean(&pem).map_or(pem, String::into_bytes);
@@ -99,13 +99,13 @@ fn certificates(pem: &[u8]) -> pki::Result<String> {
     Ok(Certificate::chain_from_pem(pem)?.iter().map(Certificate::to_pem).collect())
 }
 
-fn anchor_paths(user: &mut Value, folder: &Path) {
+fn anchor_paths(user: &mut Value, directory: &Path) {
     for pointer in ["/tokenFile", "/exec/command"] {
         // A command without a slash is looked for in PATH.
         if let Some(Value::String(path)) = user.pointer_mut(pointer)
             && (pointer == "/tokenFile" && !path.is_empty() || path.contains('/'))
         {
-            *path = folder.join(&path).to_string_lossy().into_owned();
+            *path = directory.join(&path).to_string_lossy().into_owned();
         }
     }
 }
@@ -151,14 +151,15 @@ mod tests {
 
     #[tokio::test]
     async fn files_are_found_beside_the_kubeconfig_and_read_as_go_reads_them() {
-        let (folder, key) = (tempfile::tempdir().unwrap(), PrivateKey::generate(pki::KeyAlgorithm::EcdsaP256).unwrap());
+        let (directory, key) =
+            (tempfile::tempdir().unwrap(), PrivateKey::generate(pki::KeyAlgorithm::EcdsaP256).unwrap());
         let validity = pki::Validity::starting(jiff::Timestamp::now(), Duration::from_hours(1)).unwrap();
         let ca = pki::Authority::self_signed("ca", key.clone(), validity).unwrap();
         let pem = format!("-----BEGIN CERTIFICATE-----\n?\n{}{}", ca.certificate().to_pem(), key.to_pem());
-        files::write(folder.path().join("all.pem"), pem, files::PRIVATE).unwrap();
+        files::write(directory.path().join("all.pem"), pem, files::PRIVATE).unwrap();
         let cluster = json!({"server": "https://a", "certificate-authority": "all.pem"});
         let user = json!({"client-certificate": "all.pem", "client-key": "all.pem"});
-        let config = load(&text(cluster, user), folder.path(), &Proxies::default()).unwrap();
+        let config = load(&text(cluster, user), directory.path(), &Proxies::default()).unwrap();
         assert_eq!(config.root_cert, Some(vec![ca.certificate().der().to_vec()]));
         assert_eq!(crate::api::transport::client(config).err().map(|error| error.to_string()), None);
     }

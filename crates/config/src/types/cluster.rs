@@ -38,7 +38,7 @@ pub struct ClusterConfiguration {
     /// The kube-proxy add-on.
     #[serde(default)]
     pub proxy: Proxy,
-    /// The absolute path of the PKI folder.
+    /// The absolute path of the PKI directory.
     pub certificates_dir: String,
     /// Where images come from, unless etcd or DNS names another place.
     pub image_repository: String,

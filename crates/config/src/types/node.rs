@@ -103,7 +103,7 @@ impl ApiEndpoint {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Patches {
-    /// The folder of patch files.
+    /// The directory of patch files.
     pub directory: String,
 }
 

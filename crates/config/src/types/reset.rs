@@ -17,7 +17,7 @@ pub struct ResetConfiguration {
     /// Whether `/etc/kubernetes/tmp` is emptied too.
     #[serde(default, skip_serializing_if = "is_default")]
     pub cleanup_tmp_dir: bool,
-    /// The PKI folder to empty.
+    /// The PKI directory to empty.
     pub certificates_dir: String,
     /// The container runtime's endpoint, always with `unix://`.
     pub cri_socket: String,

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use node::{
     Failure, Report, Result,
     identity::ClusterIdentity,
-    pki::{Folders, Leaf, Pki, User, UserCredentials},
+    pki::{Leaf, Pki, PkiDirectories, User, UserCredentials},
     probe::Probe,
     state,
     units::Unit,
@@ -84,7 +84,7 @@ impl Settings {
     }
 
     fn new(node: &Node, cluster: &ClusterConfiguration, extras: Extras) -> Result<Self> {
-        let ca_pin = Pki::new(cluster, Folders::of(cluster)).load_ca(&CA)?.certificate.pin().to_string();
+        let ca_pin = Pki::new(cluster, PkiDirectories::of(cluster)).load_ca(&CA)?.certificate.pin().to_string();
         let (node_name, cri_socket) = (node.registered_name(), node.cri_socket.clone());
         Ok(Self { node_name, cri_socket, ca_pin, cluster: cluster.clone(), extras })
     }
@@ -116,7 +116,7 @@ impl Settings {
 
     /// This host's PKI.
     pub fn pki(&self) -> Pki {
-        Pki::new(&self.cluster, Folders::of(&self.cluster))
+        Pki::new(&self.cluster, PkiDirectories::of(&self.cluster))
     }
 }
 

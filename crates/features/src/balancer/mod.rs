@@ -114,7 +114,7 @@ async fn only_directly_unreachable(usual: &Api, direct: &Api) -> Option<cluster:
     if silence(usual).await.is_none() { silence(direct).await } else { None }
 }
 
-/// Mends the `kubelet.conf` of a kubelet that bootstraps through the balancer, and says whether it is such a file.
+/// Repairs the `kubelet.conf` of a kubelet that bootstraps through the balancer, and says whether it is such a file.
 ///
 /// The kubelet leaves `tls-server-name` out of the file, but goes on using the one that it was started with.
 pub fn restore_server_name() -> Result<bool> {

@@ -50,7 +50,7 @@ pub async fn run() -> Result {
 /// is being replaced or is mounted late looks the same, so the agent stands by and looks again.
 async fn work_or_stand_by(state: &State) -> Infallible {
     loop {
-        let Err(reason) = work(state).await;
+        let Err(reason) = Box::pin(work(state)).await;
         if state.replace(Err(reason.clone())).err().as_ref() != Some(&reason) {
             tracing::warn!("standing by: {reason}");
         }

@@ -26,11 +26,11 @@ use serde_json::Value;
 /// Deep enough for any key's path, and an end to links that lead in a circle.
 const MAX_DEPTH: usize = 16;
 
-/// A pod and its volumes at one moment. They are read from the kubelet's folders, so they are what the pod really has.
+/// A pod and its volumes at one moment. They are read from the kubelet's directories, so they are what the pod really has.
 pub struct Capture {
     spec: Value,
     volumes: Vec<String>,
-    /// By their paths in the folder of copies.
+    /// By their paths in the directory of copies.
     files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
@@ -48,11 +48,11 @@ impl Capture {
         };
         let mut files = BTreeMap::new();
         for volume in &copied {
-            let folder = format!("{KUBELET_DIR}/pods/{}/{}", pod.uid, volume.folder);
-            if !files::exists(&folder)? {
-                return Err(Failure::new(format!("the volume {:?} is not at {folder}", volume.name)));
+            let directory = format!("{KUBELET_DIR}/pods/{}/{}", pod.uid, volume.directory);
+            if !files::exists(&directory)? {
+                return Err(Failure::new(format!("the volume {:?} is not at {directory}", volume.name)));
             }
-            read_tree(Path::new(&folder), Path::new(&volume.name), &mut files)?;
+            read_tree(Path::new(&directory), Path::new(&volume.name), &mut files)?;
         }
         // The Secret holds the other nodes' keys too.
         let own = record.origin.static_pod(&spec, "", &|_| false);
@@ -98,8 +98,8 @@ impl Capture {
         record.store()?;
         let previous = record.probation.as_ref().and_then(|probation| Some(&*probation.previous.as_ref()?.copies));
         // After an earlier revert, the original may itself mount copies.
-        record.remove_copies(|folder| {
-            folder == copies || Some(folder) == previous || record.original_text.contains(folder)
+        record.remove_copies(|directory| {
+            directory == copies || Some(directory) == previous || record.original_text.contains(directory)
         })
     }
 
@@ -114,15 +114,15 @@ impl Capture {
 
 /// Whether a pod's volume still holds a file that has since been replaced on the host.
 pub fn secret_is_stale(record: &Record, pod: &PodSandbox) -> bool {
-    let folder = format!("{KUBELET_DIR}/pods/{}/volumes/kubernetes.io~secret/{SECRET_VOLUME}", pod.uid);
+    let directory = format!("{KUBELET_DIR}/pods/{}/volumes/kubernetes.io~secret/{SECRET_VOLUME}", pod.uid);
     record.origin.secret_keys().any(|(key, host)| {
-        let mounted = content(&format!("{folder}/{key}"));
-        Path::new(&folder).exists() && content(host).is_some_and(|content| Some(content) != mounted)
+        let mounted = content(&format!("{directory}/{key}"));
+        Path::new(&directory).exists() && content(host).is_some_and(|content| Some(content) != mounted)
     })
 }
 
-fn read_tree(folder: &Path, to: &Path, found: &mut BTreeMap<PathBuf, Vec<u8>>) -> Result {
-    for path in files::list(folder)? {
+fn read_tree(directory: &Path, to: &Path, found: &mut BTreeMap<PathBuf, Vec<u8>>) -> Result {
+    for path in files::list(directory)? {
         // Names with two dots are the kubelet's own, and the rest are links into them.
         let Some(name) = path.file_name().filter(|name| !name.as_encoded_bytes().starts_with(b"..")) else { continue };
         if !path.is_dir() {

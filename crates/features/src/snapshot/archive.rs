@@ -249,8 +249,8 @@ mod tests {
 
     #[test]
     fn an_archive_comes_back_whole_or_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let (path, copy) = (folder.path().join("a"), folder.path().join("b"));
+        let directory = tempfile::tempdir().unwrap();
+        let (path, copy) = (directory.path().join("a"), directory.path().join("b"));
         let file = |mode, text: &str| SavedFile { mode, content: text.into() };
         let long = format!("/etc/{}/é x.key", "n".repeat(120));
         let files = SavedFiles::from([(long, file(0o600, "SECRET")), ("/etc/empty".into(), file(0o644, ""))]);
@@ -278,8 +278,8 @@ mod tests {
 
     #[test]
     fn a_database_alone_needs_its_checksum() {
-        let folder = tempfile::tempdir().unwrap();
-        let (path, whole) = (folder.path().join("a"), database());
+        let directory = tempfile::tempdir().unwrap();
+        let (path, whole) = (directory.path().join("a"), database());
         let open = |bytes: &[u8]| {
             host::files::write(&path, bytes, PRIVATE).unwrap();
             Snapshot::open(&path).map(|snapshot| snapshot.contents.is_none()).map_err(|failure| failure.to_string())
@@ -292,8 +292,8 @@ mod tests {
 
     #[test]
     fn a_text_is_found_even_across_two_reads() {
-        let folder = tempfile::tempdir().unwrap();
-        let (path, mut database) = (folder.path().join("a"), vec![0; 2 << 20]);
+        let directory = tempfile::tempdir().unwrap();
+        let (path, mut database) = (directory.path().join("a"), vec![0; 2 << 20]);
         database[(1 << 20) - 4..][..8].copy_from_slice(b"\xffneedle\xc3");
         host::files::write(&path, sealed(database), PRIVATE).unwrap();
         assert_eq!(Snapshot::open(&path).unwrap().search(&["needle", "pin"]).unwrap(), [true, false]);

@@ -113,7 +113,7 @@ impl Gathered {
 
 /// The host's paths that a pod reads: what it mounts read-only or as a file, and the files that its flags name.
 ///
-/// A writable folder is not taken whole, as it holds logs or etcd's data.
+/// A writable directory is not taken whole, as it holds logs or etcd's data.
 fn read_by(pod: &Value) -> Vec<PathBuf> {
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let mut found = Vec::new();
@@ -162,8 +162,8 @@ mod tests {
 
     #[test]
     fn large_files_and_directories_are_taken_and_what_is_not_is_named() {
-        let folder = tempfile::tempdir().unwrap();
-        let [large, many] = ["large", "many"].map(|name| folder.path().join(name));
+        let directory = tempfile::tempdir().unwrap();
+        let [large, many] = ["large", "many"].map(|name| directory.path().join(name));
         std::fs::File::create(&large).unwrap().set_len(5 << 20).unwrap();
         files::make_dir(&many, 0o700).unwrap();
         (0..600).for_each(|name| drop(std::fs::File::create(many.join(name.to_string())).unwrap()));

@@ -123,8 +123,8 @@ mod tests {
 
     #[test]
     fn what_does_not_fit_is_refused() {
-        let folder = tempfile::tempdir().unwrap();
-        let path = folder.path().join("not/made/yet");
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("not/made/yet");
         assert_eq!(require(&path, 1), Ok(()));
         assert!(require(&path, u64::MAX / 2).unwrap_err().to_string().contains("is too full"));
     }

@@ -12,23 +12,23 @@ use super::room::{self, Spare};
 pub const DIR: &str = "/var/lib/kubewright/snapshots";
 const TIME: &str = "%Y%m%dT%H%M%SZ";
 
-/// The scheduled snapshots of one cluster in one folder. No other file there is ever touched.
+/// The scheduled snapshots of one cluster in one directory. No other file there is ever touched.
 pub struct Series {
-    folder: PathBuf,
+    directory: PathBuf,
     prefix: String,
 }
 
 impl Series {
     /// The series with this name, which comes from the cluster's identity.
-    pub fn new(folder: impl AsRef<Path>, name: &str) -> Self {
+    pub fn new(directory: impl AsRef<Path>, name: &str) -> Self {
         let cluster: String =
             name.trim_start_matches("sha256:").chars().filter(char::is_ascii_alphanumeric).take(12).collect();
-        Self { folder: folder.as_ref().to_owned(), prefix: format!("scheduled-{cluster}-") }
+        Self { directory: directory.as_ref().to_owned(), prefix: format!("scheduled-{cluster}-") }
     }
 
     /// The path for one that is taken at this time.
     pub fn path(&self, at: Timestamp) -> PathBuf {
-        self.folder.join(format!("{}{}.tar", self.prefix, at.strftime(TIME)))
+        self.directory.join(format!("{}{}.tar", self.prefix, at.strftime(TIME)))
     }
 
     /// When each was taken, oldest first. One that is dated after `now` is from a wrong clock, and does not count.
@@ -38,12 +38,12 @@ impl Series {
             let at = TimeZone::UTC.to_timestamp(DateTime::strptime(TIME, text).ok()?).ok()?;
             (at <= now && self.path(at) == *path).then_some(at)
         };
-        Ok(files::list(&self.folder)?.iter().filter_map(time).collect())
+        Ok(files::list(&self.directory)?.iter().filter_map(time).collect())
     }
 
     /// Makes sure that one of `size` bytes leaves etcd and the kubelet their room, at the cost of the oldest ones.
     pub fn make_room(&self, size: u64, now: Timestamp) -> Result {
-        self.free(room::shortfall(&self.folder, size, Spare::EtcdAndKubelet)?, size, now)
+        self.free(room::shortfall(&self.directory, size, Spare::EtcdAndKubelet)?, size, now)
     }
 
     /// Deletes the oldest until `missing` bytes are free. The newest stays, and all do if that would not be enough.
@@ -58,7 +58,7 @@ impl Series {
             }
         }
         if missing > 0 {
-            return Err(room::too_full(&self.folder, size, missing));
+            return Err(room::too_full(&self.directory, size, missing));
         }
         for path in doomed {
             files::remove(&path)?;
@@ -82,11 +82,11 @@ mod tests {
 
     #[test]
     fn only_this_clusters_older_snapshots_are_pruned() {
-        let folder = tempfile::tempdir().unwrap();
-        let [ours, earlier] = ["sha256:aa", "sha256:bb"].map(|pin| Series::new(folder.path(), pin));
+        let directory = tempfile::tempdir().unwrap();
+        let [ours, earlier] = ["sha256:aa", "sha256:bb"].map(|pin| Series::new(directory.path(), pin));
         let hour = |hours: i64| Timestamp::from_second(hours * 3600).unwrap();
         let renamed = ours.path(hour(1)).with_extension("tar.keep");
-        let spared = [earlier.path(hour(1)), ours.path(hour(99)), renamed, folder.path().join("by-hand.tar")];
+        let spared = [earlier.path(hour(1)), ours.path(hour(99)), renamed, directory.path().join("by-hand.tar")];
         for path in (1..=4).map(|at| ours.path(hour(at))).chain(spared.clone()) {
             files::write(path, "", files::PRIVATE).unwrap();
         }
@@ -99,8 +99,8 @@ mod tests {
 
     #[test]
     fn the_oldest_make_room_but_only_if_that_helps() {
-        let folder = tempfile::tempdir().unwrap();
-        let series = Series::new(folder.path(), "sha256:aa");
+        let directory = tempfile::tempdir().unwrap();
+        let series = Series::new(directory.path(), "sha256:aa");
         let hour = |hours: i64| Timestamp::from_second(hours * 3600).unwrap();
         for at in 1..=4 {
             files::write(series.path(hour(at)), [0; 100], files::PRIVATE).unwrap();

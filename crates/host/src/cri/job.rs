@@ -20,8 +20,8 @@ pub struct Job<'a> {
     pub image: &'a str,
     /// The program and its arguments.
     pub command: &'a [String],
-    /// A folder that it can write at the same path. Its log goes there too.
-    pub folder: &'a Path,
+    /// A directory that it can write at the same path. Its log goes there too.
+    pub directory: &'a Path,
     /// Whether the runtime leaves cgroups to systemd.
     pub systemd_cgroups: bool,
 }
@@ -69,7 +69,7 @@ impl Runtime {
 }
 
 fn configs(job: &Job<'_>) -> (v1::PodSandboxConfig, v1::ContainerConfig) {
-    let (name, folder) = (job.name.to_owned(), job.folder.to_string_lossy().into_owned());
+    let (name, directory) = (job.name.to_owned(), job.directory.to_string_lossy().into_owned());
     let labels = [("io.kubernetes.pod.namespace", NAMESPACE), ("io.kubernetes.pod.name", job.name)];
     let labels = || labels.map(|(key, value)| (key.to_owned(), value.to_owned())).into();
     // The host's network needs no plugin.
@@ -84,7 +84,7 @@ fn configs(job: &Job<'_>) -> (v1::PodSandboxConfig, v1::ContainerConfig) {
             namespace: NAMESPACE.to_owned(),
             attempt: 0,
         }),
-        log_directory: folder.clone(),
+        log_directory: directory.clone(),
         labels: labels(),
         linux: Some(v1::LinuxPodSandboxConfig {
             cgroup_parent: if job.systemd_cgroups { "system.slice".to_owned() } else { String::new() },
@@ -100,7 +100,7 @@ fn configs(job: &Job<'_>) -> (v1::PodSandboxConfig, v1::ContainerConfig) {
         metadata: Some(v1::ContainerMetadata { name, attempt: 0 }),
         image: Some(image_spec(job.image)),
         command: job.command.to_vec(),
-        mounts: vec![v1::Mount { container_path: folder.clone(), host_path: folder, ..Default::default() }],
+        mounts: vec![v1::Mount { container_path: directory.clone(), host_path: directory, ..Default::default() }],
         log_path: format!("{}.log", job.name),
         labels: labels(),
         linux: Some(v1::LinuxContainerConfig {
@@ -123,7 +123,7 @@ mod tests {
     fn a_container_names_its_image_as_cri_o_requires() {
         let image = "registry.k8s.io/etcd:3.6.5-0";
         let (_, container) =
-            configs(&Job { name: "a", image, command: &[], folder: Path::new("/a"), systemd_cgroups: true });
+            configs(&Job { name: "a", image, command: &[], directory: Path::new("/a"), systemd_cgroups: true });
         assert_eq!(container.image.map(|spec| spec.user_specified_image).as_deref(), Some(image));
     }
 }

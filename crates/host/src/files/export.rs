@@ -4,7 +4,7 @@ use std::path::Path;
 
 use rustix::fs::{PROC_SUPER_MAGIC, statfs};
 
-use super::{PRIVATE, Pending, folder_of, pending::links};
+use super::{PRIVATE, Pending, directory_of, pending::links};
 use crate::Result;
 use crate::error::At;
 
@@ -25,7 +25,7 @@ pub fn export(path: impl AsRef<Path>, content: impl AsRef<[u8]>) -> Result<()> {
 
 fn is_stream(path: &Path) -> Result<bool> {
     // A descriptor may lead to a regular file, which must stay the one that the shell has open.
-    let is_descriptor = |link: &Path| statfs(folder_of(link)).is_ok_and(|found| found.f_type == PROC_SUPER_MAGIC);
+    let is_descriptor = |link: &Path| statfs(directory_of(link)).is_ok_and(|found| found.f_type == PROC_SUPER_MAGIC);
     Ok(fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
         || links(path)?.iter().any(|link| is_descriptor(link)))
 }

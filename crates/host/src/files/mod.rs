@@ -39,7 +39,7 @@ impl Changed {
 
 /// Makes `path` hold `content`, all at once and durably. A file that has this content is not touched.
 ///
-/// A new file gets `mode`, and missing folders 0755, less the umask. An existing file keeps its mode, owner and ACL,
+/// A new file gets `mode`, and missing directories 0755, less the umask. An existing file keeps its mode, owner and ACL,
 /// and a symlink is written through.
 pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Result<Changed> {
     let (path, content) = (path.as_ref(), content.as_ref());
@@ -47,7 +47,7 @@ pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>, mode: u32) -> Re
     if existing.is_some_and(|file| file.is_file() && file.len() == content.len() as u64)
         && read_optional(path)?.is_some_and(|found| found == content)
     {
-        pending::clear_leftovers(folder_of(&pending::follow_links(path)?));
+        pending::clear_leftovers(directory_of(&pending::follow_links(path)?));
         return Ok(Changed::No);
     }
     let mut file = Pending::update(path, mode)?;
@@ -86,75 +86,75 @@ pub fn modified(path: impl AsRef<Path>) -> Option<jiff::Timestamp> {
     std::fs::metadata(path).ok()?.modified().ok()?.try_into().ok()
 }
 
-/// The paths in a folder, sorted, without the temporary files of [`write()`]. A missing folder has none.
-pub fn list(folder: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
-    let mut paths = entries(folder.as_ref())?;
+/// The paths in a directory, sorted, without the temporary files of [`write()`]. A missing directory has none.
+pub fn list(directory: impl AsRef<Path>) -> Result<Vec<PathBuf>> {
+    let mut paths = entries(directory.as_ref())?;
     paths.retain(|path| !pending::is_temporary(path));
     paths.sort();
     Ok(paths)
 }
 
-/// Makes a folder with `mode`, and missing parents with 0755, less the umask. An existing folder keeps its mode.
+/// Makes a directory with `mode`, and missing parents with 0755, less the umask. An existing directory keeps its mode.
 pub fn make_dir(path: impl AsRef<Path>, mode: u32) -> Result<Changed> {
     let path = path.as_ref();
     if path.is_dir() {
         return Ok(Changed::No);
     }
-    let parent = folder_of(path);
+    let parent = directory_of(path);
     if parent != path {
         make_dir(parent, 0o755)?;
     }
     match DirBuilder::new().mode(mode).create(path) {
         Err(error) if error.kind() == io::ErrorKind::AlreadyExists && path.is_dir() => return Ok(Changed::No),
-        other => other.at("make the folder", path)?,
+        other => other.at("make the directory", path)?,
     }
     sync(parent).map(|()| Changed::Yes)
 }
 
-/// Has whoever watches a file's folder hear of the file again. Its content, mode and modification time stay.
+/// Has whoever watches a file's directory hear of the file again. Its content, mode and modification time stay.
 pub fn announce(path: impl AsRef<Path>) -> Result<()> {
     fs::File::open(&path)
         .and_then(|file| file.set_permissions(file.metadata()?.permissions()))
         .at("touch", path.as_ref())
 }
 
-/// Makes a folder that only its owner can enter, or makes an existing one so.
+/// Makes a directory that only its owner can enter, or makes an existing one so.
 pub fn make_private_dir(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     make_dir(path, 0o700)?;
     set_mode(path, 0o700)
 }
 
-/// Gives a file or folder exactly `mode`, whatever it had and whatever the umask is.
+/// Gives a file or directory exactly `mode`, whatever it had and whatever the umask is.
 pub fn set_mode(path: impl AsRef<Path>, mode: u32) -> Result<()> {
     fs::set_permissions(&path, Permissions::from_mode(mode)).at("set the mode of", path.as_ref())
 }
 
-/// Removes a file, a symlink (not what it points to) or an empty folder, if it is there.
+/// Removes a file, a symlink (not what it points to) or an empty directory, if it is there.
 ///
 /// What killed writes have left beside it goes too, since that may be a copy of it.
 pub fn remove(path: impl AsRef<Path>) -> Result<Changed> {
     let path = path.as_ref();
-    pending::clear_leftovers(folder_of(path));
+    pending::clear_leftovers(directory_of(path));
     let removed = match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::IsADirectory => fs::remove_dir(path),
         other => other,
     };
     match optional(removed.at("remove", path))? {
-        Some(()) => sync(folder_of(path)).map(|()| Changed::Yes),
+        Some(()) => sync(directory_of(path)).map(|()| Changed::Yes),
         None => Ok(Changed::No),
     }
 }
 
-/// Moves a file or folder within one file system, durably, making the parents of `to` and replacing a file there.
+/// Moves a file or directory within one file system, durably, making the parents of `to` and replacing a file there.
 pub fn rename(from: impl AsRef<Path>, to: impl AsRef<Path>) -> Result<()> {
     let (from, to) = (from.as_ref(), to.as_ref());
-    make_dir(folder_of(to), 0o755)?;
+    make_dir(directory_of(to), 0o755)?;
     let with_target =
         |error: io::Error| io::Error::new(error.kind(), format!("{error}, on the way to {}", to.display()));
     fs::rename(from, to).map_err(with_target).at("move", from)?;
-    sync(folder_of(to))?;
-    sync(folder_of(from))
+    sync(directory_of(to))?;
+    sync(directory_of(from))
 }
 
 /// Reads one of the kernel's text files.
@@ -162,18 +162,18 @@ pub(crate) fn read_text(path: impl AsRef<Path>) -> Result<String> {
     read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
 }
 
-pub(crate) fn folder_of(path: &Path) -> &Path {
+pub(crate) fn directory_of(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
-    let entries = optional(fs::read_dir(folder).at("list", folder))?.into_iter().flatten();
-    entries.map(|entry| entry.map(|entry| entry.path()).at("list", folder)).collect()
+fn entries(directory: &Path) -> Result<Vec<PathBuf>> {
+    let entries = optional(fs::read_dir(directory).at("list", directory))?.into_iter().flatten();
+    entries.map(|entry| entry.map(|entry| entry.path()).at("list", directory)).collect()
 }
 
 fn sync(path: &Path) -> Result<()> {
     match File::open(path).and_then(|file| file.sync_all()) {
-        // Some file systems, such as a virtual machine's shared folders, cannot sync a folder.
+        // Some file systems, such as a virtual machine's shared directories, cannot sync a directory.
         Err(error) if error.kind() == io::ErrorKind::InvalidInput => Ok(()),
         other => other.at("sync", path),
     }

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use rustix::fs::{OFlags, XattrFlags, fremovexattr, fsetxattr, getxattr};
 use rustix::io::Errno;
 
-use super::{entries, folder_of, make_dir, sync};
+use super::{directory_of, entries, make_dir, sync};
 use crate::error::{At, optional};
 use crate::{Error, Result};
 
-/// The kubelet ignores a file in its manifests folder if the name begins with a dot.
+/// The kubelet ignores a file in its manifests directory if the name begins with a dot.
 const PREFIX: &str = ".kubewright-tmp-";
 const ACL: &str = "system.posix_acl_access";
 const SELINUX_LABEL: &str = "security.selinux";
@@ -40,10 +40,10 @@ impl Pending {
             return Err(Error::io("write", path, io::Error::other("it is not a regular file")));
         }
         let target = follow_links(path)?;
-        let folder = folder_of(&target);
-        make_dir(folder, 0o755)?;
-        clear_leftovers(folder);
-        let (file, temporary) = create_locked(folder, mode).at("write", path)?;
+        let directory = directory_of(&target);
+        make_dir(directory, 0o755)?;
+        clear_leftovers(directory);
+        let (file, temporary) = create_locked(directory, mode).at("write", path)?;
         if let Some(existing) = existing
             && let Err(error) = fchown(&file, Some(existing.uid()), Some(existing.gid()))
         {
@@ -89,7 +89,7 @@ impl Pending {
         for Self { temporary, target, .. } in &files {
             fs::rename(temporary, target).at("replace", target)?;
         }
-        files.iter().try_for_each(|file| sync(folder_of(&file.target)))
+        files.iter().try_for_each(|file| sync(directory_of(&file.target)))
     }
 }
 
@@ -105,9 +105,9 @@ pub(super) fn is_temporary(path: &Path) -> bool {
 }
 
 /// Removes the temporary files that no living process is writing. One that cannot be removed harms no write.
-pub(super) fn clear_leftovers(folder: &Path) {
+pub(super) fn clear_leftovers(directory: &Path) {
     let flags = (OFlags::NOFOLLOW | OFlags::NONBLOCK).bits().cast_signed();
-    for path in entries(folder).into_iter().flatten().filter(|path| is_temporary(path)) {
+    for path in entries(directory).into_iter().flatten().filter(|path| is_temporary(path)) {
         if let Ok(file) = OpenOptions::new().write(true).custom_flags(flags).open(&path)
             && file.try_lock().is_ok()
         {
@@ -129,7 +129,7 @@ pub(super) fn links(path: &Path) -> Result<Vec<PathBuf>> {
         if chain.len() > KERNEL_LIMIT {
             return Err(Error::io("follow", path, Errno::LOOP));
         }
-        chain.push(folder_of(link).join(fs::read_link(link).at("follow", link)?));
+        chain.push(directory_of(link).join(fs::read_link(link).at("follow", link)?));
     }
     Ok(chain)
 }
@@ -146,10 +146,10 @@ fn copy_attribute(from: &Path, to: &File, name: &str) -> Result<(), Errno> {
     copied.or_else(|error| if matches!(error, Errno::NODATA | Errno::NOTSUP) { Ok(()) } else { Err(error) })
 }
 
-fn create_locked(folder: &Path, mode: u32) -> io::Result<(File, PathBuf)> {
+fn create_locked(directory: &Path, mode: u32) -> io::Result<(File, PathBuf)> {
     static COUNT: AtomicU64 = AtomicU64::new(0);
     loop {
-        let path = folder.join(format!("{PREFIX}{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
+        let path = directory.join(format!("{PREFIX}{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed)));
         let file = match OpenOptions::new().write(true).create_new(true).mode(mode).open(&path) {
             Err(error) if error.kind() == io::ErrorKind::AlreadyExists => continue,
             other => other?,

@@ -34,7 +34,7 @@ pub enum Check {
     Port(u16, Option<IpAddr>),
     /// There is no such file.
     FileAvailable(PathBuf),
-    /// This folder is missing or empty.
+    /// This directory is missing or empty.
     DirAvailable(PathBuf),
     /// This file begins with this text.
     FileContent(PathBuf, &'static str),
@@ -146,7 +146,7 @@ impl Check {
         let outcome =
             tokio::task::spawn_blocking(move || check.probe(&runtime).map_err(|error| error.to_string())).await;
         let problems = outcome.unwrap_or_else(|error| Err(error.to_string())).unwrap_or_else(|message| {
-            vec![Problem::error(message, "the check itself could not run: mend that, or ignore it by name")]
+            vec![Problem::error(message, "the check itself could not run: fix that, or ignore it by name")]
         });
         let finding = |Problem { severity, message, fix }| Finding { name: self.name(), severity, message, fix };
         problems.into_iter().map(finding).collect()

@@ -87,7 +87,7 @@ pub fn file_content(path: &Path, content: &str) -> Result<Option<Problem>> {
 
 pub fn program(name: &str) -> Option<Problem> {
     let found = crate::command::find(name).is_some();
-    let fix = format!("install {name}, or add its folder to PATH");
+    let fix = format!("install {name}, or add its directory to PATH");
     (!found).then(|| Problem::error(format!("{name} not found in system path"), fix))
 }
 

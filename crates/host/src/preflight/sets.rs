@@ -44,7 +44,7 @@ pub struct ControlPlane<'a> {
     pub listeners: Listeners,
     /// The service and pod subnets, each as its address and prefix length.
     pub subnets: Vec<(IpAddr, u8)>,
-    /// The folder of static pods.
+    /// The directory of static pods.
     pub manifests_dir: &'a Path,
     /// Where etcd runs.
     pub etcd: Etcd<'a>,
@@ -55,7 +55,7 @@ pub struct ControlPlane<'a> {
 pub enum Etcd<'a> {
     /// On this host.
     Local {
-        /// Its data folder.
+        /// Its data directory.
         data_dir: &'a Path,
     },
     /// Elsewhere.
@@ -68,7 +68,7 @@ pub enum Etcd<'a> {
 /// What the checks of a joining node need to know.
 #[derive(Debug, Clone)]
 pub struct Join<'a> {
-    /// The folder of kubeconfigs.
+    /// The directory of kubeconfigs.
     pub kubernetes_dir: &'a Path,
     /// Where a worker will write the cluster's CA. `None` on a control plane, which may have been given it.
     pub ca_cert_path: Option<&'a Path>,

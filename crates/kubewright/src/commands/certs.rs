@@ -7,7 +7,7 @@ use config::{ClusterConfiguration, HostFacts, Kind};
 use jiff::Timestamp;
 use node::{
     Failure, Report, Result,
-    pki::{Expiry, Folders, Leaf, Pki, Renewable, Renewal},
+    pki::{Expiry, Leaf, Pki, PkiDirectories, Renewable, Renewal},
 };
 use render::{certificates, kubeconfig::Identity, paths};
 use serde_json::{Value, json};
@@ -56,7 +56,7 @@ async fn check_expiration(given: Given<'_>) -> Result {
     let format = Format::of(given)?;
     let terminal = if matches!(format, Format::Text) { Terminal::default() } else { Terminal::for_data() };
     let cluster = configuration("check-expiration", given, &terminal).await?;
-    let (found, now) = (Pki::new(&cluster, Folders::of(&cluster)).expiration()?, Timestamp::now());
+    let (found, now) = (Pki::new(&cluster, PkiDirectories::of(&cluster)).expiration()?, Timestamp::now());
     let objects = |list: &[Expiry]| list.iter().map(|expiry| object(expiry, now)).collect::<Vec<_>>();
     let object = json!({
         "apiVersion": output::API_VERSION,
@@ -81,7 +81,7 @@ async fn renew(name: &str, given: Given<'_>) -> Result {
     let mut wanted = Renewable::all();
     wanted.retain(|one| one.name() == name || name == "all" && one.applies_to(&cluster));
     let _lock = workflow::lock_host(&terminal)?;
-    let pki = Pki::new(&cluster, Folders::of(&cluster));
+    let pki = Pki::new(&cluster, PkiDirectories::of(&cluster));
     pki.prepare_keys(wanted.iter().filter(|one| pki.can_sign(&Leaf::Listed(**one))).count());
     let (mut warned, mut errors) = (Vec::new(), Vec::new());
     for one in wanted {
@@ -124,7 +124,7 @@ async fn generate_requests(given: Given<'_>) -> Result {
     let kubeconfigs = given.text("kubeconfig-dir").unwrap_or(paths::KUBERNETES_DIR);
     let leaves: Vec<_> = certificates::for_cluster(&cluster).filter(|entry| entry.issuer.is_some()).collect();
     let _lock = workflow::lock_host(&terminal)?;
-    let pki = Pki::new(&cluster, Folders { kubeconfigs: kubeconfigs.into(), ..Folders::of(&cluster) });
+    let pki = Pki::new(&cluster, PkiDirectories { kubeconfigs: kubeconfigs.into(), ..PkiDirectories::of(&cluster) });
     pki.prepare_keys(leaves.len() + Identity::ALL.len());
     terminal.say(&format!("generating keys and CSRs in {}", cluster.certificates_dir));
     for entry in leaves {

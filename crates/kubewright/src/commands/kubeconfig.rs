@@ -5,7 +5,7 @@ use config::{Duration, Kind};
 use jiff::Timestamp;
 use node::{
     Failure, Result,
-    pki::{Folders, Pki, User, UserCredentials},
+    pki::{Pki, PkiDirectories, User, UserCredentials},
 };
 
 use crate::{
@@ -46,7 +46,7 @@ pub async fn run(matches: &ArgMatches) -> Result {
     }
     let config::Init { init, cluster, .. } = documents.init(&host)?;
     let server = documents::control_plane(&init).cluster_url(&cluster)?;
-    let pki = Pki::new(&cluster, Folders::of(&cluster));
+    let pki = Pki::new(&cluster, PkiDirectories::of(&cluster));
     let outcome = pki.user_kubeconfig(User { name, credentials }, &server, Timestamp::now())?;
     outcome.warnings.iter().for_each(caution);
     print(&outcome.result.to_yaml())

@@ -23,10 +23,10 @@ pub fn run(root: Command, matches: &ArgMatches) -> Result {
     write_pages(&root, &prefix.join("share/man/man1"))
 }
 
-fn write_pages(command: &Command, folder: &Path) -> Result {
+fn write_pages(command: &Command, directory: &Path) -> Result {
     let page = clap_mangen::Man::new(command.clone()).source(concat!("kubewright ", env!("CARGO_PKG_VERSION")));
     let mut text = Vec::new();
     page.render(&mut text)?;
-    files::write(folder.join(page.get_filename()), text, files::PUBLIC)?;
-    command.get_subcommands().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| write_pages(inner, folder))
+    files::write(directory.join(page.get_filename()), text, files::PUBLIC)?;
+    command.get_subcommands().filter(|inner| !inner.is_hide_set()).try_for_each(|inner| write_pages(inner, directory))
 }

@@ -29,7 +29,7 @@ pub async fn run(program: Program, matches: &ArgMatches) -> Result {
         dry_run: given.switch("dry-run"),
         ignored: given.list("ignore-preflight-errors"),
         kubeconfig: given.text("kubeconfig").map(str::to_owned),
-        patches: given.text("patches").map(|folder| config::Patches { directory: folder.to_owned() }),
+        patches: given.text("patches").map(|directory| config::Patches { directory: directory.to_owned() }),
         yes: given.switch("yes"),
     };
     if options.discard_edits && options.import_edits {

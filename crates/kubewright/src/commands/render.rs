@@ -17,14 +17,14 @@ pub fn command() -> Command {
     flags::command("render", "Write each node's files ahead, for Terraform, cloud-init or Ignition", &["config"])
         .mut_arg("config", |config| config.required(true))
         .args([
-            flag("out", "DIR", "The folder to write to, which also keeps the keys and the token").required(true),
+            flag("out", "DIR", "The directory to write to, which also keeps the keys and the token").required(true),
             flag("format", "FORMAT", "The form of each node's files")
                 .value_parser(["tree", "cloud-config", "ignition"])
                 .default_value("tree"),
             flag("workers", "NAMES", "Workers to name [default: one set for all, each named after its host]")
                 .action(ArgAction::Append)
                 .value_delimiter(','),
-            flag("ca-dir", "DIR", "A folder of CAs to use, laid out as /etc/kubernetes/pki [default: new ones]"),
+            flag("ca-dir", "DIR", "A directory of CAs to use, laid out as /etc/kubernetes/pki [default: new ones]"),
             flags::switch(
                 "embed-keys",
                 "Put the CAs' keys into the control plane's user data, which pods can often read",

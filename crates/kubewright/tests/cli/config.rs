@@ -27,15 +27,15 @@ scheduler:
 ";
 const KUBELET: &str = "---\napiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: 40\n";
 
-fn save(folder: &TempDir, content: impl AsRef<[u8]>) -> String {
-    let path = folder.path().join("cluster.yaml");
+fn save(directory: &TempDir, content: impl AsRef<[u8]>) -> String {
+    let path = directory.path().join("cluster.yaml");
     host::files::write(&path, content, 0o644).unwrap();
     path.to_str().unwrap().to_owned()
 }
 
 fn with_file(arguments: &str, content: impl AsRef<[u8]>) -> Outcome {
-    let folder = TempDir::new().unwrap();
-    let path = save(&folder, content);
+    let directory = TempDir::new().unwrap();
+    let path = save(&directory, content);
     kubeadm(&arguments.split(' ').chain([&*path]).collect::<Vec<_>>())
 }
 
@@ -62,8 +62,8 @@ fn however_a_file_was_saved_it_means_the_same() {
 
 #[test]
 fn migrate_keeps_tokens_private_and_loses_no_document() {
-    let folder = TempDir::new().unwrap();
-    let old = save(&folder, format!("{OLD}{KUBELET}"));
+    let directory = TempDir::new().unwrap();
+    let old = save(&directory, format!("{OLD}{KUBELET}"));
     let migrate = |new: &str| kubeadm(&["config", "migrate", "--old-config", &old, "--new-config", new]);
     let new = format!("{old}.new");
     let outcome = migrate(&new);
@@ -79,7 +79,7 @@ fn migrate_keeps_tokens_private_and_loses_no_document() {
     assert_eq!(fs::metadata(&new).unwrap().permissions().mode() & 0o777, 0o600);
 
     migrate(&old).failure("would lose its KubeletConfiguration");
-    migrate(folder.path().to_str().unwrap()).failure("not a regular file");
+    migrate(directory.path().to_str().unwrap()).failure("not a regular file");
     assert_eq!(fs::read_to_string(&old).unwrap(), format!("{OLD}{KUBELET}"));
     kubeadm(&["config", "migrate"]).failure("the --old-config flag is mandatory");
 }
@@ -133,11 +133,11 @@ fn input_over_the_limits_is_refused_within_a_second_and_100_mb() {
         (format!("{CLUSTER}a0: &a0 x\n{doubling}"), "50000"),
         (format!("{CLUSTER}a: &a {}\nb: [{}]", "x".repeat(100_000), "*a,".repeat(10_000)), "alias"),
     ] {
-        let folder = TempDir::new().unwrap();
+        let directory = TempDir::new().unwrap();
         // The kernel ends it at either limit. Its own processor time does not depend on how busy the machine is.
         let mut limited = Command::new("prlimit");
         limited.args(["--cpu=1", "--data=100000000", env!("CARGO_BIN_EXE_kubewright"), "config", "validate"]);
-        limited.args(["--config", &save(&folder, content)]);
+        limited.args(["--config", &save(&directory, content)]);
         let outcome = Running::on_the_machine(limited).wait();
         outcome.failure(reason);
         assert_eq!(outcome.status, 1, "{outcome}");

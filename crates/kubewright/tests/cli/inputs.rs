@@ -95,9 +95,9 @@ fn external_etcd(host: &Host) {
     host.run("cd /etc/kubernetes; test ! -e manifests/etcd.yaml; test ! -e pki/etcd");
     let pod = pod(host, "kube-apiserver");
     assert_eq!(values(&pod, "etcd-servers"), ["https://store.test:2379"]);
-    for folder in ["/srv/tls", "/etc/kubernetes/pki"] {
+    for directory in ["/srv/tls", "/etc/kubernetes/pki"] {
         let mounts = pod["spec"]["containers"][0]["volumeMounts"].as_array().unwrap().iter();
-        assert_eq!(mounts.filter(|mount| mount["mountPath"] == folder).count(), 1, "{folder}");
+        assert_eq!(mounts.filter(|mount| mount["mountPath"] == directory).count(), 1, "{directory}");
     }
     assert!(!host.run("kubeadm certs renew all --config /c.yaml").contains("serving etcd"));
 }

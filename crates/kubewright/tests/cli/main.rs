@@ -51,9 +51,9 @@ fn documents(text: &str) -> Vec<Value> {
     ::config::yaml::from_slice_all(text.as_bytes()).unwrap()
 }
 
-/// The name, mode and content of everything in some folders of a host.
-fn snapshot(host: &Host, folders: &str) -> String {
-    host.run(&format!("find {folders} -printf '%p %m\\n' -type f -exec sha256sum {{}} + | sort"))
+/// The name, mode and content of everything in some directories of a host.
+fn snapshot(host: &Host, directories: &str) -> String {
+    host.run(&format!("find {directories} -printf '%p %m\\n' -type f -exec sha256sum {{}} + | sort"))
 }
 
 #[track_caller]

@@ -47,7 +47,7 @@ fn kubespray_and_minikube_drive_a_cluster() {
     let (cp, worker) = (lab.host("cp-1"), lab.host("worker-1"));
     cp.stand_in_for_kubeadm();
     worker.stand_in_for_kubeadm();
-    // As kubespray does: a worker's CA goes to the usual folder, and its kubelet looks in the cluster's.
+    // As kubespray does: a worker's CA goes to the usual directory, and its kubelet looks in the cluster's.
     worker.run("mkdir -p /etc/kubernetes/ssl; ln -s ssl /etc/kubernetes/pki");
     let printed = kubespray(&cp);
     minikube(&cp, &worker, &printed);
@@ -97,7 +97,7 @@ fn kubespray(cp: &Host) -> String {
     cp.run(&format!("kubeadm kubeconfig user --config /c.yaml {user} >/operator.conf"));
     assert_eq!(cp.kubectl("--kubeconfig /operator.conf get nodes -o name"), "node/cp-1");
 
-    // With no --config, only the cluster knows the folder.
+    // With no --config, only the cluster knows the directory.
     let ending_within = |days: u32| {
         let filter = format!("{{.certificates[?(@.residualTime<{}.0)].name}}", days * 86400);
         let outcome = cp.try_run(&format!("kubeadm certs check-expiration -o jsonpath='{filter}'"));

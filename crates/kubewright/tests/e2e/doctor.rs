@@ -112,7 +112,10 @@ fn each_fault_is_named_and_a_healthy_cluster_has_none() {
     let status = cp.json("kubewright node status -o json");
     assert_eq!(json!([status["desiredFrom"], status["upToDate"]]), json!(["agent", false]));
     let etcd = &status["services"][1];
-    assert_eq!(json!([etcd["name"], etcd["running"], etcd["handEdits"]]), json!(["etcd", false, ["--quota-backend-bytes"]]));
+    assert_eq!(
+        json!([etcd["name"], etcd["running"], etcd["handEdits"]]),
+        json!(["etcd", false, ["--quota-backend-bytes"]])
+    );
 
     // Secrets are planted where a careless program would leave them.
     let token = join.split_whitespace().skip_while(|word| *word != "--token").nth(1).unwrap();

@@ -205,7 +205,7 @@ fn down_leaves_nothing(lab: &Lab) {
     let (_held, namespace) = (fs::File::open(&namespace).unwrap(), fs::read_link(&namespace).unwrap());
     let processes = || -> Vec<PathBuf> {
         let all = fs::read_dir("/proc").unwrap().map(|entry| entry.unwrap().path());
-        // Only a live process has a root folder.
+        // Only a live process has a root directory.
         let live = all.filter(|process| fs::read_link(process.join("root")).is_ok());
         live.filter(|process| fs::read_link(process.join("ns/user")).is_ok_and(|own| own == namespace)).collect()
     };

@@ -18,7 +18,7 @@ use crate::{
     etcd::{LocalEtcdMember, versions},
     kubelet,
     lease::DisruptionLease,
-    pki::{Folders, Leaf, Pki, Renewable},
+    pki::{Leaf, Pki, PkiDirectories, Renewable},
     pods,
     restart::{Restarter, Stopped},
     self_hosted::Record,
@@ -59,7 +59,7 @@ impl<'a> LocalNode<'a> {
         report: &'a dyn Report,
     ) -> Self {
         let cluster = cluster.filter(|_| node.local_api_endpoint.is_some());
-        let pki = cluster.map(|cluster| (Pki::new(cluster, Folders::of(cluster)), cluster));
+        let pki = cluster.map(|cluster| (Pki::new(cluster, PkiDirectories::of(cluster)), cluster));
         let (lease, blame, stopped) = (None, &|_, _: &str| None, RefCell::default());
         Self { lease, blame, tag: "[restart]", node, kubeconfig, timeouts, report, pki, stopped }
     }

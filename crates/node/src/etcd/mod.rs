@@ -91,7 +91,7 @@ impl LocalEtcdMember {
     }
 }
 
-/// Whether etcd has ever run with this data folder.
+/// Whether etcd has ever run with this data directory.
 pub fn has_data(data_dir: &str) -> bool {
     Path::new(data_dir).join("member").exists()
 }

@@ -90,7 +90,7 @@ pub fn cannot_skip_step(members: &[Running], wanted: &Version) -> bool {
     wanted.series() == (3, 6) && members.iter().any(|member| member.version < OLDEST_BEFORE_3_6)
 }
 
-/// What the etcd at `url` says at `/version`, which needs no rights where its authentication is on. An empty path
+/// What the etcd at `url` says at `/version`, which needs no credentials where its authentication is on. An empty path
 /// stands for a file that is not in use.
 pub async fn ask(url: &str, ca_file: &str, cert_file: &str, key_file: &str) -> cluster::Result<Value> {
     let file = |path: &str| (!path.is_empty()).then(|| path.to_owned());

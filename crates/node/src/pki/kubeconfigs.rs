@@ -48,7 +48,7 @@ impl Pki {
         let (cert, key) = self.issue_client(&ca, path.display(), &identity.spec(node), lifetime, now)?;
         let credentials = Credentials::Certificate { cert_pem: cert.as_bytes(), key_pem: key.as_bytes() };
         let kubeconfig = identity.kubeconfig(&self.cluster, node, ca.certificate.to_pem().as_bytes(), credentials)?;
-        // This fails unless the folder is empty.
+        // This fails unless the directory is empty.
         if path.is_dir() && !path.is_symlink() {
             files::remove(&path)?;
         }

@@ -37,13 +37,13 @@ pub use keys::KeyPool;
 #[derive(Debug)]
 pub struct Pki {
     cluster: ClusterConfiguration,
-    folders: Folders,
+    directories: PkiDirectories,
     keys: KeyPool,
 }
 
 /// Where the files are.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Folders {
+pub struct PkiDirectories {
     /// Holds `ca.crt` and the like.
     pub certificates: PathBuf,
     /// Holds `admin.conf` and the like.
@@ -71,17 +71,17 @@ pub enum Ensured {
     External,
 }
 
-impl Folders {
-    /// The folders that this cluster's components read.
+impl PkiDirectories {
+    /// The directories that this cluster's components read.
     pub fn of(cluster: &ClusterConfiguration) -> Self {
         Self { certificates: cluster.certificates_dir.clone().into(), kubeconfigs: paths::KUBERNETES_DIR.into() }
     }
 }
 
 impl Pki {
-    /// Touches nothing yet. `folders` is used in place of the cluster's `certificatesDir`.
-    pub fn new(cluster: &ClusterConfiguration, folders: Folders) -> Self {
-        Self { cluster: cluster.clone(), folders, keys: KeyPool::new(key_algorithm(cluster)) }
+    /// Touches nothing yet. `directories` is used in place of the cluster's `certificatesDir`.
+    pub fn new(cluster: &ClusterConfiguration, directories: PkiDirectories) -> Self {
+        Self { cluster: cluster.clone(), directories, keys: KeyPool::new(key_algorithm(cluster)) }
     }
 
     /// Starts generating `count` keys on all cores, and returns at once. Without this, each is generated when needed.
@@ -101,11 +101,11 @@ impl Pki {
 
     /// Where a kubeconfig is.
     pub fn kubeconfig_path(&self, identity: Identity) -> PathBuf {
-        self.folders.kubeconfigs.join(identity.file_name())
+        self.directories.kubeconfigs.join(identity.file_name())
     }
 
     fn in_certificates(&self, name: impl AsRef<Path>) -> PathBuf {
-        self.folders.certificates.join(name)
+        self.directories.certificates.join(name)
     }
 }
 

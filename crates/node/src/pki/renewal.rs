@@ -209,7 +209,7 @@ impl Pki {
 }
 
 /// Both files are on disk before either is replaced, so a full disk keeps the old pair. A kill between the two renames
-/// leaves a pair that does not match, which renewing again mends.
+/// leaves a pair that does not match, which renewing again repairs.
 fn replace_pair(
     cert_path: &Path,
     key_path: &Path,

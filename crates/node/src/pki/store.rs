@@ -93,7 +93,7 @@ pub fn read_chain(path: &Path) -> Result<Option<(Certificate, Vec<Certificate>)>
 }
 
 pub fn read_kubeconfig(path: &Path) -> Result<Option<Kubeconfig>> {
-    // A container runtime makes a folder where a pod, such as kube-vip, mounts a file that does not exist.
+    // A container runtime makes a directory where a pod, such as kube-vip, mounts a file that does not exist.
     if path.is_dir() {
         return Ok(None);
     }

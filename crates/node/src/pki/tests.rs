@@ -1,4 +1,4 @@
-//! Stories in a temporary folder.
+//! Stories in a temporary directory.
 
 use std::collections::BTreeMap;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -187,7 +187,7 @@ fn renewal_finds_the_administrator_whichever_context_is_current() {
 }
 
 #[test]
-fn a_folder_that_a_pods_mount_left_counts_as_a_missing_kubeconfig() {
+fn a_directory_that_a_pods_mount_left_counts_as_a_missing_kubeconfig() {
     let host = Host::ready();
     host.remove(&["super-admin.conf"]);
     files::make_dir(host.path("super-admin.conf"), 0o755).unwrap();
@@ -372,8 +372,8 @@ impl Host {
         let endpoint = Some(resolved.init.local_api_endpoint);
         let node = Node::new(&resolved.init.node_registration, endpoint, Default::default(), Default::default());
         let dir = tempfile::tempdir().unwrap();
-        let folders = Folders { certificates: dir.path().join("pki"), kubeconfigs: dir.path().into() };
-        Self { pki: Pki::new(&resolved.cluster, folders), dir, node }
+        let directories = PkiDirectories { certificates: dir.path().join("pki"), kubeconfigs: dir.path().into() };
+        Self { pki: Pki::new(&resolved.cluster, directories), dir, node }
     }
 
     fn ready() -> Self {
@@ -448,7 +448,8 @@ impl Host {
     }
 
     fn snapshot(&self) -> BTreeMap<String, Vec<u8>> {
-        let paths = ["", "pki", "pki/etcd"].into_iter().flat_map(|folder| files::list(self.path(folder)).unwrap());
+        let paths =
+            ["", "pki", "pki/etcd"].into_iter().flat_map(|directory| files::list(self.path(directory)).unwrap());
         let name = |path: &Path| path.strip_prefix(&self.dir).unwrap().to_str().unwrap().to_owned();
         paths.filter(|path| path.is_file()).map(|path| (name(&path), files::read(path).unwrap())).collect()
     }

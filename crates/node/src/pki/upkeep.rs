@@ -202,7 +202,7 @@ mod tests {
     use render::certificates::API_SERVER_KUBELET_CLIENT as CLIENT;
 
     use super::*;
-    use crate::pki::Folders;
+    use crate::pki::PkiDirectories;
 
     fn at(seconds: i64) -> Timestamp {
         Timestamp::from_second(1_800_000_000 + seconds).unwrap()
@@ -229,8 +229,11 @@ mod tests {
         let text = "{apiVersion: kubeadm.k8s.io/v1beta4, kind: ClusterConfiguration, encryptionAlgorithm: ECDSA-P256,
             certificateValidityPeriod: 3h, caCertificateValidityPeriod: 100h}";
         let cluster = Documents::parse("test", text.as_bytes()).unwrap().cluster(&HostFacts::default()).unwrap();
-        let folder = tempfile::tempdir().unwrap();
-        let pki = Pki::new(&cluster, Folders { certificates: folder.path().into(), kubeconfigs: folder.path().into() });
+        let directory = tempfile::tempdir().unwrap();
+        let pki = Pki::new(
+            &cluster,
+            PkiDirectories { certificates: directory.path().into(), kubeconfigs: directory.path().into() },
+        );
         let key = || PrivateKey::generate(pki::KeyAlgorithm::EcdsaP256).unwrap();
         let life = |hours| Validity::starting(at(0), Duration::from_hours(hours)).unwrap();
         let write = |entry, certificate: &Certificate, key: &PrivateKey| {

@@ -17,7 +17,7 @@ use serde_json::Value;
 
 use crate::{Result, manifest::Manifest, state};
 
-/// The kubelet ignores this folder for its dot. Every `reset` empties the one above, kubeadm's too, so no record or
+/// The kubelet ignores this directory for its dot. Every `reset` empties the one above, kubeadm's too, so no record or
 /// copy of a key outlives its cluster.
 const DIR: &str = "/etc/kubernetes/manifests/.self-hosted";
 
@@ -58,7 +58,7 @@ pub struct Checkpoint {
     pub taken: Timestamp,
     /// Its spec, as the API had it.
     pub spec: Value,
-    /// The folder that holds the copies of its volumes.
+    /// The directory that holds the copies of its volumes.
     pub copies: String,
 }
 
@@ -114,7 +114,7 @@ impl Record {
     pub fn remove(&self) -> Result {
         let manifest = String::from_utf8_lossy(&files::read(self.component().manifest_path())?).into_owned();
         files::remove(path(self.component()))?;
-        self.remove_copies(|folder| manifest.contains(folder))?;
+        self.remove_copies(|directory| manifest.contains(directory))?;
         if files::list(DIR)?.is_empty() {
             remove_tree(DIR)?;
         }
@@ -161,17 +161,19 @@ impl Record {
         Ok(())
     }
 
-    /// The folder that holds the folders of copies.
+    /// The directory that holds the directories of copies.
     pub fn copies_dir(&self) -> String {
         format!("{DIR}/{}", self.component())
     }
 
     /// Deletes the directories of copies that `keep` does not accept.
     pub fn remove_copies(&self, keep: impl Fn(&str) -> bool) -> Result {
-        let folders = files::list(self.copies_dir())?;
-        let folders: Vec<_> = folders.iter().map(|folder| folder.to_string_lossy()).collect();
-        match folders.iter().any(|folder| keep(folder)) {
-            true => folders.iter().filter(|folder| !keep(folder)).try_for_each(|folder| remove_tree(folder)),
+        let directories = files::list(self.copies_dir())?;
+        let directories: Vec<_> = directories.iter().map(|directory| directory.to_string_lossy()).collect();
+        match directories.iter().any(|directory| keep(directory)) {
+            true => {
+                directories.iter().filter(|directory| !keep(directory)).try_for_each(|directory| remove_tree(directory))
+            }
             false => remove_tree(&self.copies_dir()),
         }
     }
@@ -191,8 +193,8 @@ fn path(component: Component) -> String {
     format!("{DIR}/{component}.json")
 }
 
-fn remove_tree(folder: &str) -> Result {
-    files::empty_dir(folder)?;
-    files::remove(folder)?;
+fn remove_tree(directory: &str) -> Result {
+    files::empty_dir(directory)?;
+    files::remove(directory)?;
     Ok(())
 }

@@ -12,8 +12,8 @@ const IGNITION_VERSION: &str = "3.3.0";
 
 /// A set as plain files.
 pub struct Tree {
-    /// Folders with mode 0700, each after its parent. Some are empty.
-    pub private_folders: Vec<String>,
+    /// Directories with mode 0700, each after its parent. Some are empty.
+    pub private_directories: Vec<String>,
     /// Every file.
     pub files: Vec<File>,
 }
@@ -25,18 +25,18 @@ impl Set {
             .files_and_units()
             .chain((!self.units.is_empty()).then(|| units::wanted_at_boot(&self.units)))
             .collect();
-        Tree { private_folders: self.private_folders(), files }
+        Tree { private_directories: self.private_directories(), files }
     }
 
     /// User data for cloud-init.
     pub fn cloud_config(&self) -> String {
         let entry = |file: File| json!({"path": file.path, "permissions": format!("{:04o}", file.mode()), "content": file.text});
-        let folders = self.private_folders();
-        let folders: Vec<_> = folders.iter().map(String::as_str).collect();
+        let directories = self.private_directories();
+        let directories: Vec<_> = directories.iter().map(String::as_str).collect();
         let names: Vec<_> = self.units.iter().map(|unit| unit.name).collect();
         // cloud-init quotes each word of a command that is given as a list.
         let commands = [
-            [&["install", "-d", "-m", "0700"], &folders[..]].concat(),
+            [&["install", "-d", "-m", "0700"], &directories[..]].concat(),
             vec!["systemctl", "daemon-reload"],
             [&["systemctl", "enable"], &names[..]].concat(),
             // An image may have started the kubelet before its drop-in was there.
@@ -52,7 +52,7 @@ impl Set {
             let contents = json!({"source": data_url(&file.text)});
             json!({"path": file.path, "mode": file.mode(), "overwrite": true, "contents": contents})
         };
-        let folder = |path: String| json!({"path": path, "mode": 0o700});
+        let directory = |path: String| json!({"path": path, "mode": 0o700});
         let unit = |unit: &super::Unit| match &unit.text {
             Some(text) => json!({"name": unit.name, "enabled": true, "contents": text}),
             None => json!({"name": unit.name, "enabled": true}),
@@ -60,7 +60,7 @@ impl Set {
         let config = json!({
             "ignition": {"version": IGNITION_VERSION},
             "storage": {
-                "directories": self.private_folders().into_iter().map(folder).collect::<Value>(),
+                "directories": self.private_directories().into_iter().map(directory).collect::<Value>(),
                 "files": self.files.iter().map(file).collect::<Value>(),
             },
             "systemd": {"units": self.units.iter().map(unit).collect::<Value>()},
@@ -103,11 +103,11 @@ mod tests {
     }
 
     #[test]
-    fn only_our_own_folders_are_closed_to_others() {
+    fn only_our_own_directories_are_closed_to_others() {
         let keys = ["/etc/kubernetes/ssl/ca.key", "/etc/ssl/ca.key", "/etc/kubernetes2/ca.key", "/ca.key"];
         let set = Set::control_plane(String::new(), keys.map(|path| File::private(path, "")).into());
         let closed = ["/etc/kubernetes/manifests", "/etc/kubernetes/ssl", "/etc/kubewright", "/var/lib/kubelet"];
-        assert_eq!(set.private_folders(), closed);
+        assert_eq!(set.private_directories(), closed);
     }
 
     proptest! {
@@ -118,13 +118,13 @@ mod tests {
             name in "[ a-z#:$%'\"\n;-]{1,12}",
             text in "(\n|\r|\t| |---|runcmd:|- |#|'|\"|\\PC){0,30}",
         ) {
-            let folder = format!("/etc/kubernetes/{name}");
-            let path = format!("{folder}/ca.key");
+            let directory = format!("/etc/kubernetes/{name}");
+            let path = format!("{directory}/ca.key");
             let set = Set::control_plane(String::new(), vec![File::private(&path, &text)]);
             let read = yaml::from_slice(set.cloud_config().as_bytes()).unwrap();
             prop_assert_eq!(&read["write_files"][0], &json!({"path": path, "permissions": "0600", "content": text}));
             prop_assert_eq!(read["runcmd"].as_array().unwrap().len(), 4);
-            prop_assert!(read["runcmd"][0].as_array().unwrap().contains(&json!(folder)));
+            prop_assert!(read["runcmd"][0].as_array().unwrap().contains(&json!(directory)));
         }
     }
 }

@@ -102,19 +102,20 @@ impl Set {
         Ok(Self { files, units: vec![units::kubelet()] })
     }
 
-    /// The folders that have to exist with mode 0700, each after its parent.
+    /// The directories that have to exist with mode 0700, each after its parent.
     ///
-    /// A `certificatesDir` outside Kubernetes' own folders is not one of them: it may be `/etc/ssl`.
-    fn private_folders(&self) -> Vec<String> {
-        let is_ours = |folder: &&str| {
-            [paths::KUBERNETES_DIR, OWN_DIR].iter().any(|own| std::path::Path::new(folder).starts_with(own))
+    /// A `certificatesDir` outside Kubernetes' own directories is not one of them: it may be `/etc/ssl`.
+    fn private_directories(&self) -> Vec<String> {
+        let is_ours = |directory: &&str| {
+            [paths::KUBERNETES_DIR, OWN_DIR].iter().any(|own| std::path::Path::new(directory).starts_with(own))
         };
         let secrets = self.files.iter().filter(|file| file.private);
         let holders = secrets.filter_map(|file| Some(file.path.rsplit_once('/')?.0)).filter(is_ours);
-        let mut folders: Vec<_> = holders.chain([paths::MANIFESTS_DIR, paths::KUBELET_DIR]).map(Into::into).collect();
-        folders.sort();
-        folders.dedup();
-        folders
+        let mut directories: Vec<_> =
+            holders.chain([paths::MANIFESTS_DIR, paths::KUBELET_DIR]).map(Into::into).collect();
+        directories.sort();
+        directories.dedup();
+        directories
     }
 }
 

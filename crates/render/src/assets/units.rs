@@ -8,7 +8,7 @@ pub const INIT_UNIT: &str = "kubewright-init.service";
 
 pub(super) const UNIT_DIR: &str = "/etc/systemd/system";
 
-/// `init` is still to be run while this exists. It lies in the one folder that every reset empties, kubeadm's too.
+/// `init` is still to be run while this exists. It lies in the one directory that every reset empties, kubeadm's too.
 const PENDING: &str = "/var/lib/kubelet/kubewright-init.pending";
 
 pub(super) fn pending_init() -> File {

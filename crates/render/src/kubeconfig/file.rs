@@ -40,7 +40,7 @@ pub enum Credentials<'a> {
 pub enum Source {
     /// In the file; these are the PEM bytes.
     Data(Vec<u8>),
-    /// In another file. A relative path starts at the kubeconfig's folder.
+    /// In another file. A relative path starts at the kubeconfig's directory.
     Path(String),
 }
 

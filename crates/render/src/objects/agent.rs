@@ -1,4 +1,4 @@
-//! The agent's rights, and the objects that it may change but not create.
+//! The agent's RBAC, and the objects that it may change but not create.
 
 use serde_json::{Value, json};
 

@@ -93,7 +93,7 @@ pub fn bootstrap_rbac() -> Vec<Value> {
     ]
 }
 
-/// The rights of [`RENDERED_GROUP`], if one of `tokens` is in it: to get a node's certificate, and to read nothing else.
+/// The RBAC of [`RENDERED_GROUP`], if one of `tokens` is in it: to get a node's certificate, and to read nothing else.
 pub fn rendered_rbac(tokens: &[BootstrapToken]) -> Vec<Value> {
     if !tokens.iter().flat_map(|token| &token.groups).any(|group| group == RENDERED_GROUP) {
         return Vec::new();

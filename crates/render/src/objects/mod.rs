@@ -40,7 +40,7 @@ pub const KUBELET_CONFIG_KEY: &str = "kubelet";
 
 const NODES_GROUP: &str = "system:nodes";
 
-/// The binding that gives `admin.conf` its rights. Only `super-admin.conf` can make it.
+/// The binding that gives `admin.conf` its permissions. Only `super-admin.conf` can make it.
 pub fn cluster_admins() -> Value {
     rbac::cluster_binding(CLUSTER_ADMINS_GROUP, "cluster-admin", rbac::group(CLUSTER_ADMINS_GROUP))
 }

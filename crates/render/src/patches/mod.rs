@@ -1,4 +1,4 @@
-//! The files of a `--patches` folder, named `target[suffix][+type].json` or `.yaml`.
+//! The files of a `--patches` directory, named `target[suffix][+type].json` or `.yaml`.
 
 mod check;
 mod operations;
@@ -67,7 +67,7 @@ pub struct Ignored {
 }
 
 impl Patches {
-    /// Reads a folder's files, given in any order by their paths inside it. kubeadm takes those of subfolders too.
+    /// Reads a directory's files, given in any order by their paths inside it. kubeadm takes those of subdirectories too.
     pub fn parse(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Result<(Self, Vec<Ignored>)> {
         let mut files = Vec::from_iter(files);
         files.sort_by(|(a, _), (b, _)| a.split('/').cmp(b.split('/')));
@@ -119,7 +119,7 @@ impl Patches {
             if target != Target::KubeletConfiguration {
                 tidy::tidy(&mut tidied);
             }
-            // A later patch may mend what an earlier one broke. If none does, the earlier one is to blame.
+            // A later patch may repair what an earlier one broke. If none does, the earlier one is to blame.
             fault = match (check::readable(target, &tidied), fault) {
                 (Ok(()), _) => None,
                 (Err(reason), Some((file, earlier))) if earlier == reason => Some((file, reason)),

@@ -27,7 +27,7 @@ impl Volumes {
         volumes
     }
 
-    /// The folders of an external etcd's files, leaving out any that lies in another mount.
+    /// The directories of an external etcd's files, leaving out any that lies in another mount.
     pub fn add_external_etcd(&mut self, etcd: &ExternalEtcd, cluster: &ClusterConfiguration) {
         let files = [&etcd.ca_file, &etcd.cert_file, &etcd.key_file].into_iter().filter(|file| !file.is_empty());
         let dirs: BTreeSet<String> = files.map(|file| paths::join(file, "..")).collect();

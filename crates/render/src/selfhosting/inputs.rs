@@ -99,7 +99,7 @@ impl Origin {
 
 const LONGEST_KEY: usize = 253;
 
-/// Other flags with a path are for what is written, for folders, or no path at all, such as `--etcd-prefix`.
+/// Other flags with a path are for what is written, for directories, or no path at all, such as `--etcd-prefix`.
 fn names_input(flag: &str) -> bool {
     let endings = ["file", "config", "-certificate", "-key"];
     flag != "log-file" && (endings.iter().any(|ending| flag.ends_with(ending)) || flag.contains("-filepath-"))

@@ -37,8 +37,8 @@ const API_ONLY: [&str; 14] = [
 pub struct CopiedVolume {
     /// Its name.
     pub name: String,
-    /// Where the kubelet keeps its files, below the pod's folder.
-    pub folder: String,
+    /// Where the kubelet keeps its files, below the pod's directory.
+    pub directory: String,
 }
 
 /// The volumes of a pod that come from the API, or else what keeps the pod from ever running without an API.
@@ -62,7 +62,7 @@ pub fn copied_volumes(component: Component, spec: &Value) -> Result<Vec<CopiedVo
         let name = volume["name"].as_str().unwrap_or_default().to_owned();
         match FROM_API.iter().find(|(field, _)| !volume[field].is_null()) {
             Some((_, kind)) => {
-                copied.push(CopiedVolume { folder: format!("volumes/kubernetes.io~{kind}/{name}"), name })
+                copied.push(CopiedVolume { directory: format!("volumes/kubernetes.io~{kind}/{name}"), name })
             }
             None if !volume["hostPath"].is_null() || !volume["emptyDir"].is_null() => {}
             None => return Err(format!("its volume {name:?} is of a kind that needs the API")),
@@ -122,7 +122,7 @@ pub fn keep_edits(existing: &Value, mut wanted: Value) -> Value {
 impl Origin {
     /// The static pod for the `spec` of a pod or template. What nobody has edited is as in the original manifest.
     ///
-    /// Each of [`copied_volumes`] is expected in a folder of its name in `copies`. A file of the component's own Secret
+    /// Each of [`copied_volumes`] is expected in a directory of its name in `copies`. A file of the component's own Secret
     /// is taken from the host if it `exists` there, since that is where it is renewed.
     pub fn static_pod(&self, spec: &Value, copies: &str, exists: &dyn Fn(&str) -> bool) -> Value {
         let (original, unedited) = (&self.manifest["spec"], self.localise(self.spec(""), copies, &|_| true));

@@ -86,7 +86,7 @@ fn the_situation_decides_signing_and_etcd_membership() {
 }
 
 #[test]
-fn each_folder_of_an_external_etcd_is_mounted_once() {
+fn each_directory_of_an_external_etcd_is_mounted_once() {
     let cases: [([&str; 3], &[&str]); 4] = [
         (["/etc/etcd/tls/ca", "/etc/etcd/crt", "/opt/key"], &["etcd-certs-0=/etc/etcd", "etcd-certs-1=/opt"]),
         (["/etc/ssl/certs/ca", "/etc/kubernetes/pki/etcd/crt", "/etc/kubernetes/pki/key"], &[]),

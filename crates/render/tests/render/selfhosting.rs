@@ -124,7 +124,8 @@ fn a_checkpoint_keeps_edits_and_refers_to_no_object() {
         add(&mut spec, "/volumes", value(volume));
         add(&mut spec, "/containers/0/volumeMounts", json!({"name": name, "mountPath": format!("/{name}")}));
     }
-    let copied: Vec<_> = copied_volumes(origin.component, &spec).unwrap().into_iter().map(|one| one.folder).collect();
+    let copied: Vec<_> =
+        copied_volumes(origin.component, &spec).unwrap().into_iter().map(|one| one.directory).collect();
     assert_eq!(copied, ["volumes/kubernetes.io~secret/self-hosted", "volumes/kubernetes.io~configmap/audit"]);
 
     let pod = as_checkpoint(origin.static_pod(&spec, "/copies", &|file| !file.ends_with("sa.key")), "now");

@@ -2,14 +2,14 @@
 //!
 //! It runs anywhere and as anyone, so it asks nothing of this machine but the files that it is given and the time.
 
-mod folder;
+mod directory;
 mod plan;
 mod secrets;
 
 use std::path::PathBuf;
 
 use config::Documents;
-use folder::{Folder, Output};
+use directory::{Directory, Output};
 use node::{Report, Result};
 use plan::Plan;
 use render::assets::{BootstrapCredentials, Set};
@@ -31,7 +31,7 @@ pub struct Options {
 /// The form that a node's set takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Format {
-    /// A folder to lay over the host's root.
+    /// A directory to lay over the host's root.
     Tree,
     /// User data for cloud-init.
     CloudConfig,
@@ -42,10 +42,11 @@ pub enum Format {
 /// Writes the sets. Killed at any point, it finishes when run again, with the same keys and token.
 pub fn run(documents: &Documents, options: &Options, report: &dyn Report) -> Result {
     let plan = Plan::new(documents, &options.workers, report)?;
-    let supplied = options.ca_dir.as_deref().map(|folder| secrets::supplied(&plan.cluster, folder)).transpose()?;
-    let mut folder = Folder::open(&options.out)?;
-    let keys = secrets::keys(&mut folder, &plan, supplied.unwrap_or_default(), report)?;
-    let token = secrets::token(&folder, &plan.token, report)?;
+    let supplied =
+        options.ca_dir.as_deref().map(|directory| secrets::supplied(&plan.cluster, directory)).transpose()?;
+    let mut directory = Directory::open(&options.out)?;
+    let keys = secrets::keys(&mut directory, &plan, supplied.unwrap_or_default(), report)?;
+    let token = secrets::token(&directory, &plan.token, report)?;
 
     let mut output = Output::new(options.format);
     let files = [keys.files, plan.patches.clone()].concat();
@@ -60,7 +61,7 @@ pub fn run(documents: &Documents, options: &Options, report: &dyn Report) -> Res
     for (name, node) in &plan.workers {
         output.add(name, &Set::worker(&plan.cluster, node, &plan.kubelet, credentials)?);
     }
-    folder.replace_sets(&output)?;
+    directory.replace_sets(&output)?;
 
     for set in output.sets() {
         report.say(&format!("[render] Node files: {}", options.out.join(set).display()));

@@ -190,10 +190,10 @@ fn worker_nodes(
     Ok(workers.into_iter().map(|node| (node.registered_name(), node)).collect())
 }
 
-fn patch_files(folder: Option<&config::Patches>, patches: &Patches) -> Result<Vec<File>> {
-    let Some(folder) = folder else { return Ok(Vec::new()) };
+fn patch_files(directory: Option<&config::Patches>, patches: &Patches) -> Result<Vec<File>> {
+    let Some(directory) = directory else { return Ok(Vec::new()) };
     let carry = |name: &str| {
-        let text = super::folder::read_text(&std::path::Path::new(&folder.directory).join(name))?;
+        let text = super::directory::read_text(&std::path::Path::new(&directory.directory).join(name))?;
         Ok(File::private(format!("{}/{name}", assets::PATCHES_DIR), text))
     };
     patches.files().into_iter().map(carry).collect()

@@ -10,7 +10,7 @@ use host::files::{self, PRIVATE};
 use jiff::Timestamp;
 use node::{
     Failure, Report, Result,
-    pki::{Ensured, Folders, Pki},
+    pki::{Ensured, Pki, PkiDirectories},
 };
 use pki::{Certificate, PrivateKey};
 use render::{
@@ -21,11 +21,11 @@ use render::{
 };
 
 use super::{
-    folder::{Folder, read_text},
+    directory::{Directory, read_text},
     plan::Plan,
 };
 
-/// Texts by their names in a certificates folder, such as `etcd/ca.key`.
+/// Texts by their names in a certificates directory, such as `etcd/ca.key`.
 pub type Supplied = BTreeMap<String, String>;
 
 pub struct Keys {
@@ -36,19 +36,19 @@ pub struct Keys {
     pub admin_kubeconfig: PathBuf,
 }
 
-/// Reads and checks the CAs and the service account key that `folder` has. Its other files are of no use to a new node.
-pub fn supplied(cluster: &ClusterConfiguration, folder: &Path) -> Result<Supplied> {
-    let pki = Pki::new(cluster, Folders { certificates: folder.into(), kubeconfigs: folder.into() });
+/// Reads and checks the CAs and the service account key that `directory` has. Its other files are of no use to a new node.
+pub fn supplied(cluster: &ClusterConfiguration, directory: &Path) -> Result<Supplied> {
+    let pki = Pki::new(cluster, PkiDirectories { certificates: directory.into(), kubeconfigs: directory.into() });
     let mut found = Supplied::new();
     for name in names(cluster) {
-        let path = folder.join(&name);
+        let path = directory.join(&name);
         if files::exists(&path)? || path.is_symlink() {
             found.insert(name, read_text(&path)?);
         }
     }
     if found.is_empty() {
         let names = names(cluster).join(", ");
-        return Err(Failure::new(format!("--ca-dir: {} holds none of {names}", folder.display())));
+        return Err(Failure::new(format!("--ca-dir: {} holds none of {names}", directory.display())));
     }
     for entry in authorities(cluster) {
         if ["crt", "key"].iter().any(|extension| found.contains_key(&format!("{}.{extension}", entry.base_name))) {
@@ -56,22 +56,22 @@ pub fn supplied(cluster: &ClusterConfiguration, folder: &Path) -> Result<Supplie
         }
     }
     if let Some(public) = found.get(SERVICE_ACCOUNT_PUBLIC_KEY) {
-        let key = read_key(&folder.join(SERVICE_ACCOUNT_KEY))?;
+        let key = read_key(&directory.join(SERVICE_ACCOUNT_KEY))?;
         if !key.is_published_in(public).is_ok_and(|published| published) {
-            let path = folder.join(SERVICE_ACCOUNT_PUBLIC_KEY);
+            let path = directory.join(SERVICE_ACCOUNT_PUBLIC_KEY);
             return Err(Failure::new(format!("{} does not hold the public half of its key", path.display())));
         }
     }
     for name in found.keys().filter(|name| is_key(name)) {
-        read_key(&folder.join(name))?;
+        read_key(&directory.join(name))?;
     }
     Ok(found)
 }
 
 /// Takes in what was supplied, generates what is still missing, and never replaces a key.
-pub fn keys(folder: &mut Folder, plan: &Plan, supplied: Supplied, report: &dyn Report) -> Result<Keys> {
-    let (cluster, store, now) = (&plan.cluster, folder.secrets().join("pki"), Timestamp::now());
-    refuse_another_key(folder, cluster, &store, &supplied)?;
+pub fn keys(directory: &mut Directory, plan: &Plan, supplied: Supplied, report: &dyn Report) -> Result<Keys> {
+    let (cluster, store, now) = (&plan.cluster, directory.secrets().join("pki"), Timestamp::now());
+    refuse_another_key(directory, cluster, &store, &supplied)?;
     files::make_dir(&store, 0o700)?;
     files::make_dir(store.join("etcd"), 0o700)?;
     // By name, so each certificate before its key: a key that a killed run left alone would be given a new one.
@@ -79,7 +79,7 @@ pub fn keys(folder: &mut Folder, plan: &Plan, supplied: Supplied, report: &dyn R
         files::write(store.join(name), text, PRIVATE)?;
     }
 
-    let pki = Pki::new(cluster, Folders { certificates: store.clone(), kubeconfigs: folder.secrets() });
+    let pki = Pki::new(cluster, PkiDirectories { certificates: store.clone(), kubeconfigs: directory.secrets() });
     let warn = |warning: &node::pki::Warning| report.warn(&format!("warning: {warning}"));
     let tell = |ensured, name: &str| {
         let verb = match ensured {
@@ -112,7 +112,7 @@ pub fn keys(folder: &mut Folder, plan: &Plan, supplied: Supplied, report: &dyn R
     }
     let used = names(cluster).into_iter().filter(|name| is_key(name));
     let used = used.map(|name| read_key(&store.join(&name)).map(|key| (name, fingerprint(&key))));
-    folder.remember_keys(used.collect::<Result<_>>()?)?;
+    directory.remember_keys(used.collect::<Result<_>>()?)?;
 
     let admin_kubeconfig = pki.kubeconfig_path(Identity::Admin);
     let mut outcome = pki.ensure_kubeconfig(Identity::Admin, &plan.control_plane, now)?;
@@ -126,8 +126,8 @@ pub fn keys(folder: &mut Folder, plan: &Plan, supplied: Supplied, report: &dyn R
 }
 
 /// The configuration's token, or else the one that was rendered before, or else a new one.
-pub fn token(folder: &Folder, terms: &BootstrapToken, report: &dyn Report) -> Result<Token> {
-    let path = folder.secrets().join("token.yaml");
+pub fn token(directory: &Directory, terms: &BootstrapToken, report: &dyn Report) -> Result<Token> {
+    let path = directory.secrets().join("token.yaml");
     let kept = || -> Result<_> {
         let Some(bytes) = files::read_optional(&path)? else { return Ok(None) };
         let tokens = Documents::parse(&path.to_string_lossy(), &bytes)?.bootstrap_tokens()?;
@@ -148,12 +148,18 @@ pub fn token(folder: &Folder, terms: &BootstrapToken, report: &dyn Report) -> Re
 }
 
 /// Hosts that booted from the earlier sets would be cut off from those that boot from the new ones.
-fn refuse_another_key(folder: &Folder, cluster: &ClusterConfiguration, store: &Path, supplied: &Supplied) -> Result {
-    let elsewhere = "nothing was changed; for a new cluster, render into another folder";
+fn refuse_another_key(
+    directory: &Directory,
+    cluster: &ClusterConfiguration,
+    store: &Path,
+    supplied: &Supplied,
+) -> Result {
+    let elsewhere = "nothing was changed; for a new cluster, render into another directory";
     for name in names(cluster) {
-        let (path, rendered) = (store.join(&name), folder.remembered_key(&name));
+        let (path, rendered) = (store.join(&name), directory.remembered_key(&name));
         let (exists, offered) = (files::exists(&path)?, supplied.get(&name));
-        let of_rendered_ca = name.strip_suffix(".crt").and_then(|base| folder.remembered_key(&format!("{base}.key")));
+        let of_rendered_ca =
+            name.strip_suffix(".crt").and_then(|base| directory.remembered_key(&format!("{base}.key")));
         if rendered.or(of_rendered_ca).is_some() && !exists && offered.is_none() {
             return Err(Failure::new(format!("{} is gone, and nodes were rendered with it", path.display()))
                 .line("restore it, or supply it with --ca-dir: the control plane's set has a copy")
@@ -168,7 +174,7 @@ fn refuse_another_key(folder: &Folder, cluster: &ClusterConfiguration, store: &P
         if known.iter().any(|key| Some(key) != known.first()) {
             return Err(Failure::new(format!(
                 "{name} is not the key that {} was rendered with",
-                folder.root().display()
+                directory.root().display()
             ))
             .line(elsewhere));
         }

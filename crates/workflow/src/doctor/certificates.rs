@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use node::{
     Result,
     manifest::Manifest,
-    pki::{CertificateStatus, Folders, Leaf, Pki},
+    pki::{CertificateStatus, Leaf, Pki, PkiDirectories},
 };
 use pki::Validity;
 use render::{paths, pods::Component};
@@ -100,7 +100,7 @@ fn pki(context: &DoctorContext) -> Result<Pki> {
     if let Some(file) = manifest.as_ref().and_then(|manifest| manifest.flag("tls-cert-file")) {
         cluster.certificates_dir = paths::join(file, "..");
     }
-    Ok(Pki::new(&cluster, Folders::of(&cluster)))
+    Ok(Pki::new(&cluster, PkiDirectories::of(&cluster)))
 }
 
 fn by_date(name: &str, Validity { not_before, not_after }: Validity, now: Timestamp, fix: &str) -> Option<Finding> {

@@ -57,13 +57,13 @@ pub async fn etcd(init: &mut Init) -> Result {
     }
     context.say(format!(
         "[etcd] Creating static Pod manifest for local etcd in {:?}",
-        context.folder(paths::MANIFESTS_DIR)
+        context.directory(paths::MANIFESTS_DIR)
     ));
     control_plane::write_manifest(context, &init.cluster, Component::Etcd, Vec::new())
 }
 
 pub async fn announce_pods(init: &mut Init) -> Result {
-    control_plane::announce_folder(&init.context);
+    control_plane::announce_directory(&init.context);
     Ok(())
 }
 
@@ -95,8 +95,8 @@ pub async fn rotate_kubelet_certificate(init: &mut Init) -> Result {
     if context.only_would("point kubelet.conf at a rotatable kubelet client certificate and key") {
         return Ok(());
     }
-    let folder = config::Arg::last(&context.node.kubelet_extra_args, "cert-dir").unwrap_or(paths::KUBELET_PKI_DIR);
-    let current = paths::join(folder, "kubelet-client-current.pem");
+    let directory = config::Arg::last(&context.node.kubelet_extra_args, "cert-dir").unwrap_or(paths::KUBELET_PKI_DIR);
+    let current = paths::join(directory, "kubelet-client-current.pem");
     // A kubelet writes this file before it starts any pod.
     if !Path::new(&current).exists() {
         context

@@ -127,7 +127,7 @@ pub fn phases() -> Vec<Phase<Init>> {
         Phase::new("mark-control-plane", "Label and taint the Node as a control plane")
             .flags(&["node-name"])
             .run(objects::mark_node),
-        Phase::new("bootstrap-token", "Create the tokens and rights by which nodes join")
+        Phase::new("bootstrap-token", "Create the tokens and RBAC by which nodes join")
             .flags(&["kubeconfig", "skip-token-print"])
             .run(objects::bootstrap_tokens),
         Phase::new("kubelet-finalize", "Settle how the kubelet and the API reach each other")
@@ -285,7 +285,7 @@ impl Init {
             self.config.certificate_key.clone_from(&asked.certificate_key);
         }
         if is_done("bootstrap-token") {
-            // Unlike `Self::api`, this grants no rights.
+            // Unlike `Self::api`, this creates no binding.
             let list = async {
                 let api = node::admin::connect(&self.admin_kubeconfig(), std::time::Duration::ZERO).await?;
                 Ok::<_, Failure>(cluster::tokens::list(&api).await?)
@@ -327,7 +327,7 @@ impl Init {
         self.options.kubeconfig.clone().unwrap_or_else(|| self.context.file(paths::ADMIN_CONF))
     }
 
-    /// The administrator's client, which is given its rights on first use.
+    /// The administrator's client, which is given its binding on first use.
     async fn api(&mut self) -> Result<Api> {
         if let Some(api) = &self.api {
             return Ok(api.clone());

@@ -60,7 +60,7 @@ pub async fn download_certificates(join: &mut Join) -> Result {
     })?;
     context.say(format!(
         "[download-certs] Saving the certificates to the folder: {:?}",
-        context.folder(&cluster.certificates_dir)
+        context.directory(&cluster.certificates_dir)
     ));
     let place = |path: &str| context.certificate_file(cluster, path);
     for (file, content) in shared.iter().filter(|(file, _)| file.private) {
@@ -92,7 +92,7 @@ pub async fn certificates(join: &mut Join) -> Result {
     }
     context.say(format!(
         "[certs] Valid certificates and keys now exist in {:?}",
-        context.folder(&cluster.certificates_dir)
+        context.directory(&cluster.certificates_dir)
     ));
     Ok(())
 }
@@ -109,7 +109,7 @@ pub async fn kubeconfigs(join: &mut Join) -> Result {
 pub async fn pods(join: &mut Join) -> Result {
     let found = join.found().await?;
     let (context, cluster) = (&join.context, &found.stored.cluster);
-    control_plane::announce_folder(context);
+    control_plane::announce_directory(context);
     Component::KUBERNETES.into_iter().try_for_each(|pod| control_plane::create_pod(context, cluster, pod))
 }
 
@@ -227,6 +227,6 @@ async fn local_member(context: &RunContext, cluster: &ClusterConfiguration, api:
         peer_url: chosen.map_or_else(|| etcd_peer_url(address), str::to_owned),
         endpoints,
         data_dir: etcd.data_dir.clone(),
-        certificates_dir: context.folder(&cluster.certificates_dir).to_owned(),
+        certificates_dir: context.directory(&cluster.certificates_dir).to_owned(),
     })
 }

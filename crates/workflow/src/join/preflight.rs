@@ -7,7 +7,7 @@ use config::{DiscoveryMethod, Kind};
 use host::preflight::{self, Check};
 use node::{
     Failure, Result,
-    pki::{Folders, Pki},
+    pki::{Pki, PkiDirectories},
 };
 use render::paths;
 
@@ -39,7 +39,7 @@ pub async fn check(join: &mut Join) -> Result {
     }
     let copied_by_hand = control_plane.certificate_key.is_none();
     if copied_by_hand {
-        Pki::new(cluster, Folders::of(cluster)).check_shared()?;
+        Pki::new(cluster, PkiDirectories::of(cluster)).check_shared()?;
     }
     let (more_checks, mut more_findings) = preflight.control_plane_checks(cluster, copied_by_hand).await?;
     // Between phases that are run one by one, the files may still be written.

@@ -53,13 +53,12 @@ impl Live {
         (local.lease, local.blame, local.tag) = (lease.as_ref(), &blame, tag);
         let credentials = || plan.steps.iter().flat_map(|step| &step.credentials);
         local.prepare_keys(credentials().filter(|change| matches!(change, CredentialChange::Renew(_))).count());
-        let work = async {
+        let work = Box::pin(async {
             self.back_up(plan, scope).await?;
+            let applied = Box::pin(engine::apply(&local, plan));
             match etcd_manifests(plan).filter(|(before, after)| etcd::changes_quota(before, after)) {
-                Some((_, after)) => {
-                    etcd::disarm_no_space_during(&LocalEtcdMember::of(&after), engine::apply(&local, plan)).await?
-                }
-                None => engine::apply(&local, plan).await?,
+                Some((_, after)) => etcd::disarm_no_space_during(&LocalEtcdMember::of(&after), applied).await?,
+                None => applied.await?,
             }
             if credentials().any(|change| matches!(change, CredentialChange::Sans(..))) {
                 let api = pods::local_client(&self.kubeconfig).await?;
@@ -68,7 +67,7 @@ impl Live {
                 }
             }
             Ok::<_, Failure>(())
-        };
+        });
         match &lease {
             Some(lease) => lease.hold_during(work).await?,
             None => work.await?,

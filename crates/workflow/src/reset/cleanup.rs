@@ -66,10 +66,10 @@ pub async fn clean(reset: &mut Reset) -> Result {
             reset.config.certificates_dir
         ));
     }
-    let mut folders = vec![paths::MANIFESTS_DIR, paths::KUBELET_DIR, &reset.config.certificates_dir];
-    folders.extend(reset.config.cleanup_tmp_dir.then_some(paths::TMP_DIR));
-    if reset.announce("Deleting", "delete", &format!("contents of directories: [{}]", folders.join(" "))) {
-        folders.iter().try_for_each(|folder| files::empty_dir(folder).map(drop))?;
+    let mut directories = vec![paths::MANIFESTS_DIR, paths::KUBELET_DIR, &reset.config.certificates_dir];
+    directories.extend(reset.config.cleanup_tmp_dir.then_some(paths::TMP_DIR));
+    if reset.announce("Deleting", "delete", &format!("contents of directories: [{}]", directories.join(" "))) {
+        directories.iter().try_for_each(|directory| files::empty_dir(directory).map(drop))?;
     }
     if reset.options.delete_backups {
         reset.delete_backups(&std::mem::take(&mut kept))?;

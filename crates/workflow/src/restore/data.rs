@@ -1,4 +1,4 @@
-//! Making a data folder of a snapshot with etcd's own tool, and exchanging it for the old one.
+//! Making a data directory of a snapshot with etcd's own tool, and exchanging it for the old one.
 
 use std::path::{Path, PathBuf};
 
@@ -32,10 +32,10 @@ pub async fn stage(
 ) -> Result<Staged> {
     let directories = Directories::of(etcd)?;
     let mut staged = Staged::begin(directories.data.as_ref())?;
-    let folder = staged.data_dir.join(STAGING);
+    let staging = staged.data_dir.join(STAGING);
     // The old member is still running on this disk.
     room::require(&staged.data_dir, snapshot.database_size().saturating_mul(2))?;
-    let database = folder.join("snapshot.db");
+    let database = staging.join("snapshot.db");
     snapshot.extract_database(&database)?;
 
     let own = |flag| format!("--{flag}={}", etcd.flag(flag).unwrap_or_default());
@@ -44,7 +44,7 @@ pub async fn stage(
         "snapshot".to_owned(),
         "restore".to_owned(),
         database.display().to_string(),
-        format!("--data-dir={}/data", folder.display()),
+        format!("--data-dir={}/data", staging.display()),
         own("name"),
         own("initial-cluster"),
         own("initial-advertise-peer-urls"),
@@ -54,9 +54,9 @@ pub async fn stage(
         "--mark-compacted".to_owned(),
     ];
     let _busy = report.busy("Restoring etcd's data");
-    tool.run(etcd.image(), &arguments, &folder, runtime, report).await?;
+    tool.run(etcd.image(), &arguments, &staging, runtime, report).await?;
     if !files::exists(staged.member().join("snap/db"))? {
-        return Err(Failure::new("the restoring program succeeded, but made no data folder"));
+        return Err(Failure::new("the restoring program succeeded, but made no data directory"));
     }
     if let Some(wal_dir) = directories.wal {
         staged.move_log(wal_dir.into())?;

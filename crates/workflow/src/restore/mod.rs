@@ -37,7 +37,7 @@ pub use tool::Tool;
 
 /// The flags of `etcd snapshot restore` that do not describe the node.
 pub struct Options {
-    /// What turns the snapshot into a data folder.
+    /// What turns the snapshot into a data directory.
     pub tool: Tool,
     /// `--yes`.
     pub yes: bool,

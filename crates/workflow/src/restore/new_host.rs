@@ -9,7 +9,7 @@ use host::files;
 use jiff::Timestamp;
 use node::{
     Failure, Result,
-    pki::{Folders, Pki},
+    pki::{Pki, PkiDirectories},
 };
 use render::{
     Node,
@@ -83,7 +83,7 @@ impl<'a> NewHost<'a> {
 
     /// Follows the snapshot's files, whose leaves may have expired or be another node's.
     pub async fn issue_certificates(&mut self) -> Result {
-        let (pki, now) = (Pki::new(&self.saved.cluster, Folders::of(&self.saved.cluster)), Timestamp::now());
+        let (pki, now) = (Pki::new(&self.saved.cluster, PkiDirectories::of(&self.saved.cluster)), Timestamp::now());
         for leaf in pki.leaves() {
             if pki.status(&leaf, now)?.and_then(|status| status.due).is_some_and(|due| due <= now) {
                 pki.renew_leaf(&leaf, now)?;
@@ -96,8 +96,8 @@ impl<'a> NewHost<'a> {
         for component in Component::KUBERNETES {
             let pod = self.manifest(component)?;
             let volumes = pod["spec"]["volumes"].as_array().into_iter().flatten().map(|volume| &volume["hostPath"]);
-            for folder in volumes.filter(|volume| volume["type"] == "Directory") {
-                files::make_dir(folder["path"].as_str().unwrap_or("/"), 0o755)?;
+            for directory in volumes.filter(|volume| volume["type"] == "Directory") {
+                files::make_dir(directory["path"].as_str().unwrap_or("/"), 0o755)?;
             }
             files::write(component.manifest_path(), yaml::to_string(&pod), files::PRIVATE)?;
         }

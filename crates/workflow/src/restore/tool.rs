@@ -20,12 +20,12 @@ pub enum Tool {
 }
 
 impl Tool {
-    /// Runs it with `arguments`. It sees `folder` of the host.
+    /// Runs it with `arguments`. It sees `directory` of the host.
     pub(super) async fn run(
         &self,
         etcd_image: &str,
         arguments: &[String],
-        folder: &Path,
+        directory: &Path,
         runtime: &Runtime,
         report: &dyn Report,
     ) -> Result {
@@ -49,7 +49,7 @@ impl Tool {
                 break;
             }
             let command = &[&[program.to_string()], arguments].concat();
-            match runtime.run_job(&Job { name: "restore", image, command, folder, systemd_cgroups }).await {
+            match runtime.run_job(&Job { name: "restore", image, command, directory, systemd_cgroups }).await {
                 Ok(ended) if ended.exit_code == Some(0) => return Ok(()),
                 Ok(ended) => {
                     let said = logs::cause(&ended.log_tail(200)?).unwrap_or(ended.reason);

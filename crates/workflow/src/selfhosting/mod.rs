@@ -18,7 +18,7 @@ pub use pivot::pivot;
 pub use revert::{recover, revert};
 pub use status::{ComponentStatus, State, Status, status};
 
-/// Present while the node's static pods are to become self-hosted again. Every `reset` empties this folder.
+/// Present while the node's static pods are to become self-hosted again. Every `reset` empties this directory.
 const MARKER: &str = "/etc/kubernetes/manifests/.self-hosted-again.json";
 
 /// What `pivot` and `revert` are started with.

@@ -5,7 +5,7 @@ use features::selfhosting::{self, ComponentContainers, objects};
 use host::{cri::Runtime, files, systemd};
 use node::{
     Failure, Report, Result,
-    pki::{Folders, Pki},
+    pki::{Pki, PkiDirectories},
     self_hosted::Record,
 };
 use render::{Node, certificates::CA, pods::Component, selfhosting::name};
@@ -103,7 +103,7 @@ fn check_agent(stored: &Stored) -> Result {
     if !node::kubelet::is_managed()? {
         return refusal("the agent has to be a systemd unit beside the kubelet's, and there is no such unit here");
     }
-    let ca = Pki::new(&stored.cluster, Folders::of(&stored.cluster)).load_ca(&CA)?;
+    let ca = Pki::new(&stored.cluster, PkiDirectories::of(&stored.cluster)).load_ca(&CA)?;
     if ca.authority.is_none() && !files::exists(features::agent::KUBECONFIG)? {
         let (group, file) = (render::objects::AGENTS_GROUP, features::agent::KUBECONFIG);
         return refusal(&format!(

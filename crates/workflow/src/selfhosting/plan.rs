@@ -16,7 +16,7 @@ use render::{
 };
 use serde_json::Value;
 
-/// Stands for the folder of a checkpoint's copies.
+/// Stands for the directory of a checkpoint's copies.
 const COPIES: &str = "/(the API)";
 
 pub struct Plan {

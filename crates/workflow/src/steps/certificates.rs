@@ -5,7 +5,7 @@ use host::files;
 use jiff::Timestamp;
 use node::{
     Result,
-    pki::{Ensured, Folders, Outcome, Pki, Warning},
+    pki::{Ensured, Outcome, Pki, PkiDirectories, Warning},
 };
 use render::{
     certificates::{self, Entry},
@@ -17,14 +17,14 @@ use crate::context::RunContext;
 /// The host's PKI, with the keys that are being generated for it.
 pub struct Issuing {
     pub pki: Pki,
-    folders: Folders,
+    directories: PkiDirectories,
 }
 
 impl Issuing {
     pub fn new(context: &RunContext, cluster: &ClusterConfiguration, kubeconfig_dir: &str) -> Result<Self> {
-        let folders = Folders {
-            certificates: context.folder(&cluster.certificates_dir).into(),
-            kubeconfigs: context.folder(kubeconfig_dir).into(),
+        let directories = PkiDirectories {
+            certificates: context.directory(&cluster.certificates_dir).into(),
+            kubeconfigs: context.directory(kubeconfig_dir).into(),
         };
         // A dry run should show what the CAs that are there would sign.
         for file in render::objects::shared_files(cluster).iter().filter(|_| context.is_dry_run()) {
@@ -33,7 +33,7 @@ impl Issuing {
                 files::write(copy, content, files::PRIVATE)?;
             }
         }
-        Ok(Self { pki: Pki::new(cluster, folders.clone()), folders })
+        Ok(Self { pki: Pki::new(cluster, directories.clone()), directories })
     }
 
     /// Starts generating, on all cores, the missing keys of those `init` phases that `will_run` accepts.
@@ -43,17 +43,17 @@ impl Issuing {
         let kubeconfigs =
             Identity::ALL.map(|who| (format!("kubeconfig/{}", who.name()), self.pki.kubeconfig_path(who)));
         let service_account =
-            ("certs/sa".to_owned(), self.folders.certificates.join(render::paths::SERVICE_ACCOUNT_KEY));
+            ("certs/sa".to_owned(), self.directories.certificates.join(render::paths::SERVICE_ACCOUNT_KEY));
         let all = keys.chain(kubeconfigs).chain([service_account]);
         self.pki.prepare_keys(all.filter(|(phase, file)| will_run(phase) && !file.exists()).count());
     }
 
     pub fn announce_certificates(&self, context: &RunContext) {
-        context.say(format!("[certs] Using certificateDir folder {:?}", self.folders.certificates));
+        context.say(format!("[certs] Using certificateDir folder {:?}", self.directories.certificates));
     }
 
     pub fn announce_kubeconfigs(&self, context: &RunContext) {
-        context.say(format!("[kubeconfig] Using kubeconfig folder {:?}", self.folders.kubeconfigs));
+        context.say(format!("[kubeconfig] Using kubeconfig folder {:?}", self.directories.kubeconfigs));
     }
 
     pub fn certificate(&self, context: &RunContext, cluster: &ClusterConfiguration, entry: &Entry) -> Result {

@@ -38,8 +38,8 @@ pub fn components(node: &render::Node, cluster: &ClusterConfiguration) -> impl I
     })
 }
 
-pub fn announce_folder(context: &RunContext) {
-    context.say(format!("[control-plane] Using manifest folder {:?}", context.folder(paths::MANIFESTS_DIR)));
+pub fn announce_directory(context: &RunContext) {
+    context.say(format!("[control-plane] Using manifest folder {:?}", context.directory(paths::MANIFESTS_DIR)));
 }
 
 /// Writes the manifest of a Kubernetes component.
@@ -70,7 +70,7 @@ pub fn write_manifest(
     if let (Component::Etcd, Some(etcd), false) = (component, cluster.etcd.local(), context.is_dry_run()) {
         files::make_dir(&etcd.data_dir, 0o700)?;
     }
-    files::make_dir(context.folder(paths::MANIFESTS_DIR), 0o700)?;
+    files::make_dir(context.directory(paths::MANIFESTS_DIR), 0o700)?;
     let path = component.manifest_path();
     let write = || context.write(&path, &yaml::to_string(&pod), files::PRIVATE);
     if !context.record(Service::Pod(component), &pod, write)?.is_yes() {

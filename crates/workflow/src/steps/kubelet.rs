@@ -24,7 +24,7 @@ pub fn start(context: &RunContext, cluster: &ClusterConfiguration, document: &Va
     if managed {
         files::make_dir(paths::MANIFESTS_DIR, 0o700)?;
     }
-    files::make_dir(context.folder(paths::KUBELET_DIR), 0o700)?;
+    files::make_dir(context.directory(paths::KUBELET_DIR), 0o700)?;
     write("environment file with flags", paths::KUBELET_FLAGS_ENV, &flags)?;
     if let Some(instance) = kubelet::instance_config(cluster, &context.node) {
         write("configuration", paths::KUBELET_INSTANCE_CONFIG, &instance)?;

@@ -89,7 +89,7 @@ pub fn phases(command: Command) -> Vec<Phase<Upgrade>> {
         phase("kubelet-config", "Write the kubelet's settings from the cluster's")
             .flags(&["patches"])
             .run(steps::kubelet),
-        phase("bootstrap-token", "Update the rights by which nodes join").run(steps::bootstrap_rbac),
+        phase("bootstrap-token", "Update the RBAC by which nodes join").run(steps::bootstrap_rbac),
         phase("addon", "Upgrade the add-ons, once every control plane has been upgraded").flags(&["patches"]).with([
             Phase::new("coredns", "Upgrade CoreDNS, and check that DNS answers").run(steps::coredns),
             Phase::new("kube-proxy", "Upgrade kube-proxy").run(steps::kube_proxy),

@@ -122,10 +122,10 @@ pub async fn kubelet(upgrade: &mut Upgrade) -> Result {
     let registration = live.registration(&upgrade.settings.ignore_preflight_errors, upgrade.settings.image_pull_policy);
     Preflight::new(&live.context, &registration).run(Vec::new(), plan.findings.clone()).await?;
     if let Some(old) = files::read_optional(paths::KUBELET_CONFIG)?.filter(|_| !live.context.is_dry_run()) {
-        let folder = format!("{}/kubeadm-kubelet-config{}", paths::TMP_DIR, jiff::Timestamp::now().as_second());
-        live.context.say(format!("[upgrade] Backing up kubelet config file to {folder}/config.yaml"));
-        files::make_dir(&folder, 0o700)?;
-        files::write(format!("{folder}/config.yaml"), old, files::PRIVATE)?;
+        let directory = format!("{}/kubeadm-kubelet-config{}", paths::TMP_DIR, jiff::Timestamp::now().as_second());
+        live.context.say(format!("[upgrade] Backing up kubelet config file to {directory}/config.yaml"));
+        files::make_dir(&directory, 0o700)?;
+        files::write(format!("{directory}/config.yaml"), old, files::PRIVATE)?;
     }
     kubelet::write(live, &upgrade.cluster, &plan).await?;
     live.record_patches()?;

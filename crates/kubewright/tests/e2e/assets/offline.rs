@@ -59,8 +59,8 @@ impl Desk {
         Running::on_the_machine(command).wait()
     }
 
-    fn names(&self, folder: &str) -> Vec<String> {
-        let paths = files::list(self.path(folder)).unwrap();
+    fn names(&self, directory: &str) -> Vec<String> {
+        let paths = files::list(self.path(directory)).unwrap();
         paths.iter().map(|path| path.file_name().unwrap().to_str().unwrap().into()).collect()
     }
 
@@ -240,7 +240,7 @@ fn the_formats_hold_the_same_files_and_text_stays_text() {
 }
 
 #[test]
-fn secrets_are_private_even_in_a_folder_that_is_not() {
+fn secrets_are_private_even_in_a_directory_that_is_not() {
     let desk = Desk::new(CLUSTER);
     files::make_dir(desk.path("out/nodes"), 0o755).unwrap();
     for format in FORMATS {
@@ -252,8 +252,8 @@ fn secrets_are_private_even_in_a_folder_that_is_not() {
         secrets.retain(|_, (_, text)| is_secret(text));
         assert!(secrets.len() >= 8);
         for (name, (file_mode, _)) in secrets {
-            let folder_mode = mode(desk.path(&format!("out{name}")).parent().unwrap());
-            assert_eq!((file_mode, folder_mode), (0o600, 0o700), "{name}");
+            let directory_mode = mode(desk.path(&format!("out{name}")).parent().unwrap());
+            assert_eq!((file_mode, directory_mode), (0o600, 0o700), "{name}");
         }
     }
 }
@@ -341,8 +341,8 @@ fn workers_take_their_settings_from_the_join_document() {
     let kubelet = yaml::from_slice(worker["/var/lib/kubelet/config.yaml"].1.as_bytes()).unwrap();
     assert_eq!(json!([kubelet["maxPods"], kubelet["containerRuntimeEndpoint"]]), json!([7, "unix:///run/crio.sock"]));
     assert_eq!(token(&worker), "chosen.0123456789abcdef");
-    let folder = init_documents(&control_plane).get(Kind::Init, "patches.directory").cloned().unwrap();
-    assert_eq!(control_plane[&format!("{}/kubeletconfiguration.yaml", folder.as_str().unwrap())].1, "maxPods: 7\n");
+    let directory = init_documents(&control_plane).get(Kind::Init, "patches.directory").cloned().unwrap();
+    assert_eq!(control_plane[&format!("{}/kubeletconfiguration.yaml", directory.as_str().unwrap())].1, "maxPods: 7\n");
 }
 
 #[test]

@@ -10,13 +10,13 @@ use super::describe::Described;
 const PAGE: &str = include_str!("../../../../../docs/kubeadm.md");
 
 /// Shows in every run, so no test has to name it.
-const EVERYWHERE: &str = "state-folder";
+const EVERYWHERE: &str = "state-directory";
 
 type Rule = (&'static str, fn(&Difference) -> bool);
 
 /// Each says exactly what may differ, so that it hides nothing else in the same place.
 const RULES: &[Rule] = &[
-    ("state-folder", |found| {
+    ("state-directory", |found| {
         ["/var/lib/kubewright", "/var/lib/kubelet/kubewright"].iter().any(|dir| found.path.contains(dir))
             && found.kubeadm.is_none()
     }),
@@ -30,12 +30,12 @@ const RULES: &[Rule] = &[
     }),
     ("quoted-flags", |found| is_command_line(found) && text(found.ours).replace("\\\"", "") == text(found.kubeadm)),
     ("unknown-fields", |found| found.path.ends_with(" bogus") && found.kubeadm.is_none()),
-    ("etcd-folders", |found| {
+    ("etcd-directories", |found| {
         let mut ours = found.ours.and_then(Value::as_array).cloned().unwrap_or_default();
         ours.retain(|volume| !volume.to_string().contains("\"/etc/kubernetes/pki-x\""));
         found.path.contains("kube-apiserver.yaml") && found.kubeadm == Some(&ours.into())
     }),
-    ("manifests-folder", |found| found.path == "worker-1:/etc/kubernetes/manifests" && found.kubeadm.is_none()),
+    ("manifests-directory", |found| found.path == "worker-1:/etc/kubernetes/manifests" && found.kubeadm.is_none()),
     ("learner-record", |found| {
         found.path == "ConfigMap/kube-system/kubewright-etcd-learners" && found.kubeadm.is_none()
     }),

@@ -34,8 +34,8 @@ pub fn compare(lab: &str, version: &str, control_planes: u8) {
         assert!(kubeadm.contains_key(made), "{made} is not among {:?}", kubeadm.keys().collect::<Vec<_>>());
     }
     let files = kubeadm.keys().filter(|name| name.contains(":/")).count();
-    println!("{version}: {files} files and folders, {} objects", kubeadm.len() - files);
-    let mut expected = vec!["corefile", "kubelet-client-binding", "manifests-folder"];
+    println!("{version}: {files} files and directories, {} objects", kubeadm.len() - files);
+    let mut expected = vec!["corefile", "kubelet-client-binding", "manifests-directory"];
     expected.extend((control_planes > 1).then_some("learner-record"));
     let complaints = allowed::judge(kubeadm, ours, &expected);
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));

@@ -15,9 +15,9 @@ use x509_cert::ext::pkix::SubjectAltName;
 /// Descriptions by name.
 pub type Described = Map<String, Value>;
 
-/// A script that copies whatever either tool may have written to the folder `$OUT`, for [`files`].
+/// A script that copies whatever either tool may have written to the directory `$OUT`, for [`files`].
 ///
-/// The kubelet and etcd write into their folders too, so those are not taken whole.
+/// The kubelet and etcd write into their directories too, so those are not taken whole.
 pub const COLLECT: &str = r#"
     mkdir -p "$OUT/files"
     find /etc /opt /srv /usr/local /var/lib \
@@ -32,14 +32,14 @@ pub const BEGIN: &str = "touch /run/before; until [[ /run/after -nt /run/before 
 /// The mode, owner and content of everything in a copy made by [`COLLECT`], by its path on the host.
 pub fn files(out: &Path) -> Described {
     let root = out.join("files");
-    let (mut found, mut folders) = (Described::new(), vec![root.clone()]);
-    while let Some(folder) = folders.pop() {
-        for entry in fs::read_dir(folder).unwrap() {
+    let (mut found, mut directories) = (Described::new(), vec![root.clone()]);
+    while let Some(directory) = directories.pop() {
+        for entry in fs::read_dir(directory).unwrap() {
             let path = entry.unwrap().path();
             let name = format!("/{}", path.strip_prefix(&root).unwrap().display());
             let about = fs::symlink_metadata(&path).unwrap();
             let content = if about.is_dir() {
-                folders.push(path);
+                directories.push(path);
                 Value::Null
             } else if about.is_symlink() {
                 json!(fs::read_link(path).unwrap())

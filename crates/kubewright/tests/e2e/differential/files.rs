@@ -86,7 +86,10 @@ fn compare_all(lab: &str, version: &str) {
         };
         complaints.extend(found.iter().map(|complaint| format!("{}: {complaint}", case.name)));
     }
-    println!("{version}: {} cases, {accepted} accepted by both, {compared} files, folders and objects", cases.len());
+    println!(
+        "{version}: {} cases, {accepted} accepted by both, {compared} files, directories and objects",
+        cases.len()
+    );
     assert!(complaints.is_empty(), "{}", complaints.join("\n"));
     assert!(accepted > 25);
 }
@@ -167,8 +170,8 @@ impl<'a> Case<'a> {
 /// The exit status that tells a tool's failure from one of the script around it.
 const REFUSED: i32 = 99;
 
-fn upload(host: &Host, folder: &Path, to: &str) {
-    for entry in fs::read_dir(folder).unwrap().map(Result::unwrap) {
+fn upload(host: &Host, directory: &Path, to: &str) {
+    for entry in fs::read_dir(directory).unwrap().map(Result::unwrap) {
         let (path, to) = (entry.path(), format!("{to}/{}", entry.file_name().display()));
         if path.is_dir() { upload(host, &path, &to) } else { host.write(&to, &fs::read_to_string(path).unwrap()) }
     }

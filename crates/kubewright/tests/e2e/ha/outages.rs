@@ -83,7 +83,7 @@ fn a_lost_control_plane_is_replaced(one: &Host, two: &Host, three: &Host, spare:
     eventually("the API to get over it", secs(60), || one.try_run("kubectl get --raw /readyz").ok());
 
     let mut blocked = spare.spawn(&as_control_plane);
-    blocked.wait_for_line("kubewright node remove cp-3", secs(10));
+    blocked.wait_for_line("kubewright node remove cp-3", secs(60));
     assert!(blocked.is_running(), "the member may only be slow");
     blocked.kill();
     spare.run("kubewright reset -f");

@@ -61,7 +61,7 @@ impl<'a> Host<'a> {
         command
     }
 
-    /// Writes a file, and the folders above it.
+    /// Writes a file, and the directories above it.
     #[track_caller]
     pub fn write(&self, path: &str, content: &str) {
         self.spawn_with_input(&format!("mkdir -p \"$(dirname '{path}')\"; cat >'{path}'"), content).wait().success();
@@ -103,7 +103,7 @@ impl<'a> Host<'a> {
         self.run("ln -sf /usr/local/bin/kubewright /usr/bin/kubeadm; kubeadm version | grep Kubewright");
     }
 
-    /// Runs a dry run, which must change no file outside its temporary folder and start no unit. Returns its output.
+    /// Runs a dry run, which must change no file outside its temporary directory and start no unit. Returns its output.
     #[track_caller]
     pub fn rehearse(&self, script: &str) -> String {
         // systemd starts a kubelet that has no configuration every 10 s, and it is active for a moment each time.

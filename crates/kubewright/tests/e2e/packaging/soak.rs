@@ -61,22 +61,22 @@ fn the_package_makes_a_cluster_that_outlives_it() {
 #[test]
 fn what_cargo_installs_makes_a_cluster_outside_the_checkout() {
     let root = tempfile::tempdir().unwrap();
-    let folder = root.path().display();
+    let directory = root.path().display();
     // The static build lends its dependencies. Our own crates have to go, or cargo would take them for the commit's.
     on_the_machine(&format!(
-        r#"scripts/build-static; triple=$(rustc --print host-tuple); build='{folder}/target'
+        r#"scripts/build-static; triple=$(rustc --print host-tuple); build='{directory}/target'
            mkdir "$build"; cp -a "${{CARGO_TARGET_DIR:-target}}"/{{release,"$triple"}} "$build"
            rm -r "$build/$triple"/release/{{.fingerprint,deps}}/*kubewright*
            export AWS_LC_SYS_NO_JITTER_ENTROPY=1 RUSTFLAGS="-C target-feature=+crt-static"
            cargo install --locked --git "file://$PWD" kubewright kubewright-sandbox \
-             --root '{folder}' --target "$triple" --target-dir "$build""#
+             --root '{directory}' --target "$triple" --target-dir "$build""#
     ));
 
     let lab = Lab::reserve("cargo-install");
-    on_the_machine(&format!("cd '{folder}'; bin/kubewright sandbox --name {} up", lab.name()));
+    on_the_machine(&format!("cd '{directory}'; bin/kubewright sandbox --name {} up", lab.name()));
     let cp = lab.host("cp-1");
     await_ready(&cp, &["cp-1"]);
-    let installed = on_the_machine(&format!("sha256sum <'{folder}/bin/kubewright'"));
+    let installed = on_the_machine(&format!("sha256sum <'{directory}/bin/kubewright'"));
     assert_eq!(cp.run("sha256sum </proc/$(systemctl show -P MainPID kubewright-agent)/exe"), installed);
 }
 

@@ -1,4 +1,4 @@
-# External etcd, with one folder of files inside another.
+# External etcd, with one directory of files inside another.
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v$VERSION

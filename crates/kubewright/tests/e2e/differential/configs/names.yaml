@@ -1,4 +1,4 @@
-# Every name, folder and port moved from its default.
+# Every name, directory and port moved from its default.
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: InitConfiguration
 localAPIEndpoint: {advertiseAddress: 10.77.0.11, bindPort: 7443}

@@ -1,4 +1,4 @@
-# Extra volumes and variables, on a host with proxies and more CA folders.
+# Extra volumes and variables, on a host with proxies and more CA directories.
 # before: export no_proxy=10.0.0.0/8,n1 HTTP_PROXY=http://127.0.0.1:9 ftp_proxy= All_Proxy=x
 # before: mkdir -p /etc/pki/ca-trust /etc/pki/tls/certs
 apiVersion: kubeadm.k8s.io/v1beta4

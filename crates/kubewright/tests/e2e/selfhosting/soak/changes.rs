@@ -33,7 +33,9 @@ fn one_control_plane_is_upgraded_and_reconfigured_and_stays_self_hosted() {
     let edit = r#"[{"op": "add", "path": "/spec/template/spec/containers/0/command/-", "value": "--kube-api-qps=66"}]"#;
     cp.kubectl(&format!("-n kube-system patch ds self-hosted-kube-scheduler --type json -p '{edit}'"));
     let is_edited = || cp.try_run("pgrep -ax kube-scheduler").stdout.contains("--kube-api-qps=66");
-    eventually("the edit to be checkpointed", secs(180), || cp.try_run("kubewright node status").stdout.contains("--kube-api-qps"));
+    eventually("the edit to be checkpointed", secs(180), || {
+        cp.try_run("kubewright node status").stdout.contains("--kube-api-qps")
+    });
 
     let patch = r#"[{"op": "add", "path": "/spec/containers/0/command/-", "value": "--no-such-flag"}]"#;
     cp.write("/root/broken/kube-apiserver+json.json", patch);

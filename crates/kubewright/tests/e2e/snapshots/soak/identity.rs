@@ -24,8 +24,10 @@ fn snapshots_go_by_the_cluster_and_not_by_its_ca() {
     let agent = "kubectl --kubeconfig /var/lib/kubewright/agent.conf -n kube-system get configmap kubeadm-config";
     eventually("the agent to have a certificate of the new CA", secs(60), || one.try_run(agent).ok());
     let old = scheduled();
-    eventually("the series to go on, and be pruned", secs(60), || {
-        matches!(&scheduled()[..], [a, b] if !old.contains(a) && !old.contains(b))
-    });
+    eventually(
+        "the series to go on, and be pruned",
+        secs(60),
+        || matches!(&scheduled()[..], [a, b] if !old.contains(a) && !old.contains(b)),
+    );
     assert!(one.run(&format!("{RESTORE} --dry-run /shared/backup")).contains("is moved aside"));
 }

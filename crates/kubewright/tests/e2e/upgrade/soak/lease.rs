@@ -16,7 +16,8 @@ fn a_node_that_has_lost_the_lease_waits_for_it_again() {
     let [one, two, three] = ["cp-1", "cp-2", "cp-3"].map(|name| lab.host(name));
     configure(&one, |config| config);
     one.run(&init_with_upload("kubewright"));
-    [&two, &three].map(|host| host.run(&control_plane_join(&one)));
+    two.run(&control_plane_join(&one));
+    three.run(&control_plane_join(&one));
     let flag = "    extraArgs: [{name: log-level, value: warn}]\n    imageTag: 3.5";
     let config = with_cluster_fields(&one.read(CONFIG), "apiServer: {certSANs: [a.test]}");
     reconfigure(&one, &config.replace("    imageTag: 3.5", flag)).success();

@@ -1,1 +1,1 @@
-metadata: {labels: {from: subfolder}}
+metadata: {labels: {from: subdirectory}}

@@ -1,6 +1,6 @@
-//! The output folder, and its record of which files in it are ours to replace or remove.
+//! The output directory, and its record of which files in it are ours to replace or remove.
 //!
-//! The folder itself may be the user's, with any mode, so everything lies in two folders of mode 0700 inside it.
+//! The directory itself may be the user's, with any mode, so everything lies in two directories of mode 0700 inside it.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -21,19 +21,19 @@ const NODES: &str = "nodes";
 const SECRETS: &str = "secrets";
 const RECORD: &str = "rendered.json";
 
-/// An output folder that no other `render` is at work in.
-pub struct Folder {
+/// An output directory that no other `render` is at work in.
+pub struct Directory {
     root: PathBuf,
     record: Record,
     _lock: Lock,
 }
 
-/// The sets of one rendering. Paths start at the output folder.
+/// The sets of one rendering. Paths start at the output directory.
 pub struct Output {
     format: Format,
     sets: Vec<PathBuf>,
     /// With their modes.
-    folders: BTreeMap<PathBuf, u32>,
+    directories: BTreeMap<PathBuf, u32>,
     /// With their texts and modes.
     files: BTreeMap<PathBuf, (String, u32)>,
 }
@@ -42,13 +42,14 @@ pub struct Output {
 struct Record {
     /// The fingerprint of each key that went into a set.
     keys: BTreeMap<String, String>,
-    folders: BTreeSet<PathBuf>,
+    #[serde(rename = "folders")]
+    directories: BTreeSet<PathBuf>,
     files: BTreeSet<PathBuf>,
 }
 
 impl Output {
     pub fn new(format: Format) -> Self {
-        Self { format, sets: Vec::new(), folders: BTreeMap::new(), files: BTreeMap::new() }
+        Self { format, sets: Vec::new(), directories: BTreeMap::new(), files: BTreeMap::new() }
     }
 
     pub fn add(&mut self, name: &str, set: &Set) {
@@ -66,16 +67,16 @@ impl Output {
         &self.sets
     }
 
-    /// Adds a set as a folder, whatever the format.
+    /// Adds a set as a directory, whatever the format.
     pub fn add_tree(&mut self, name: &str, set: &Set) {
         let root = Path::new(NODES).join(name);
         let (tree, inside) = (set.tree(), |path: &str| root.join(path.trim_start_matches('/')));
-        self.folders.extend(tree.private_folders.iter().map(|folder| (inside(folder), 0o700)));
+        self.directories.extend(tree.private_directories.iter().map(|directory| (inside(directory), 0o700)));
         for file in tree.files {
             let (path, mode) = (inside(&file.path), file.mode());
             // Copying a tree carries these modes over to `/` and `/etc`.
-            for folder in path.ancestors().skip(1).take_while(|folder| folder.starts_with(&root)) {
-                self.folders.entry(folder.into()).or_insert(0o755);
+            for directory in path.ancestors().skip(1).take_while(|directory| directory.starts_with(&root)) {
+                self.directories.entry(directory.into()).or_insert(0o755);
             }
             self.files.insert(path, (file.text, mode));
         }
@@ -83,8 +84,8 @@ impl Output {
     }
 }
 
-impl Folder {
-    /// Makes the folder if need be, and waits for any other `render` in it.
+impl Directory {
+    /// Makes the directory if need be, and waits for any other `render` in it.
     pub fn open(root: &Path) -> Result<Self> {
         let record = root.join(SECRETS).join(RECORD);
         let lock = root.join(SECRETS).join("render.lock");
@@ -103,7 +104,7 @@ impl Folder {
         let is_inside = |path: &&PathBuf| {
             path.starts_with(NODES) && path.components().all(|part| matches!(part, Component::Normal(_)))
         };
-        if let Some(path) = found.files.iter().chain(&found.folders).find(|path| !is_inside(path)) {
+        if let Some(path) = found.files.iter().chain(&found.directories).find(|path| !is_inside(path)) {
             return Err(Failure::new(format!("{} is damaged: it lists {}", record.display(), path.display())));
         }
         Ok(Self { root: root.into(), record: found, _lock })
@@ -136,13 +137,13 @@ impl Folder {
         }
         // A file is on record before it exists, and until it is gone.
         self.record.files.extend(output.files.keys().cloned());
-        self.record.folders.extend(output.folders.keys().cloned());
+        self.record.directories.extend(output.directories.keys().cloned());
         self.store_record()?;
 
         for stale in self.record.files.iter().filter(|path| !output.files.contains_key(*path)) {
             files::remove(self.root.join(stale))?;
         }
-        for stale in self.record.folders.iter().rev().filter(|path| !output.folders.contains_key(*path)) {
+        for stale in self.record.directories.iter().rev().filter(|path| !output.directories.contains_key(*path)) {
             let path = self.root.join(stale);
             if path.is_dir() && files::list(&path)?.is_empty() {
                 // A killed write may have left its temporary file.
@@ -151,9 +152,9 @@ impl Folder {
             }
         }
         // The modes are meant for the nodes, so this machine's umask has no say in them.
-        for (folder, mode) in &output.folders {
-            files::make_dir(self.root.join(folder), *mode)?;
-            files::set_mode(self.root.join(folder), *mode)?;
+        for (directory, mode) in &output.directories {
+            files::make_dir(self.root.join(directory), *mode)?;
+            files::set_mode(self.root.join(directory), *mode)?;
         }
         for (path, (text, mode)) in &output.files {
             files::write(self.root.join(path), text, *mode)?;
@@ -161,7 +162,7 @@ impl Folder {
         }
 
         self.record.files = output.files.keys().cloned().collect();
-        self.record.folders = output.folders.keys().cloned().collect();
+        self.record.directories = output.directories.keys().cloned().collect();
         self.store_record()
     }
 
@@ -177,7 +178,7 @@ pub fn read_text(path: &Path) -> Result<String> {
 
 fn in_the_way(path: &Path) -> Failure {
     Failure::new(format!("{} is in the way, and render did not make it", path.display()))
-        .line("move it, or render into another folder")
+        .line("move it, or render into another directory")
 }
 
 #[cfg(test)]

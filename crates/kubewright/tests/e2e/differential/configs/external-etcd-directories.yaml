@@ -1,5 +1,5 @@
-# External etcd, with a folder whose name only starts like the PKI's.
-# differs: etcd-folders
+# External etcd, with a directory whose name only starts like the PKI's.
+# differs: etcd-directories
 apiVersion: kubeadm.k8s.io/v1beta4
 kind: ClusterConfiguration
 kubernetesVersion: v$VERSION

@@ -185,6 +185,23 @@ mod tests {
         assert!(matches!(error, Error::ChangedMeanwhile(_)) && script.methods() == ["POST", "GET"], "{error}");
     }
 
+    #[tokio::test]
+    async fn stale_extras_and_kubelet_settings_are_not_stored_over_newer_ones() {
+        let (cluster, kubelet) = (read_cluster(&config_map(NEWER)).unwrap(), json!({"maxPods": 1}));
+        let known = Stored { cluster, kubelet, extras: Extras::NONE, retired: Vec::new() };
+        let mut with_renewal = Extras::NONE;
+        with_renewal.renewal.enabled = true;
+        for (wanted, theirs) in [
+            (Stored { kubelet: json!({"maxPods": 2}), ..known.clone() }, json!({KUBELET_CONFIG_KEY: "maxPods: 3"})),
+            (Stored { extras: with_renewal, ..known.clone() }, objects::extras_config(&Extras::ALL)[0]["data"].clone()),
+        ] {
+            let mut stored = config_map("");
+            stored["data"] = theirs;
+            let script = Script::new([(409, json!({})), (200, stored)]);
+            assert!(matches!(known.replace(&script.api(), &wanted).await, Err(Error::ChangedMeanwhile(_))));
+        }
+    }
+
     #[test]
     fn frozen_extras() {
         let object = serde_json::from_str(include_str!("../../../fixtures/format-1/kubewright-config.json")).unwrap();

@@ -53,3 +53,23 @@ impl Probe {
 pub fn split_url(url: &str) -> (&str, &str) {
     url.match_indices('/').nth(2).map_or((url, "/"), |(at, _)| url.split_at(at))
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::{Read, Write};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_slow_host_gets_seconds_to_answer() {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        let probe = Probe::new(&format!("http://{}/healthz", listener.local_addr().unwrap())).await.unwrap();
+        std::thread::spawn(move || {
+            let (mut stream, _) = listener.accept().unwrap();
+            assert!(stream.read(&mut [0; 4096]).unwrap() > 0);
+            std::thread::sleep(Duration::from_secs(3));
+            stream.write_all(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok").unwrap();
+        });
+        probe.ask().await.unwrap();
+    }
+}

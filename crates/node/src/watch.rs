@@ -250,3 +250,21 @@ pub fn exit_reason(container: &Container) -> Option<String> {
     let log = container.log_tail(1000).unwrap_or_default();
     logs::cause(&log).or_else(|| Some(logs::shorten(&container.message)).filter(|message| !message.is_empty()))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_replacement_never_takes_the_old_container_for_the_new() {
+        let written = Timestamp::now() - Duration::from_secs(3600);
+        let manifest = Manifest { written, ..Manifest::of(Component::Etcd, &serde_json::Value::Null) };
+        let pod = Watched { manifest, pod_name: String::new(), settled: None, exits: Exits::default(), newest: None };
+        for (created_at, is_current) in [(written - Duration::from_secs(1), false), (written, true)] {
+            assert_eq!(
+                pod.is_current(&Container { name: "etcd".into(), created_at, ..exits::tests::exited(0, 0, "") }),
+                is_current
+            );
+        }
+    }
+}

@@ -39,7 +39,7 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
                 reload::catch_up(&restarter, Some(&lease), one).await?;
             }
             for other in &others {
-                other.restart(&node, timeout, report).await?;
+                other.restart(&restarter, &lease).await?;
             }
             Ok::<_, node::Failure>(())
         };
@@ -47,4 +47,16 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
     }
     report.say("[certs] Every component that runs on this host uses the certificates on disk");
     Ok(())
+}
+
+/// Names the static pods, such as kube-vip, that still mount a file from before its renewal.
+pub async fn warn_of_stale_mounts(pki: &Pki, report: &dyn Report) {
+    // A host with no node or no runtime runs no such pod.
+    let Ok(node) = node::this_node::read() else { return };
+    for stale in StaleMount::find(&node, pki, Timestamp::MIN).await.unwrap_or_default() {
+        report.warn(&format!(
+            "warning: restart {} too, which still mounts the old file; --restart does that",
+            stale.pod()
+        ));
+    }
 }

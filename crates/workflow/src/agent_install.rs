@@ -56,7 +56,7 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
         defaults.balancer.enabled |= cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
     }
     let extras = document.over(defaults);
-    api.converge_all(&objects::extras_config(&extras)).await?;
+    live.stored.replace(api, &Stored { extras, ..live.stored.clone() }).await?;
     agent::install(context, api, &cluster, extras).await?;
     if extras.serving_certificates.enabled {
         request_certificates(live).await?;
@@ -84,7 +84,7 @@ async fn request_certificates(live: &Live) -> Result {
             ComponentConfig { document: live.stored.kubelet.clone(), user_supplied: true, warnings: Vec::new() };
         serving::request_certificates(&mut config);
         context.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in the ConfigMap {:?}", objects::KUBELET_CONFIG));
-        api.converge_all(&objects::kubelet_config(&config)).await?;
+        live.stored.replace(api, &Stored { kubelet: config.document, ..live.stored.clone() }).await?;
     }
     if node::kubelet::config()?[BOOTSTRAP_FIELD] != true {
         context.say(format!("[agent] Setting {BOOTSTRAP_FIELD} in {:?}", paths::KUBELET_CONFIG));

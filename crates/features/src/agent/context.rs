@@ -1,6 +1,12 @@
 //! What the agent's jobs share: its settings, its client, and the ways in which they speak up.
 
-use std::{cell::RefCell, collections::BTreeMap, convert::Infallible, rc::Rc, time::Duration};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    convert::Infallible,
+    rc::Rc,
+    time::Duration,
+};
 
 use cluster::{
     Api,
@@ -32,6 +38,8 @@ pub struct Agent {
     /// The client, and when the kubeconfig that it was made from was written.
     client: RefCell<Option<(Option<Timestamp>, Rc<Api>)>>,
     failures: RefCell<BTreeMap<&'static str, String>>,
+    /// Whether the last try to take the host lock failed.
+    is_locked_out: Cell<bool>,
     events: mpsc::Sender<Event>,
 }
 
@@ -39,8 +47,19 @@ impl Agent {
     /// The receiver is for [`Self::record_events`].
     pub fn new(settings: Settings) -> (Self, mpsc::Receiver<Event>) {
         let (events, queue) = mpsc::channel(QUEUED_EVENTS);
-        let (metrics, renewed, client, failures) = Default::default();
-        (Self { metrics, renewed, settings: RefCell::new(Rc::new(settings)), client, failures, events }, queue)
+        let (metrics, renewed, client, failures, is_locked_out) = Default::default();
+        (
+            Self {
+                metrics,
+                renewed,
+                settings: RefCell::new(Rc::new(settings)),
+                client,
+                failures,
+                is_locked_out,
+                events,
+            },
+            queue,
+        )
     }
 
     pub fn settings(&self) -> Rc<Settings> {
@@ -83,10 +102,12 @@ impl Agent {
 
     /// The host's lock, unless a command or another job has it.
     pub fn try_lock(&self) -> Result<Option<Lock>> {
-        Ok(match lock::try_acquire(node::this_node::LOCK)? {
-            Attempt::Acquired(lock) => Some(lock),
-            Attempt::Held { .. } => None,
-        })
+        let lock =
+            if let Attempt::Acquired(lock) = lock::try_acquire(node::this_node::LOCK)? { Some(lock) } else { None };
+        if !self.is_locked_out.replace(lock.is_none()) && lock.is_none() {
+            tracing::info!("a job waits for {}, which a command or another job holds", node::this_node::LOCK);
+        }
+        Ok(lock)
     }
 
     /// Notes how a round of `job` went. A failure that goes on is logged once.

@@ -200,6 +200,16 @@ pub fn remove() -> Result {
     state::remove(SETTINGS_FILE)
 }
 
+/// `kubeadm reset` deletes every credential of the node but the agent's, which it does not know of.
+pub(crate) fn remove_kubeconfig_after_reset() -> Result {
+    for file in [render::paths::KUBELET_CONFIG, render::paths::KUBELET_CONF, render::paths::ADMIN_CONF] {
+        if files::exists(file)? {
+            return Ok(());
+        }
+    }
+    Ok(files::remove(KUBECONFIG).map(drop)?)
+}
+
 /// Gives the agent a new kubeconfig if the cluster's CAs have changed, or if it has none that can be read.
 pub(crate) fn follow_ca(settings: &Settings) -> Result {
     match node::pods::local_api_server() {

@@ -54,6 +54,7 @@ async fn work_or_stand_by(state: &State) -> Infallible {
         if state.replace(Err(reason.clone())).err().as_ref() != Some(&reason) {
             tracing::warn!("standing by: {reason}");
         }
+        crate::agent::remove_kubeconfig_after_reset().ok();
         sleep(CA_CHECK_EVERY).await;
     }
 }

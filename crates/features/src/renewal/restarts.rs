@@ -56,13 +56,14 @@ async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
                 agent.tell_of_node(false, "ComponentRestarted", format!("{component} now uses its new certificate"));
             }
         }
-        for other in others.iter().filter(|_| !recovery) {
-            other.restart(&node, timeout, agent).await.inspect_err(|failure| {
+        let Some(lease) = lease else { return Ok(false) };
+        for other in &others {
+            other.restart(&restarter, lease).await.inspect_err(|failure| {
                 agent.tell_of_node(true, "RestartFailed", failure.to_string());
             })?;
             agent.tell_of_node(false, "ComponentRestarted", format!("{} now mounts the renewed files", other.pod()));
         }
-        Ok(!recovery)
+        Ok(true)
     };
     if recovery {
         return work(None).await;

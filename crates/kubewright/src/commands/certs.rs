@@ -107,6 +107,7 @@ async fn renew(name: &str, given: Given<'_>) -> Result {
         let kubeconfig = given.text("kubeconfig").unwrap_or(paths::ADMIN_CONF);
         return workflow::after_renewal::restart(&pki, kubeconfig, &terminal).await;
     }
+    workflow::after_renewal::warn_of_stale_mounts(&pki, &terminal).await;
     if name == "all" {
         terminal.say(
             "\nDone renewing certificates. You must restart the kube-apiserver, kube-controller-manager, \

@@ -17,6 +17,7 @@ fn a_host_is_checked_and_rehearsed_on_without_harm() {
     only_what_shows_the_address_needs_a_default_route(&host);
     logging_follows_its_flags(&host);
     images_that_cannot_be_pulled_are_all_named(&host);
+    a_sandbox_image_that_is_not_here_is_named(&host);
     images_come_from_a_mirror(&host);
 }
 
@@ -84,6 +85,17 @@ fn images_that_cannot_be_pulled_are_all_named(host: &Host) {
     assert_eq!((outcome.status, &*outcome.stdout), (1, ""));
     let log = host.try_run("kubeadm config images pull --image-repository 127.0.0.1:9/kube -v4").stderr;
     assert_eq!(log.matches("retrying").count(), 4 * log.matches("] Pulling ").count(), "five tries each");
+}
+
+fn a_sandbox_image_that_is_not_here_is_named(host: &Host) {
+    let set = |from, to| {
+        host.run(&format!("sed -i s/{from}/{to}/ /etc/containerd/config.toml; systemctl restart containerd"))
+    };
+    set("pause:3.10.1", "pause:absent");
+    let warnings =
+        host.try_run("kubeadm init phase preflight --dry-run --ignore-preflight-errors SystemVerification").stderr;
+    assert_has(&warnings, "sandbox image is registry.k8s.io/pause:absent, which it has yet to pull");
+    set("pause:absent", "pause:3.10.1");
 }
 
 fn images_come_from_a_mirror(host: &Host) {

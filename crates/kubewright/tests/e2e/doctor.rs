@@ -77,6 +77,7 @@ fn each_fault_is_named_and_a_healthy_cluster_has_none() {
     finds(&worker, "pod-network", "no CNI configuration");
     finds(&worker, "cgroup-driver", "the kubelet's cgroup driver is systemd and the runtime's is cgroupfs");
     finds(&cp, "nodes", "the Node worker-1 is not Ready");
+    await_findings(&cp, "no advice to remove a live node", |found| !json!(found).to_string().contains("node remove"));
 
     cp.run("kubewright node addresses worker-1 --set worker-1");
     worker.run(
@@ -109,6 +110,7 @@ fn each_fault_is_named_and_a_healthy_cluster_has_none() {
 
     cp.run("systemctl stop kubelet; kill -KILL $(pgrep -x 'etcd|kube-apiserver')");
     finds(&cp, "etcd", "no etcd member answers");
+    assert!(!cp.try_run("kubewright doctor").stdout.contains("on a control plane"));
     let status = cp.json("kubewright node status -o json");
     assert_eq!(json!([status["desiredFrom"], status["upToDate"]]), json!(["agent", false]));
     let etcd = &status["services"][1];

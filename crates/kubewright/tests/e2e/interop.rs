@@ -47,6 +47,10 @@ fn share_a_cluster(lab: &str, maker: &str, guest: &str) {
 
     reset(&cp, guest);
     assert_eq!(cp.run("ls -A /var/lib/etcd"), "");
+    eventually("the agent's key to go", secs(30), || cp.try_run("test ! -e /var/lib/kubewright/agent.conf").ok());
+    if guest == "kubeadm" {
+        cp.try_run("kubewright doctor").failure("journal.json is left from an earlier cluster");
+    }
     cp.run(&format!("{maker} init phase preflight --config {CONFIG} {IGNORE}"));
 }
 

@@ -69,6 +69,7 @@ fn a_cluster_comes_back_in_place_and_on_a_new_host() {
     old.run(
         "sed -i 's/^    - kube-scheduler$/&\\n    - --kube-api-qps=77/' /etc/kubernetes/manifests/kube-scheduler.yaml",
     );
+    old.run("echo 'containerLogMaxFiles: 7' >>/var/lib/kubelet/config.yaml");
 
     // The file can be checked and taken apart with the usual tools.
     old.run(&format!(
@@ -82,6 +83,11 @@ fn a_cluster_comes_back_in_place_and_on_a_new_host() {
          {RESTORE} --dry-run piped; [[ $(stat -c %a redirected) == 600 && ! -e - ]]"
     ));
     old.try_run("kubewright etcd snapshot save s3://bucket/x.tar").failure("remote location");
+    old.run("truncate --size 200M /srv/encryption/large");
+    old.try_run("kubewright etcd snapshot save /tmp/partial").failure("it lacks /srv/encryption");
+    old.run("cd /srv/encryption; rm large; mv config.yaml /root/");
+    old.try_run("kubewright doctor >&2").failure("/srv/encryption/config.yaml is missing");
+    old.run("mv /root/config.yaml /srv/encryption/");
     old.kubectl("create configmap after");
 
     let untouched = footprint(&old);
@@ -120,7 +126,9 @@ fn a_cluster_comes_back_in_place_and_on_a_new_host() {
     point_endpoint(&[&new, &worker], &new);
     let restore = format!("{RESTORE} --yes {IGNORE} /shared/backup");
     kill_at_line(&new, &restore, "control plane");
+    assert!(new.try_run("kubewright doctor 2>&1").stdout.contains("a restore is unfinished"));
     new.run(&restore);
+    assert!(new.read("/var/lib/kubelet/config.yaml").contains("containerLogMaxFiles: 7"));
     assert_etcd(&new, &["cp-2"]);
     assert_eq!(config_maps(&new), "configmap/before");
     assert_eq!(new.run("kubectl get secret precious -o jsonpath={.data.word} | base64 -d"), "sesame");
@@ -131,7 +139,8 @@ fn a_cluster_comes_back_in_place_and_on_a_new_host() {
     await_ready(&new, &["cp-2", "worker-1"]);
 
     eventually("a scheduled snapshot", secs(30), || new.try_run(&format!("ls {SCHEDULED}/scheduled-*")).ok());
-    new.run(&format!("kubewright reset -f; {RESTORE} --dry-run $(ls {SCHEDULED}/scheduled-* | tail -n 1)"));
+    assert!(new.try_run("kubewright reset -f").stderr.contains(&format!("\n  {SCHEDULED}/scheduled-")));
+    new.run(&format!("{RESTORE} --dry-run $(ls {SCHEDULED}/scheduled-* | tail -n 1)"));
 
     // Data that nothing shows to be the node's outlasts a reset, even one that deletes the backups.
     new.run("mkdir -p /var/lib/etcd/member; kubewright reset -f --delete-backups; test -d /var/lib/etcd/member");

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::harness::{CONFIG, Host, IGNORE, Outcome, eventually, secs};
+use crate::harness::{BUSYBOX, CONFIG, Host, IGNORE, Outcome, eventually, secs};
 
 /// The key of the uploaded certificates in clusters made by [`init_with_upload`].
 pub const CERTIFICATE_KEY: &str = "000102030405060708090a0b0c0d0e0f101112131415161718191a1b1c1d1e1f";
@@ -157,4 +157,21 @@ pub fn with_external_etcd(config: String) -> String {
 pub fn mend_corefile(cp: &Host) {
     cp.kubectl("-n kube-system get configmap coredns -o yaml | sed '/disable /d' | kubectl replace -f -");
     cp.kubectl("-n kube-system delete pods -l k8s-app=kube-dns --wait=false");
+}
+
+/// Starts the static pod `vip`, which mounts `admin.conf` as kube-vip does.
+pub fn start_pod_that_mounts_admin_conf(cp: &Host) {
+    let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "vip"}, "spec": {
+        "hostNetwork": true,
+        "containers": [{"name": "vip", "image": BUSYBOX, "volumeMounts": [{"name": "it", "mountPath": "/admin.conf"}],
+            "command": ["sh", "-c", "trap exit TERM; sleep 8888 & wait"]}],
+        "volumes": [{"name": "it", "hostPath": {"path": "/etc/kubernetes/admin.conf"}}],
+    }});
+    cp.write("/etc/kubernetes/manifests/vip.json", &pod.to_string());
+    eventually("the static pod", secs(60), || mounts_present_admin_conf(cp));
+}
+
+/// Whether the static pod `vip` sees the `admin.conf` that the host has now.
+pub fn mounts_present_admin_conf(cp: &Host) -> bool {
+    cp.try_run("cmp /proc/$(pgrep -fx 'sleep 8888')/root/admin.conf /etc/kubernetes/admin.conf").ok()
 }

@@ -35,6 +35,10 @@ fn one_control_plane_is_upgraded_and_reconfigured() {
     );
     let finished = cp.run("kubewright upgrade apply --config /root/upgrade.yaml");
     assert!(finished.contains("An earlier run was interrupted") && finished.contains("DNS answers"), "{finished}");
+    assert_eq!(
+        cp.kubectl("-n kube-system get daemonset kube-proxy -o jsonpath={..updatedNumberScheduled}/{..numberReady}"),
+        "1/1"
+    );
     assert_upgraded(&cp);
     assert_addons_upgraded(&cp);
     assert_ne!(cp.run(serial), old_serial);

@@ -35,7 +35,13 @@ pub async fn apply(env: &impl Env, plan: &Plan) -> Result {
         }
     }
     UndoLog::discard(env.files())?;
-    record(env, plan).await
+    NodeRecord::edit(env.files(), |services| {
+        for (service, render) in &plan.renders {
+            let applied = services.entry(*service).or_default();
+            (applied.rendered, applied.pending) = (Some(render.clone()), Vec::new());
+        }
+    })?;
+    record_starts(env).await
 }
 
 /// After an interrupted change, makes sure that the node works: as that change left it, or else as it was before.
@@ -187,18 +193,17 @@ async fn restart_as_before(env: &impl Env, log: &UndoLog, service: Service, orig
     Ok(format!("{path} was put back, and {service} is ready again"))
 }
 
-/// Records each render, and what each service that is up to date was started with.
-async fn record(env: &impl Env, plan: &Plan) -> Result {
-    let mut record = NodeRecord::load(env.files())?;
-    for (&service, render) in &plan.renders {
-        let found = observe_service(env, service, &record).await;
-        let applied = record.services.entry(service).or_default();
-        (applied.rendered, applied.pending) = (Some(render.clone()), Vec::new());
+/// Records the files that each service in the record was started with, unless one of them has changed since.
+pub async fn record_starts(env: &impl Env) -> Result {
+    let before = NodeRecord::load(env.files())?;
+    let mut services = before.services.clone();
+    for (&service, applied) in &mut services {
+        let found = observe_service(env, service, &before).await;
         if found.inputs.iter().all(|input| !input.is_stale) {
             let read_once = found.inputs.into_iter().filter(|input| is_read_once(&input.flag));
             applied.digests = read_once.filter_map(|input| Some((input.path, input.digest?))).collect();
             applied.instance = found.instance.map(|instance| instance.id);
         }
     }
-    NodeRecord::edit(env.files(), |services| *services = record.services)
+    NodeRecord::edit(env.files(), |stored| *stored = services)
 }

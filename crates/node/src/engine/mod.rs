@@ -17,7 +17,7 @@ mod service;
 mod tests;
 mod undo;
 
-pub use apply::{apply, recover};
+pub use apply::{apply, record_starts, recover};
 pub use desired::{Configuration, Desired};
 pub use env::{Credential, CredentialChange, Env, File, Files, Instance};
 pub use local::{HostFiles, LocalNode};

@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use cluster::Api;
+use cluster::{Api, Deadline};
 use host::cri::{Container, Runtime};
 
 use super::GRACE;
@@ -15,6 +15,8 @@ use crate::{Result, manifest::Manifest};
 const VERBOSITY: u8 = 1;
 const REQUESTS_FINISHED: &str = "InFlightRequestsDrained";
 const AUDIT_FLUSHED: &str = "audit backend shutdown completed";
+/// How long to look for a moment with no request in flight.
+const IDLE_WAIT: Duration = Duration::from_secs(3);
 
 /// How one API server is stopped.
 #[derive(Debug, PartialEq)]
@@ -40,6 +42,16 @@ impl Drain {
         }
     }
 
+    /// Whether a kill would lose nothing: the server has no audit events to flush, and no request but ours in flight.
+    pub async fn is_needless(&self, api: &Api) -> bool {
+        let api = api.with_timeout(Duration::from_secs(2));
+        let is_idle = async || {
+            let dump = api.text("/debug/api_priority_and_fairness/dump_priority_levels").await.ok();
+            dump.as_deref().and_then(requests_in_flight).filter(|count| *count <= 1).ok_or(())
+        };
+        !self.audits && Deadline::after(IDLE_WAIT).retry(is_idle, |()| true).await.is_ok()
+    }
+
     /// Has the server log its shutdown. If it refuses, [`Self::stop`] takes the whole grace period.
     pub async fn prepare(&self, api: &Api) {
         if !self.is_verbose {
@@ -61,12 +73,30 @@ impl Drain {
     }
 }
 
+/// Adds up the table in which API Priority and Fairness lists its levels. A watch counts only while it starts.
+fn requests_in_flight(dump: &str) -> Option<u64> {
+    let mut rows = dump.lines().map(|line| line.split(',').map(str::trim));
+    let is_counted: Vec<_> =
+        rows.next()?.map(|name| ["WaitingRequests", "ExecutingRequests"].contains(&name)).collect();
+    let cells = rows.flat_map(|row| row.zip(&is_counted).filter(|(_, is_counted)| **is_counted));
+    cells.filter_map(|(cell, _)| cell.parse().ok()).reduce(u64::saturating_add)
+}
+
 #[cfg(test)]
 mod tests {
     use render::pods::Component;
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn waiting_and_executing_requests_are_in_flight() {
+        let header = "PriorityLevelName, ActiveQueues, WaitingRequests, ExecutingRequests, DispatchedRequests\n";
+        assert_eq!(requests_in_flight(&format!("{header}exempt, 0, <none>, 1, 90\nsystem, 4, 2, 3, 70\n")), Some(6));
+        for unreadable in ["", header, "Name, Other\nexempt, 1\n"] {
+            assert_eq!(requests_in_flight(unreadable), None);
+        }
+    }
 
     #[test]
     fn a_server_gets_at_least_the_time_that_the_kubelet_would_give_it() {

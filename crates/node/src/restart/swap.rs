@@ -153,9 +153,17 @@ impl Restarter<'_> {
             return Ok(Ended::Earlier);
         }
         let drain = (component == Component::ApiServer).then(|| Drain::of(&manifest));
+        if let Some(metadata) = manifest.pod.get_mut("metadata") {
+            json_patch::merge(metadata, &json!({"annotations": {STAND_IN: Timestamp::now()}}));
+        }
+        let mut stand_in = Pending::update(component.manifest_path(), files::PRIVATE)?;
+        stand_in.append(yaml::to_string(&manifest.pod).as_bytes())?;
         // After SIGTERM, a cluster's only server would empty the Service `kubernetes`, and each kube-proxy would
-        // notice its return long after the outage. Clients retry a request that is cut, but audit events would be lost.
-        let kills = drain.as_ref().is_some_and(|drain| !drain.audits) && self.is_only_server().await;
+        // notice its return long after the outage. So that server is killed, unless it has work to finish.
+        let kills = match &drain {
+            Some(drain) => self.is_only_server().await && drain.is_needless(self.api).await,
+            None => false,
+        };
         let stop = async || -> Result {
             let mut containers = runtime.pod_containers(KUBE_SYSTEM, &name).await?;
             containers.retain(|it| it.state == ContainerState::Running && old.contains(&it.pod.uid));
@@ -168,11 +176,6 @@ impl Restarter<'_> {
             }
             Ok(())
         };
-        if let Some(metadata) = manifest.pod.get_mut("metadata") {
-            json_patch::merge(metadata, &json!({"annotations": {STAND_IN: Timestamp::now()}}));
-        }
-        let mut stand_in = Pending::update(component.manifest_path(), files::PRIVATE)?;
-        stand_in.append(yaml::to_string(&manifest.pod).as_bytes())?;
         if kills {
             stop().await?;
         } else if let Some(drain) = &drain {

@@ -53,12 +53,12 @@ impl Exits {
 }
 
 #[cfg(test)]
-mod tests {
+pub mod tests {
     use host::cri::{ContainerState, PodSandbox};
 
     use super::*;
 
-    fn exited(id: usize, code: i32, reason: &str) -> Container {
+    pub fn exited(id: usize, code: i32, reason: &str) -> Container {
         let text = String::new;
         Container {
             id: id.to_string(),

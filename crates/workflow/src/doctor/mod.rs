@@ -136,6 +136,7 @@ impl DoctorContext {
             let left = crate::reset::leftovers().unwrap_or_default();
             let fix = "'kubewright reset --delete-backups' deletes these, even if they are that cluster's last copy";
             return Err(Failure::new(format!("this host is no node: there is no {}", paths::KUBELET_CONFIG))
+                .lines(state::records()?.into_iter().map(|finding| format!("{}: {}", finding.cause, finding.fix)))
                 .lines(left.iter().map(|path| format!("{} is left from an earlier cluster", path.display())))
                 .lines((!left.is_empty()).then_some(fix)));
         }

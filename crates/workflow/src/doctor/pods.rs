@@ -32,11 +32,8 @@ pub async fn dns_service(context: &DoctorContext, api: &Api) -> Result<Vec<Findi
         if deadline.pause().await {
             continue;
         }
-        let servers = labelled(api, "k8s-app=kube-dns").await?;
-        let ready = servers.iter().filter(|pod| pod["status"]["containerStatuses"][0]["ready"] == true);
-        let asked = ready.filter_map(|pod| ip(&pod["status"]["podIP"])).map(|pod| dns::answers(pod, &question));
-        if !futures::future::join_all(asked).await.contains(&true) {
-            return Ok(servers.iter().filter_map(cannot_start).collect());
+        if !dns::any_pod_answers(api, &question).await? {
+            return Ok(labelled(api, "k8s-app=kube-dns").await?.iter().filter_map(cannot_start).collect());
         }
         return Ok(vec![Finding::failure(
             format!("Services do not work on this node: a DNS pod answers, but its Service at {service} does not"),

@@ -76,6 +76,15 @@ mod tests {
         fn warn(&self, _: &str) {}
     }
 
+    /// A static pod such as kube-vip mounts them, and the runtime makes a directory of a path that is missing.
+    #[test]
+    fn every_kubeconfig_is_written_before_the_kubelet_starts() {
+        let tree = phases();
+        let order = Schedule::new(&tree, &Selection::AllBut(Vec::new())).unwrap().paths();
+        let before: Vec<_> = order.iter().take_while(|path| *path != "kubelet-start").map(String::as_str).collect();
+        assert!(before.contains(&"kubeconfig/admin") && before.contains(&"kubeconfig/super-admin"), "{order:?}");
+    }
+
     #[test]
     fn a_configuration_from_a_newer_kubeadm_is_taken_as_it_is() {
         let sample = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../fixtures/format-1/snapshot.tar");

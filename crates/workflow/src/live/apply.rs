@@ -2,7 +2,7 @@
 
 use std::{path::Path, time::Duration};
 
-use features::renewal::reload;
+use features::renewal::reload::{self, StaleMount};
 use host::files;
 use jiff::Timestamp;
 use node::{
@@ -11,6 +11,7 @@ use node::{
     etcd::LocalEtcdMember,
     lease::DisruptionLease,
     manifest::Manifest,
+    pki::{Pki, PkiDirectories},
     pods,
 };
 use render::{paths, pods::Component};
@@ -64,6 +65,12 @@ impl Live {
                 let api = pods::local_client(&self.kubeconfig).await?;
                 for stale in reload::behind(&context.node, start - Duration::from_secs(1)).await? {
                     reload::catch_up(&local.restarter(&api), lease.as_ref(), stale).await?;
+                }
+            }
+            if let Some(lease) = lease.as_ref().filter(|_| credentials().next().is_some()) {
+                let pki = Pki::new(&wanted.cluster, PkiDirectories::of(&wanted.cluster));
+                for stale in StaleMount::find(&context.node, &pki, start - Duration::from_secs(1)).await? {
+                    stale.restart(&local.restarter(&self.api), lease).await?;
                 }
             }
             Ok::<_, Failure>(())

@@ -10,6 +10,14 @@ use tokio::net::UdpSocket;
 /// As long as the C library's resolver waits.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// Whether a ready DNS pod answers this host at its own address, which shows that the pod network works.
+pub async fn any_pod_answers(api: &cluster::Api, question: &str) -> node::Result<bool> {
+    let pods = api.list(&cluster::ObjectRef::system("Pod", ""), &[("labelSelector", "k8s-app=kube-dns")]).await?;
+    let ready = pods.iter().filter(|pod| pod["status"]["containerStatuses"][0]["ready"] == true);
+    let asked = ready.filter_map(|pod| pod["status"]["podIP"].as_str()?.parse().ok()).map(|pod| answers(pod, question));
+    Ok(futures::future::join_all(asked).await.contains(&true))
+}
+
 /// Whether `server` has an address of its own family for `name`.
 pub async fn answers(server: IpAddr, name: &str) -> bool {
     let ask = async {

@@ -13,7 +13,7 @@ use super::{Live, dns, servers::name};
 #[must_use = "they have yet to be checked"]
 pub struct Rollouts {
     workloads: Vec<Workload>,
-    /// Whether the DNS Service answered this host before the first update. Not every pod network lets it.
+    /// Whether DNS answered this host before the first update. Not every pod network lets it.
     dns_answered: bool,
 }
 
@@ -44,7 +44,15 @@ impl Rollouts {
         if self.workloads.is_empty() {
             self.dns_answered = dns_answers(live, live.stored.cluster.dns_ip()).await;
         }
-        self.workloads.push(Workload { old_pods: pods(live, &workload).await?, before: workload });
+        let (old_pods, own) = (pods(live, &workload).await?, live.context.node.registered_name());
+        // An earlier run may have left Services dead. With kube-proxy here, a DNS pod that answers shows that they must work.
+        if !self.dns_answered
+            && workload["kind"] == "DaemonSet"
+            && old_pods.iter().any(|pod| pod["spec"]["nodeName"] == *own)
+        {
+            self.dns_answered = dns::any_pod_answers(&live.api, &question(live)).await?;
+        }
+        self.workloads.push(Workload { old_pods, before: workload });
         Ok(())
     }
 
@@ -65,10 +73,10 @@ impl Rollouts {
         while !dns_answers(live, service).await {
             delays.note(format!("[addons] Waiting up to {:?} for the DNS Service at {service}", deadline.limit()));
             if !deadline.pause().await {
-                return Err(Failure::new(format!(
-                    "the DNS Service at {service} answered before the update, and does not now"
-                ))
-                .line("see 'kubectl -n kube-system logs daemonset/kube-proxy', and the same of deployment/coredns"));
+                return Err(Failure::new(format!("the DNS Service at {service} does not answer after the update"))
+                    .line(
+                        "see 'kubectl -n kube-system logs daemonset/kube-proxy', and the same of deployment/coredns",
+                    ));
             }
         }
         live.context.say("[addons] DNS answers");
@@ -188,7 +196,11 @@ async fn exit_reason(live: &Live, pod: &str) -> Option<String> {
 }
 
 async fn dns_answers(live: &Live, server: IpAddr) -> bool {
-    dns::answers(server, &format!("kubernetes.default.svc.{}", live.stored.cluster.networking.dns_domain)).await
+    dns::answers(server, &question(live)).await
+}
+
+fn question(live: &Live) -> String {
+    format!("kubernetes.default.svc.{}", live.stored.cluster.networking.dns_domain)
 }
 
 #[cfg(test)]

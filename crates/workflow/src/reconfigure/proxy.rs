@@ -72,17 +72,44 @@ impl Update {
             rollouts.expect(live, before).await?;
         }
         let mark = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": jiff::Timestamp::now()}});
-        for (address, patch) in [
-            (ObjectRef::system("ConfigMap", NAME), json!({"data": self.entries})),
-            (daemon_set, json!({"spec": {"template": {"metadata": mark}}})),
-        ] {
-            live.api.edit(&address, |object| json_patch::merge(object, &patch)).await?;
+        let (config_map, mut is_expected) = (ObjectRef::system("ConfigMap", NAME), true);
+        let store = |object: &mut Value| {
+            is_expected = self.was_planned_from(&object["data"]);
+            if is_expected {
+                json_patch::merge(object, &json!({"data": self.entries}));
+            }
+        };
+        live.api.edit(&config_map, store).await?;
+        if !is_expected {
+            return Err(cluster::Error::ChangedMeanwhile(config_map).into());
         }
+        let restart = json!({"spec": {"template": {"metadata": mark}}});
+        live.api.edit(&daemon_set, |object| json_patch::merge(object, &restart)).await?;
         let checked = rollouts.check(live).await;
         if checked.is_err() {
             let put_back = |object: &mut Value| json_patch::merge(object, &json!({"data": self.replaced}));
-            live.api.edit(&ObjectRef::system("ConfigMap", NAME), put_back).await?;
+            live.api.edit(&config_map, put_back).await?;
         }
         checked.map_err(|failure| failure.line("kube-proxy's ConfigMap was put back"))
+    }
+
+    /// Whether nobody else has changed the entries since they were read.
+    fn was_planned_from(&self, data: &Value) -> bool {
+        self.replaced.iter().all(|(key, old)| data[key] == *old || self.entries.get(key) == Some(&data[key]))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_that_another_run_has_changed_is_not_overwritten() {
+        let entry = |text: &str| serde_json::Map::from_iter([(CONFIG.to_owned(), text.into())]);
+        let update = Update { entries: entry("new"), replaced: entry("old"), ..Update::default() };
+        assert_eq!(
+            ["old", "new", "theirs"].map(|text| update.was_planned_from(&entry(text).into())),
+            [true, true, false]
+        );
     }
 }

@@ -130,6 +130,8 @@ pub fn empty_around(directory: &Path, backups: &[Backup]) -> Result {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
     use super::*;
 
     #[test]
@@ -163,6 +165,10 @@ mod tests {
             cases.map(|(name, _, _, is_this_clusters)| Backup { path: root.path().join(name), is_this_clusters });
         assert_eq!(places.find(Some("sha256:aa"), Some(at(100))).unwrap(), expected);
         assert!(places.find(None, None).unwrap().iter().all(|backup| !backup.is_this_clusters));
+
+        std::fs::set_permissions(&expected[0].path, PermissionsExt::from_mode(0o755)).unwrap();
+        expected[0].close().unwrap();
+        assert_eq!(expected[0].path.metadata().unwrap().permissions().mode() & 0o777, 0o700);
 
         empty_around(&volume, &expected).unwrap();
         assert_eq!(files::list(&volume).unwrap(), [expected[0].path.clone(), expected[1].path.clone()]);

@@ -3,7 +3,7 @@
 use config::yaml;
 use features::snapshot::Snapshot;
 use host::files;
-use node::{Failure, Report, Result, etcd::on_host, manifest::Manifest};
+use node::{Failure, Result, etcd::on_host, manifest::Manifest};
 use pki::Certificate;
 use render::pods::Component;
 use serde_json::Value;
@@ -31,23 +31,18 @@ struct File {
 /// Compares the snapshot with `api_server`, the pod that will serve its data. The inner error may be overruled.
 ///
 /// `is_ours` is whether the snapshot is of this host's cluster, where both have an id.
-pub fn check(
-    snapshot: &Snapshot,
-    is_ours: Option<bool>,
-    api_server: Option<&Value>,
-    report: &dyn Report,
-) -> Result<Result> {
-    let in_snapshot = |path: &str| snapshot.files.get(path).map(|file| file.content.clone());
-    let Some(saved) = in_snapshot(&Component::ApiServer.manifest_path()) else {
-        return if snapshot.contents.is_none() && is_ours != Some(true) {
-            check_database(snapshot, report)
-        } else {
-            Ok(Ok(()))
-        };
-    };
-    if is_ours == Some(false) {
-        return Ok(Err(Failure::new("this snapshot is of another cluster, which shares this one's CA")));
+pub fn check(snapshot: &Snapshot, is_ours: Option<bool>, api_server: Option<&Value>) -> Result<Result> {
+    if snapshot.contents.is_none()
+        && is_ours != Some(true)
+        && let Err(failure) = check_database(snapshot)?
+    {
+        return Ok(Err(failure));
+    } else if is_ours == Some(false) {
+        return Ok(Err(Failure::new("this snapshot is of another cluster, which shares this one's CA")
+            .line("a cluster that 'init' has made again from the same keys counts as another")));
     }
+    let in_snapshot = |path: &str| snapshot.files.get(path).map(|file| file.content.clone());
+    let Some(saved) = in_snapshot(&Component::ApiServer.manifest_path()) else { return Ok(Ok(())) };
     let saved = yaml::from_slice(&saved)?;
     let own =
         Keys::of(api_server.unwrap_or(&saved), |path| Ok(files::read_optional(path)?.or_else(|| in_snapshot(path))))?;
@@ -61,22 +56,27 @@ pub fn check(
 }
 
 /// etcd's database alone does not describe itself, but it holds its cluster's CA.
-fn check_database(snapshot: &Snapshot, report: &dyn Report) -> Result<Result> {
+fn check_database(snapshot: &Snapshot) -> Result<Result> {
     let ca_file = node::inputs::ca_file();
     let own = files::read_optional(&ca_file)?.and_then(|pem| Certificate::chain_from_pem(pem).ok()).unwrap_or_default();
     let pems: Vec<_> = own.iter().map(Certificate::to_pem).collect();
     // The last full line of a certificate is part of its signature.
     let signatures = pems.iter().filter_map(|pem| pem.lines().rfind(|line| line.len() == 64));
-    match snapshot.search(&[BESIDE_THE_CA].into_iter().chain(signatures).collect::<Vec<_>>())?.split_first() {
-        Some((_, ours)) if ours.contains(&true) => {}
+    let found = snapshot.search(&[BESIDE_THE_CA].into_iter().chain(signatures).collect::<Vec<_>>())?;
+    Ok(judge_search(&found, &ca_file))
+}
+
+/// `found` says whether the database shows its CA, and then whether it holds each of this host's CAs.
+fn judge_search(found: &[bool], ca_file: &str) -> Result {
+    match found.split_first() {
+        Some((_, ours)) if ours.contains(&true) => Ok(()),
         Some((true, [_, ..])) => {
-            return Ok(Err(Failure::new(format!("this snapshot is of another cluster: its CA is not {ca_file}"))
-                .line("its tokens and its encrypted Secrets would be of no use with this host's keys")));
+            Err(Failure::new(format!("this snapshot is of another cluster: its CA is not {ca_file}"))
+                .line("its tokens and its encrypted Secrets would be of no use with this host's keys"))
         }
-        _ => report
-            .warn("[restore] WARNING: The file does not show which cluster it is of: make sure that it is this one"),
+        _ => Err(Failure::new("this snapshot does not show which cluster it is of")
+            .line(format!("its ConfigMaps are encrypted, or {ca_file} is missing"))),
     }
-    Ok(Ok(()))
 }
 
 impl Keys {
@@ -131,6 +131,16 @@ mod tests {
 
     fn file(text: &str) -> Option<File> {
         (!text.is_empty()).then(|| File { path: "/a".into(), content: text.into() })
+    }
+
+    #[test]
+    fn a_bare_snapshot_has_to_show_this_hosts_ca() {
+        assert_eq!(judge_search(&[true, false, true], "ca.crt"), Ok(()));
+        for (found, why) in
+            [(&[true, false][..], "another cluster"), (&[false, false], "not show"), (&[true], "not show")]
+        {
+            assert!(judge_search(found, "ca.crt").unwrap_err().to_string().contains(why), "{found:?}");
+        }
     }
 
     #[test]

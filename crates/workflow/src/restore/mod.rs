@@ -121,7 +121,7 @@ impl<'a> Restore<'a> {
             Some(host) => Some(host.manifest(Component::ApiServer)?),
             None => Manifest::read(Component::ApiServer)?.map(|manifest| manifest.pod),
         };
-        match keys::check(snapshot, is_ours, api_server.as_ref(), &*run.report)? {
+        match keys::check(snapshot, is_ours, api_server.as_ref())? {
             Err(failure) if options.allow_other_keys => {
                 run.report.warn(&format!("[restore] Going on because of {}: {failure}", keys::FLAG));
             }

@@ -26,6 +26,10 @@ use crate::{
     journal::{Command, Journal},
 };
 
+/// The kubelet's settings that describe a host, and would stop it on another.
+const OF_THE_HOST: [&str; 6] =
+    ["cgroupDriver", "containerRuntimeEndpoint", "providerID", "resolvConf", "tlsCertFile", "tlsPrivateKeyFile"];
+
 pub struct NewHost<'a> {
     snapshot: &'a Snapshot,
     saved: &'a Contents,
@@ -36,7 +40,8 @@ impl<'a> NewHost<'a> {
     pub fn plan(run: &Run, snapshot: &'a Snapshot) -> Result<Self> {
         let Some(saved) = &snapshot.contents else {
             return Err(Failure::new("this host runs no etcd member, and the file holds etcd's database alone").line(
-                "put the cluster's CAs and sa.key back, run 'kubewright init' with its configuration, and restore then",
+                "put the cluster's CAs and sa.key back, run 'kubewright init' with its configuration, and then \
+                 restore with --allow-other-keys",
             ));
         };
         let mut init = Init::for_existing(run, saved)?;
@@ -101,7 +106,9 @@ impl<'a> NewHost<'a> {
             }
             files::write(component.manifest_path(), yaml::to_string(&pod), files::PRIVATE)?;
         }
-        self.init.run_phases(&["kubelet-start", "wait-control-plane"]).await?;
+        self.init.run_phases(&["kubelet-start"]).await?;
+        self.keep_kubelet_edits()?;
+        self.init.run_phases(&["wait-control-plane"]).await?;
 
         let (context, saved) = (self.init.context(), self.saved);
         let api = node::admin::connect(paths::ADMIN_CONF, context.patience()).await?;
@@ -120,6 +127,28 @@ impl<'a> NewHost<'a> {
         let config = json!({"restoredFrom": self.snapshot.id});
         let journal = Journal::next(None, Command::Init, config, self.node(), CA.cert_path(&saved.cluster));
         Journal { extras: saved.extras, ..journal }.close(Vec::new(), Ok(()))
+    }
+
+    /// Gives the kubelet the hand edits of its saved configuration, but for those that identify the old host.
+    fn keep_kubelet_edits(&self) -> Result {
+        let (saved, mut config) = (self.saved, node::kubelet::config()?);
+        let Some(file) = self.snapshot.files.get(paths::KUBELET_CONFIG) else { return Ok(()) };
+        let found = yaml::from_slice(&file.content)?;
+        let rendered = render::kubelet::node_config(&saved.cluster, &saved.node, &saved.kubelet)?;
+        let mut edits = render::edits::differences(&found, &[&rendered, &config]);
+        edits.retain(|edit| !OF_THE_HOST.contains(&edit.to_string().as_str()));
+        let relocated = relocate::pod(found, &saved.node, self.node())?;
+        for edit in &edits {
+            self.init.context().say(format!("[restore] Keeping the hand edit of {edit} in {}", paths::KUBELET_CONFIG));
+            edit.copy(&relocated, &mut config);
+        }
+        if !edits.is_empty() {
+            files::write(paths::KUBELET_CONFIG, yaml::to_string(&config), files::PUBLIC)?;
+            if node::kubelet::is_managed()? {
+                node::kubelet::restart()?;
+            }
+        }
+        Ok(())
     }
 
     /// The saved manifest, if the configuration does not account for it. An encryption provider is often added by hand.

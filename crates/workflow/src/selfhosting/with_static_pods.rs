@@ -44,8 +44,13 @@ pub async fn unapplied_edits(api: &Api) -> Result<Vec<Finding>> {
         let Some(daemon_set) = daemon_set.filter(|it| !rollout::awaits(it, &record.origin.node)) else { continue };
         let copies = record.checkpoint.as_ref().map_or("", |checkpoint| &checkpoint.copies);
         let template = record.manifest_of(&daemon_set["spec"]["template"]["spec"], copies).pod;
-        let containers = |pod: &Value| json!({"containers": pod["spec"]["containers"]});
-        for setting in render::edits::differences(&containers(&template), &[&containers(&record.manifest().pod)]) {
+        let lists = |pod: &Value| -> Value {
+            ["containers", "initContainers", "volumes"]
+                .into_iter()
+                .map(|list| (list, pod["spec"][list].clone()))
+                .collect()
+        };
+        for setting in render::edits::differences(&lists(&template), &[&lists(&record.manifest().pod)]) {
             let message =
                 format!("the DaemonSet {} has an edit of {setting} that does not run on this node", name(component));
             let fix =

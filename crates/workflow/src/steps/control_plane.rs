@@ -122,7 +122,8 @@ pub async fn wait_for(context: &RunContext, components: &[Component]) -> Result 
     if watch.any_backing_off() && node::kubelet::is_managed()? {
         node::kubelet::restart()?;
     }
-    watch.until_ready(components, &api, timeout.as_std(), &*context.report).await
+    watch.until_ready(components, &api, timeout.as_std(), &*context.report).await?;
+    node::engine::record_starts(&context.local_node(None, paths::ADMIN_CONF)).await
 }
 
 /// Says which labels and taints the Node gets.

@@ -13,7 +13,7 @@ use host::{
     files,
 };
 use jiff::Timestamp;
-use node::{Failure, Report, Result, pki::Pki};
+use node::{Failure, Result, lease::DisruptionLease, pki::Pki, restart::Restarter};
 use render::{Node, certificates, kubeconfig::Identity, paths::MANIFESTS_DIR, pods::Component};
 use serde_json::Value;
 
@@ -61,7 +61,9 @@ impl StaleMount {
     }
 
     /// Stops the container, and returns once the kubelet runs another in its place.
-    pub async fn restart(&self, node: &Node, timeout: Duration, report: &dyn Report) -> Result {
+    pub async fn restart(&self, restarter: &Restarter<'_>, lease: &DisruptionLease<'_>) -> Result {
+        let Restarter { node, timeout, report, .. } = *restarter;
+        lease.confirm().await?;
         let (old, runtime) = (&self.container, Runtime::connect(&node.cri_socket).await?);
         report.say(&format!("[certs] Restarting {}, which mounts {}", self.pod(), self.file.display()));
         runtime.stop_container(&old.id, GRACE).await?;

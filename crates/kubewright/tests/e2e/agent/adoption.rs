@@ -1,7 +1,10 @@
 //! The agent on a cluster that kubeadm made, from its arrival to its leaving.
 
 use super::*;
-use crate::harness::Lab;
+use crate::{
+    harness::Lab,
+    steps::{mounts_present_admin_conf, start_pod_that_mounts_admin_conf},
+};
 
 #[test]
 fn the_agent_takes_on_a_cluster_of_kubeadms() {
@@ -84,17 +87,8 @@ fn renewing_by_hand_restarts_only_what_needs_it(cp: &Host) {
     let processes = || {
         ["etcd", "kube-apiserver", "kube-controller", "kube-scheduler"].map(|name| cp.run(&format!("pgrep -x {name}")))
     };
-    // As kube-vip mounts it.
-    let pod = serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "vip"}, "spec": {
-        "hostNetwork": true,
-        "containers": [{"name": "vip", "image": BUSYBOX, "volumeMounts": [{"name": "it", "mountPath": "/admin.conf"}],
-            "command": ["sh", "-c", "trap exit TERM; sleep 8888 & wait"]}],
-        "volumes": [{"name": "it", "hostPath": {"path": "/etc/kubernetes/admin.conf"}}],
-    }});
-    cp.write("/etc/kubernetes/manifests/vip.json", &pod.to_string());
-    let mounts_the_present_file =
-        || cp.try_run("cmp /proc/$(pgrep -fx 'sleep 8888')/root/admin.conf /etc/kubernetes/admin.conf").ok();
-    eventually("the static pod", secs(60), mounts_the_present_file);
+    start_pod_that_mounts_admin_conf(cp);
+    let mounts_the_present_file = || mounts_present_admin_conf(cp);
 
     let before = processes();
     cp.run("systemctl stop kubewright-agent; kubewright certs renew all --restart; systemctl start kubewright-agent");

@@ -23,6 +23,7 @@ fn nodes_outlive_servers_and_hosts() {
     assert_eq!(server_in_use(&two), two.address());
     two.run("mv /etc/kubernetes/manifests/kube-apiserver.yaml /root/; pkill -KILL -x kube-apiserver");
     stay_ready(&one, &ALL);
+    two.run(&format!("journalctl -u kubewright-balancer --grep '{}:6443 takes no connections'", two.address()));
     two.run("mv /root/kube-apiserver.yaml /etc/kubernetes/manifests/");
     await_ready(&two, &ALL);
 

@@ -119,6 +119,7 @@ fn data_and_log_are_restored_where_etcds_flags_put_them() {
            -d '{"action": "ACTIVATE", "memberID": "7", "alarm": "NOSPACE"}' https://127.0.0.1:2379/v3/maintenance/alarm"#,
     );
     assert!(cp.run("kubewright etcd members").contains("unhealthy: it takes no writes"));
+    assert!(cp.json("kubewright etcd members -o json")["members"][0]["databaseBytes"].as_u64() > Some(0));
     cp.run(&format!("kubewright etcd snapshot save /shared/full; {RESTORE} --yes /shared/full"));
     assert_etcd(&cp, &["cp-1"]);
 

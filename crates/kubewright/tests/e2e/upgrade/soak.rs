@@ -171,6 +171,13 @@ fn etcd_changes_its_tag_and_what_breaks_is_put_back() {
     let kept = cp.try_run(&apply());
     assert!(kept.ok() && kept.stderr.contains("etcd is left as it is"), "{kept}");
 
+    // With no tag in the configuration, the release's is for an upgrade alone.
+    cp.kubectl("-n kube-system get configmap kubeadm-config -o yaml | sed -E 's/imageTag: 3[0-9.-]+/imageTag: \"\"/' | kubectl replace -f -");
+    let before = contents(&cp);
+    cp.run(&format!("{} --etcd-upgrade=false; kubewright reconfigure --yes", apply()));
+    assert_eq!(contents(&cp), before);
+    cp.kubectl("-n kube-system get configmap kubeadm-config -o yaml | sed -E 's/^( *)dataDir: .*/&\\n\\1imageTag: 3.5.16-0/; /imageTag: \"\"/d' | kubectl replace -f -");
+
     // An etcd that has come up as another minor version stays when a later component fails.
     cp.run("ctr -n k8s.io images tag registry.k8s.io/etcd:{3.5.16-0,unknown}");
     set_tag("unknown");
@@ -240,6 +247,12 @@ fn what_does_not_start_is_not_stored(cp: &Host) {
     let typo = reconfigure(cp, &with_cluster_fields(&cp.read(CONFIG), fields));
     typo.failure("that flag comes from apiServer.extraArgs in /root/next.yaml:");
     assert_eq!((contents(cp), stored()), before);
+
+    let proxy = || cp.kubectl("-n kube-system get configmap kube-proxy -o jsonpath={.data}");
+    let before = proxy();
+    let broken = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\noomScoreAdj: 5000\n";
+    reconfigure(cp, broken).failure("kube-proxy's ConfigMap was put back");
+    assert_eq!(proxy(), before);
 }
 
 /// A new kubelet may restart the static pods, so this returns only once they have been left alone for a while.

@@ -57,6 +57,13 @@ fn one_control_plane_is_upgraded_and_reconfigured_and_stays_self_hosted() {
     assert_hosted_at(&cp, CURRENT);
     assert!(command_line(&cp, "kube-scheduler").contains("--kube-api-burst=77") && is_edited());
     assert!(cp.kubectl("-n kube-system get ds self-hosted-kube-scheduler -o yaml").contains("--kube-api-qps=66"));
+
+    // An edit that does not run here would be overwritten.
+    cp.kubectl(&format!(
+        "-n kube-system patch ds self-hosted-kube-scheduler --type json -p '{}'",
+        edit.replace("kube-api-qps", "typo")
+    ));
+    cp.try_run("kubewright reconfigure --yes --discard-edits").failure("has an edit of --typo that does not run");
 }
 
 #[test]

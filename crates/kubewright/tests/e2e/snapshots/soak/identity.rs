@@ -8,11 +8,14 @@ fn snapshots_go_by_the_cluster_and_not_by_its_ca() {
     let (one, twin) = (lab.host("cp-1"), lab.host("cp-2"));
     configure(&one, |config| config + OFTEN);
     one.run(&format!("{}; kubewright etcd snapshot save /shared/backup", init_with_upload("kubewright")));
+    one.run("kubewright etcd snapshot save --etcd-only /shared/plain");
     one.run("tar -C /etc/kubernetes/pki -cf /shared/keys.tar {ca,front-proxy-ca,etcd/ca}.{crt,key} sa.{key,pub}");
     configure(&twin, |config| config.replace("cp-1:6443", "cp-2:6443"));
     twin.run("mkdir -p /etc/kubernetes/pki; tar -C /etc/kubernetes/pki -xf /shared/keys.tar");
     twin.run(&init_with_upload("kubewright"));
-    assert_refused(&twin, "--yes /shared/backup", "another cluster, which shares this one's CA");
+    for file in ["backup", "plain"] {
+        assert_refused(&twin, &format!("--yes /shared/{file}"), "another cluster, which shares this one's CA");
+    }
     twin.off();
 
     let scheduled = || one.run(&format!("ls {SCHEDULED}")).lines().map(String::from).collect::<Vec<_>>();

@@ -37,4 +37,15 @@ fn a_node_that_has_lost_the_lease_waits_for_it_again() {
     paused.wait().success();
     assert_etcd(&one, &ALL[..3]);
     assert_eq!(two.json("kubewright node status -o json")["upToDate"], true);
+
+    // Adding or removing an etcd member waits for the same Lease.
+    let hold = r#"kubectl -n kube-system patch lease kubewright-disruption --type merge \
+        -p '{"spec": {"holderIdentity": "a peer", "leaseDurationSeconds": 15}}'"#;
+    let join = control_plane_join(&one);
+    for (host, command) in [(&three, "kubewright reset -f"), (&three, &join), (&one, "kubewright node remove -y cp-3")]
+    {
+        one.run(hold);
+        let outcome = host.try_run(command);
+        assert!(outcome.ok() && outcome.stderr.contains("Waiting for a peer to finish"), "{outcome}");
+    }
 }

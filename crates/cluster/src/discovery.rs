@@ -24,7 +24,8 @@ pub fn address() -> ObjectRef {
     ObjectRef::new("v1", "ConfigMap", Some(KUBE_PUBLIC), CLUSTER_INFO)
 }
 
-/// Fetches `cluster-info` from a stranger, checks the token's signature and the pins, and fetches it again over TLS.
+/// Fetches `cluster-info` unverified, checks the token's signature and the pins, and fetches it again with the pinned
+/// CA.
 pub async fn by_token(settings: &BootstrapTokenDiscovery, pins: &[CaPin]) -> Result<ClusterInfo> {
     let server = settings.api_server_endpoint.url();
     let stranger = Access::unverified(&server).await?;

@@ -67,7 +67,7 @@ impl Error {
         matches!(self, Self::Refused { message, .. } if message.contains(ETCD_FULL))
     }
 
-    /// Whether this is an outage, or a refusal that a new credential or right may meet until the server has heard of it.
+    /// Whether this is an outage, or a 401 or 403 that may end once new credentials or RBAC have propagated.
     pub fn may_settle(&self) -> bool {
         self.may_pass() || matches!(self.status(), Some(401 | 403))
     }

@@ -34,12 +34,12 @@ pub struct Lease {
 pub enum LeaseState {
     /// We hold it.
     Ours,
-    /// Someone else does, whose name this is.
+    /// Someone else holds it. Contains the holder's name.
     Theirs(String),
 }
 
 impl Lease {
-    /// The lock called `name`, for the party called `holder`. A party that starts again finds its own lock still its own.
+    /// The Lease `name`, for `holder`. A holder that restarts under the same name still holds the Lease.
     pub fn new(api: &Api, name: &str, holder: &str) -> Self {
         let address = ObjectRef::new("coordination.k8s.io/v1", "Lease", Some("kube-system"), name);
         let (last_change, renewed) = Default::default();
@@ -108,7 +108,7 @@ impl Lease {
         self.write_if_ours(json!({})).await;
     }
 
-    /// A failure is left alone: the work may itself be why the API is away, and an unrenewed lock frees itself.
+    /// Ignores failures: the work itself may have taken the API down, and an unrenewed Lease expires.
     async fn write_if_ours(&self, spec: Value) {
         let change = |lease: &mut Value| {
             if holder_of(lease) == self.holder {

@@ -15,7 +15,7 @@ pub async fn server_version(api: &Api) -> Result<Version> {
     text.parse().map_err(|error| Error::malformed(format!("the version of {}", api.server()), error))
 }
 
-/// The API servers that are serving now. Any kubelet may ask this, which is not so of EndpointSlices.
+/// The API servers that are serving now. Reads Endpoints, since kubelets may not read EndpointSlices.
 pub async fn api_servers(api: &Api) -> Result<Vec<SocketAddr>> {
     let endpoints =
         api.get(&ObjectRef::new("v1", "Endpoints", Some("default"), "kubernetes")).await?.unwrap_or_default();

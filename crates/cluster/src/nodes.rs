@@ -16,7 +16,7 @@ pub fn is_ready(node: &Value) -> bool {
     ready_condition(node).is_some_and(|condition| condition["status"] == "True")
 }
 
-/// Whether the last word on the Node is that of [`mark_reset`], and not a kubelet's.
+/// Whether the Node's Ready condition was last written by [`mark_reset`], not by a kubelet.
 pub fn is_marked_reset(node: &Value) -> bool {
     ready_condition(node).is_some_and(|condition| condition["reason"] == RESET_REASON)
 }

@@ -9,10 +9,10 @@ use crate::{Api, ObjectRef, Result};
 
 const API_VERSION: &str = "certificates.k8s.io/v1";
 const KIND: &str = "CertificateSigningRequest";
-/// Says why a request is left pending. A condition would keep the controller manager from ever clearing it away.
+/// The annotation that says why a CSR is pending. A condition would stop the controller manager from cleaning it up.
 const PENDING: &str = "kubewright.dev/pending";
 
-/// One request.
+/// A kubelet's CSR for a serving certificate.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ServingRequest {
     /// The object's name.
@@ -47,7 +47,7 @@ pub fn collection() -> (ObjectRef, String) {
     (address(""), format!("spec.signerName={SIGNER}"))
 }
 
-/// Why the newest request of the user `requester` has been denied or left pending, if it has.
+/// Why the newest CSR of the user `requester` is denied or pending, if it is.
 pub async fn obstacle(api: &Api, requester: &str) -> Result<Option<String>> {
     let (all, fields) = collection();
     let all = api.list(&all, &[("fieldSelector", &fields)]).await?;
@@ -93,7 +93,7 @@ impl ServingRequest {
         json!({"apiVersion": API_VERSION, "kind": KIND, "name": self.name, "uid": self.uid})
     }
 
-    /// Writes `verdict` on it, and says whether that was news. One that has been decided or replaced is left alone.
+    /// Writes `verdict` to the CSR, and returns whether that changed it. A decided or replaced CSR is left alone.
     pub async fn answer(&self, api: &Api, verdict: &Verdict) -> Result<bool> {
         let mut news = false;
         let change = |object: &mut Value| {
@@ -103,7 +103,7 @@ impl ServingRequest {
             }
             news = *object != before;
         };
-        // Even the annotation goes this way, so that the approver needs no right to update requests at large.
+        // The annotation also goes through /approval, so that the approver needs no RBAC to update CSRs.
         Ok(api.edit_through(&address(&self.name), "/approval", change).await?.is_some() && news)
     }
 }

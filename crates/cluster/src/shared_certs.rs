@@ -8,7 +8,7 @@ use render::objects::{self, KUBEADM_CERTS, SharedFile};
 
 use crate::{Api, Error, ObjectRef, Result, tokens};
 
-/// Begins the key of an entry that holds the file which a flag of the API server names. kubeadm ignores these.
+/// The key prefix of entries that hold a file named by an API server flag. kubeadm ignores these entries.
 const FLAG_FILE: &str = "kubewright.flag.";
 
 /// The contents of files, by the API server's flag that names each.

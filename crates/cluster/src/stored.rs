@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 use crate::{Api, Error, ObjectRef, Result};
 
 const RETIRED_ANNOTATION: &str = "kubewright.dev/retired-settings";
-/// Only a node that has missed every change since it was adopted needs the oldest.
+/// How many retired settings are kept. Only a node that missed every change since its adoption needs the oldest.
 const MOST_RETIRED: usize = 500;
 
 /// All that a node needs to know of its cluster.
@@ -39,7 +39,7 @@ impl Stored {
 
     /// Stores the parts of `wanted` that differ from `self`. Fails at the first that someone else has changed.
     pub async fn replace(&self, api: &Api, wanted: &Self) -> Result<()> {
-        // First, so that no node sees the new configuration without them.
+        // Store the retired settings first, so that no node sees the new configuration without them.
         if wanted.retired != self.retired {
             futures::future::try_join_all(objects::extras_config(&self.extras).iter().map(|it| api.create(it))).await?;
             let newest = wanted.retired.iter().skip(wanted.retired.len().saturating_sub(MOST_RETIRED));
@@ -139,7 +139,7 @@ async fn extras(api: &Api) -> Result<(Extras, Vec<String>)> {
             Ok((read_extras(&object)?, retired.split_terminator(',').map(str::to_owned).collect()))
         }
         Ok(None) => Ok((Extras::NONE, Vec::new())),
-        // Its RBAC is made together with it.
+        // The ConfigMap and its RBAC are created together, so 403 means that it does not exist.
         Err(error) if error.status() == Some(403) => Ok((Extras::NONE, Vec::new())),
         Err(error) => Err(error),
     }

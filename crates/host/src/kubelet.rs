@@ -8,7 +8,7 @@ pub fn version() -> Result<String> {
     let version = output.trim().strip_prefix("Kubernetes ").map(str::to_owned);
     version.ok_or_else(|| Error::Command {
         command: "kubelet --version".into(),
-        detail: format!("it printed {:?}, which is no version", output.trim()),
+        detail: format!("it printed {:?}, which is not a version", output.trim()),
     })
 }
 

@@ -84,7 +84,7 @@ fn claim(file: File, path: &Path) -> Result<Option<Lock>> {
     if current.is_none_or(|current| (current.dev(), current.ino()) != (ours.dev(), ours.ino())) {
         return Ok(None);
     }
-    // The id is a courtesy, and a full disk must not keep `reset` from running.
+    // The PID is only informational, and a full disk must not keep `reset` from running.
     let _ = file.set_len(0).and_then(|()| file.write_all_at(format!("{}\n", std::process::id()).as_bytes(), 0));
     Ok(Some(Lock(file)))
 }

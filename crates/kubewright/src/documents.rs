@@ -41,7 +41,7 @@ pub fn load_mixed(given: Given, fields: Fields) -> Result<Documents> {
 pub fn with_flags(mut documents: Documents, given: Given, fields: Fields) -> Result<Documents> {
     for &(flag, kind, path) in fields {
         let value = match (flag, given.value(flag)) {
-            // Its field is a mapping, which `join` settles once the flags inside it are in.
+            // Skip --control-plane: `join` sets that mapping after the flags for its fields are applied.
             (_, None) | ("control-plane", _) => continue,
             ("feature-gates", _) => feature_gates(&given.list(flag))?,
             _ if flag.ends_with("-extra-args") => extra_args(flag, &given.list(flag))?,
@@ -56,8 +56,8 @@ pub fn with_flags(mut documents: Documents, given: Given, fields: Fields) -> Res
     Ok(documents)
 }
 
-/// `loaded`, unless there is no `--config` and this host is a control plane: then the flags go over its cluster's
-/// configuration. With `issues`, for certificates and kubeconfigs, what this host's files show of that will do.
+/// On a control plane with no `--config`, returns the cluster's configuration with the flags applied. Otherwise returns
+/// `loaded`. With `issues` (certificates and kubeconfigs), this host's files are an acceptable fallback.
 pub async fn or_this_cluster(
     loaded: Documents,
     given: Given<'_>,

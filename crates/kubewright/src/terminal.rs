@@ -19,7 +19,7 @@ pub struct Terminal {
 }
 
 impl Terminal {
-    /// One that keeps standard output free for a result that a program reads.
+    /// A terminal that keeps standard output free for machine-readable results.
     pub fn for_data() -> Self {
         Self { steps_to_stderr: true, ..Self::default() }
     }

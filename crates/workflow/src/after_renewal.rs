@@ -1,4 +1,4 @@
-//! `certs renew --restart`: what the agent does once certificates have been renewed, by hand.
+//! `certs renew --restart`: restarts components after a manual renewal, as the agent does after its own.
 
 use config::Timeouts;
 use features::renewal::reload::{self, StaleMount};
@@ -27,7 +27,7 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
     if !behind.is_empty() || !others.is_empty() {
         let local = &node::pods::local_client(kubeconfig).await?;
         let restarter = Restarter { node: &node, api: local, timeout, report };
-        // An expired certificate may be why there is no API to take the Lease in.
+        // Restart these without the Lease: their expired certificates may be why the API is down.
         for expired in behind.extract_if(.., |one| one.expired) {
             reload::catch_up(&restarter, None, expired).await?;
         }

@@ -52,7 +52,7 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
         defaults.serving_certificates.enabled = ca.authority.is_some() && (usual || kubelet[BOOTSTRAP_FIELD] == true);
         defaults.renewal.enabled = true;
         defaults.snapshots.enabled = cluster.etcd.local().is_some();
-        // Turning the local mode off asks for kubelets that use the endpoint.
+        // With ControlPlaneKubeletLocalMode off, the operator wants kubelets to use the endpoint.
         defaults.balancer.enabled |= cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
     }
     let extras = document.over(defaults);
@@ -76,7 +76,7 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
     verify_kubelets(live, cluster, &ca.bundle).await
 }
 
-/// Has this host's kubelet ask for a certificate when it next starts, and every other when it next reads the cluster's configuration.
+/// Sets `serverTLSBootstrap` for this host's kubelet, and in the ConfigMap that other nodes read.
 async fn request_certificates(live: &Live) -> Result {
     let (context, api) = (&live.context, &live.api);
     if live.stored.kubelet[BOOTSTRAP_FIELD] != true {
@@ -106,7 +106,7 @@ async fn add_setting(live: &Live, service: Service, without: Configuration, with
     live.apply(&plan, &with, SCOPE).await
 }
 
-/// Has the API server verify kubelets, unless that would cut one off.
+/// Makes the API server verify kubelets' serving certificates, unless some kubelet has no signed one yet.
 pub(crate) async fn verify_kubelets(live: &Live, mut cluster: ClusterConfiguration, roots: &[Certificate]) -> Result {
     let (context, api) = (&live.context, &live.api);
     let verifies = Manifest::read(Component::ApiServer)?.is_some_and(|manifest| manifest.flag(VERIFY_FLAG).is_some());

@@ -1,4 +1,4 @@
-//! The host as `init` and `join` both see it: whom to tell, where files go, and whether it is only a rehearsal.
+//! What `init` and `join` share: the reporter, where files go, and whether this is a dry run.
 
 use std::{rc::Rc, time::Duration};
 
@@ -21,7 +21,7 @@ pub struct RunContext {
     pub timeouts: Timeouts,
     /// Whether one phase runs by itself.
     pub alone: bool,
-    /// Whether this run takes up one that was killed or failed, and so meets its own files and ports.
+    /// Whether this run resumes a killed or failed one, whose files and listening ports may still be there.
     pub resuming: bool,
     /// In a dry run, the directory that takes every file.
     rehearsal: Option<String>,

@@ -14,7 +14,8 @@ use crate::{
 
 pub const FILE: &str = "journal.json";
 
-/// Fields that shape only what a run writes afresh. After a failure they may change, as one of them is often its cause.
+/// Fields that may change when a failed run is resumed. They affect only what the run writes again, and one of them
+/// often caused the failure.
 const AMENDABLE: [&str; 13] = [
     "extraArgs",
     "extraEnvs",
@@ -111,12 +112,12 @@ impl Journal {
     /// The journal, unless there is none or the work that it describes has been wiped, as by `kubeadm reset`.
     pub fn current() -> Result<Option<Self>> {
         let Some(journal) = node::state::load::<Self>(FILE)? else { return Ok(None) };
-        // A damaged CA file is no sign of a reset, and is reported by whatever needs it. Nor is one that was replaced.
+        // A damaged or replaced CA file does not mean that the host was reset. Code that needs the CA reports damage.
         let same_ca = node::facts::ca_pins(&journal.ca_file).map_or(true, |found| {
             found.iter().any(|found| journal.ca_pin.as_ref().is_none_or(|pin| *pin == found.to_string()))
                 || !found.is_empty() && node::inputs::is_reset_since(FILE) == Some(false)
         });
-        // A reset leaves a certificates directory that is not the default one.
+        // Check the kubelet's files too: the CA survives a reset if certificatesDir is not the default.
         let kubelet = [render::paths::KUBELET_CONF, render::paths::KUBELET_CONFIG].map(|file| Path::new(file).exists());
         let wiped = journal.state == State::Finished && !kubelet.contains(&true);
         Ok((same_ca && !wiped).then_some(journal))
@@ -156,7 +157,7 @@ impl Journal {
         result.and_then(|value| stored.map(|()| value))
     }
 
-    /// The journal outlasts `kubeadm reset`, and the cluster may outlast the node.
+    /// Erases tokens and the certificate key: the journal survives `kubeadm reset`, and they may still be valid.
     fn erase_secrets(&mut self) {
         if !self.tokens.is_empty() {
             self.token_ids = self.tokens.drain(..).map(|token| token.id().to_owned()).collect();
@@ -205,7 +206,7 @@ pub fn digest(patches: &render::patches::Patches) -> Value {
     format!("sha256:{}", pki::sha256_hex(serde_json::json!(patches).to_string())).into()
 }
 
-/// Puts digests in place of the tokens and the key in a configuration. They still show whether another run has the same.
+/// Replaces a configuration's tokens and certificate key with digests, so that runs can still be compared.
 fn without_secrets(config: &Value) -> Value {
     let mut config = config.clone();
     let count = config["init"]["bootstrapTokens"].as_array().map_or(0, Vec::len);

@@ -72,7 +72,7 @@ pub struct ServiceStatus {
     pub missing_files: Vec<String>,
 }
 
-/// A node beside the best configuration that can be had.
+/// A node's state, compared with the best available configuration.
 pub(crate) struct Survey {
     pub status: Status,
     pub observed: Observed,

@@ -11,12 +11,13 @@ use serde_json::Value;
 use crate::Program;
 
 pub const RESET_RECORD: &str = "reset.json";
-/// Inside the directory whose content it replaces, which may be a disk of its own, so that the exchange is a rename.
+/// The staging directory. It is inside the directory being replaced, which may be a separate disk, so that the swap is
+/// a rename.
 pub const STAGING: &str = ".restoring";
 /// The start of the name under which old data is kept: inside its directory, or after that directory's name and a dot.
 pub const ASIDE: &str = "before-restore-";
 
-/// Says that a reset has begun to delete things, and keeps what it would otherwise forget in doing so.
+/// Marks a reset that has begun deleting, and keeps etcd's paths for a rerun after the manifest is gone.
 #[derive(Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ResetRecord {
@@ -56,7 +57,7 @@ pub fn refuse_unfinished_reset(program: Program) -> Result {
     node::state::remove(RESET_RECORD)
 }
 
-/// etcd's manifest, where an unfinished restore has taken it away, or the agent has after a restore elsewhere.
+/// etcd's manifest, if an unfinished restore removed it, or the agent did after a restore on another node.
 pub fn removed_manifest() -> Option<Manifest> {
     match node::state::load::<RestoreRecord>(RESTORE_RECORD).ok().flatten() {
         Some(record) => Some(Manifest { component: Component::Etcd, pod: record.etcd, written: Default::default() }),

@@ -134,7 +134,7 @@ impl Api {
             let invalid = match self.create(wanted).await {
                 Ok(Some(created)) => return Ok(created),
                 Ok(None) => None,
-                // A Service that exists is refused for its address, which is taken, before its name is looked at.
+                // An existing Service fails with 422, not 409: its cluster IP is checked before its name.
                 Err(error) if error.status() == Some(422) => Some(error),
                 Err(error) => return Err(error),
             };
@@ -191,7 +191,7 @@ impl Api {
             }
             match unless(409, self.exchange(Method::PUT, &path, Some(&changed)).await) {
                 Ok(None) => {}
-                // Admission comes before the test for a conflict, and takes a kubelet's stale Node for an edit of taints.
+                // Admission runs before the conflict check, and rejects a kubelet's stale Node as a change of taints.
                 Err(error) if error.status() == Some(403) && self.get(address).await?.as_ref() != Some(&stored) => {}
                 outcome => return outcome,
             }

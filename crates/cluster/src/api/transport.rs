@@ -1,7 +1,7 @@
 //! The library's client, on sockets that send at once.
 //!
-//! Its own leave Nagle's algorithm on. A connection's first request then waits 40 ms for the server to acknowledge the
-//! end of the TLS handshake.
+//! The library's default sockets leave Nagle's algorithm on. A connection's first request then waits 40 ms for the
+//! server to acknowledge the end of the TLS handshake.
 
 use std::time::Duration;
 
@@ -22,7 +22,7 @@ pub fn client(mut config: kube::Config) -> kube::Result<kube::Client> {
         (config.default_retry, config.connect_timeout) = (false, Some(CONNECT_TIMEOUT));
         return config.try_into();
     }
-    // It fails only if this has been done before.
+    // This fails only if a provider is already installed.
     aws_lc_rs::default_provider().install_default().ok();
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);

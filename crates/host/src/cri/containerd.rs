@@ -1,4 +1,4 @@
-//! What containerd is left with when the kubelet stops halfway through a request. CRI shows none of it, but `ctr` does.
+//! Cleans up what containerd keeps when the kubelet stops during a request. Only `ctr` shows it, not CRI.
 
 use std::time::{Duration, Instant};
 

@@ -29,7 +29,7 @@ const KNOWN_ENDPOINTS: [&str; 3] =
 
 /// The kubelet's `runtimeRequestTimeout`. A busy runtime answers slowly, and has not failed.
 const QUERY_TIMEOUT: Duration = Duration::from_mins(2);
-/// For the questions that take no work to answer, by which callers find out that a runtime hangs.
+/// For cheap status calls, which callers use to detect a hung runtime.
 const STATUS_TIMEOUT: Duration = Duration::from_secs(30);
 /// CRI reports no progress, so a slow link cannot be told from a dead one.
 const PULL_TIMEOUT: Duration = Duration::from_mins(30);

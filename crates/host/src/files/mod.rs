@@ -111,7 +111,7 @@ pub fn make_dir(path: impl AsRef<Path>, mode: u32) -> Result<Changed> {
     sync(parent).map(|()| Changed::Yes)
 }
 
-/// Has whoever watches a file's directory hear of the file again. Its content, mode and modification time stay.
+/// Triggers an inotify event for a file by setting its mode again. Its content, mode and modification time stay.
 pub fn announce(path: impl AsRef<Path>) -> Result<()> {
     fs::File::open(&path)
         .and_then(|file| file.set_permissions(file.metadata()?.permissions()))

@@ -47,7 +47,7 @@ impl Pending {
         if let Some(existing) = existing
             && let Err(error) = fchown(&file, Some(existing.uid()), Some(existing.gid()))
         {
-            // Only root may give a file away, and anyone else is better served by the file than by an error.
+            // Only root may change a file's owner. For other users, write the file anyway.
             tracing::debug!(path = %path.display(), %error, "cannot keep the file's owner");
         }
         Ok(Self { file, temporary, target, kept_mode: None })
@@ -156,7 +156,7 @@ fn create_locked(directory: &Path, mode: u32) -> io::Result<(File, PathBuf)> {
         };
         // Where the file system has no locks, nobody can take this file for a leftover either.
         let _ = file.lock();
-        // Until it was locked, another writer could have.
+        // Another writer may have removed the file as a leftover before we locked it.
         if file.metadata()?.nlink() > 0 {
             return Ok((file, path));
         }

@@ -43,8 +43,8 @@ pub fn swap() -> Result<Option<Problem>> {
 }
 
 pub fn port(port: u16, address: Option<IpAddr>) -> Option<Problem> {
-    // The probe never listens: a program that another check is starting holds a copy of it for a moment, and a
-    // listening copy would be taken for a server.
+    // Bind without listening: a child process that another check forks briefly inherits the socket, and a listening
+    // copy would look like a server.
     let in_use = |address: IpAddr| {
         let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() };
         let bound = socket.and_then(|socket| socket.set_reuseaddr(true).and(socket.bind((address, port).into())));
@@ -63,7 +63,7 @@ pub fn file_available(path: &Path) -> Result<Option<Problem>> {
 }
 
 pub fn dir_available(path: &Path) -> Result<Option<Problem>> {
-    // A freshly formatted disk has the first, and the kubelet's package brings the second.
+    // A freshly formatted disk has lost+found, and the kubelet's package installs .kubelet-keep.
     let harmless = |entry: &Path| entry.ends_with("lost+found") || entry.ends_with(".kubelet-keep");
     let used = files::list(path)?.iter().any(|entry| !harmless(entry));
     Ok(used.then(|| Problem::error(format!("{} is not empty", path.display()), RESET)))

@@ -33,11 +33,11 @@ pub fn command() -> Command {
     let each = Renewable::all().into_iter().map(|one| renewal(one.name(), &format!("Renew the {}", one.description())));
     let requests = ["cert-dir", "config", "kubeconfig-dir"];
     group("certs", "Check, renew and request this control plane's certificates").alias("certificates").subcommands([
-        output::attach(leaf("check-expiration", "Show when each certificate ends")),
-        group("renew", "Issue certificates again, with new keys and the names that they have")
+        output::attach(leaf("check-expiration", "Show when each certificate expires")),
+        group("renew", "Issue certificates again, with new keys and the same SANs")
             .subcommand(renewal("all", "Renew all of these"))
             .subcommands(each),
-        flags::command("generate-csr", "Write keys and signing requests, for a CA that is kept elsewhere", &requests),
+        flags::command("generate-csr", "Write private keys and CSRs for an external CA to sign", &requests),
         flags::command("certificate-key", "Print a random key for --certificate-key", &[]),
     ])
 }

@@ -147,5 +147,5 @@ async fn pull_images(given: Given<'_>) -> Result {
     }
     Err(Failure::new("some images could not be pulled")
         .lines(errors)
-        .line("check imageRepository, the version and the runtime's way to the registry"))
+        .line("check imageRepository, the version and network access to the registry"))
 }

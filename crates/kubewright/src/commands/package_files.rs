@@ -1,4 +1,4 @@
-//! `package-files`, which is hidden: it serves `scripts/package`, and is no promise.
+//! `package-files`: a hidden command for `scripts/package`, with no stability guarantee.
 
 use std::path::Path;
 

@@ -63,7 +63,7 @@ async fn create(program: Program, given: Given<'_>) -> Result {
         token.token = Some(node::secrets::token()?);
     }
     let first = wanted.first().and_then(|token| token.token.as_ref());
-    // Made first, so that no token is left behind that was never shown.
+    // Build the output first, so that a failure here leaves no token that was never shown.
     let line = match (given.switch("print-join-command"), &key) {
         (false, _) => first.map(Token::expose).unwrap_or_default(),
         (true, None) => JoinCommand::new(program, &given.kubeconfig(), first)?.worker(" ") + " ",

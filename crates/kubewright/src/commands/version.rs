@@ -18,7 +18,7 @@ pub fn command() -> Command {
     flags::command("version", "Print the version; -o takes short, json or yaml", &["output"])
 }
 
-/// Scripts pick a configuration format by kubeadm's version, so under that name it is the one that we stand in for.
+/// Run as `kubeadm`, prints the kubeadm version that we emulate: scripts choose a configuration format by it.
 pub fn run(program: Program, matches: &ArgMatches) -> Result {
     let given = Given(matches);
     let release = release_of_this_host();

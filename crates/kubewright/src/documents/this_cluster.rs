@@ -18,7 +18,7 @@ const KUBECONFIGS: [&str; 3] = [paths::ADMIN_CONF, paths::SUPER_ADMIN_CONF, path
 pub enum Source {
     /// In the cluster.
     Stored(ClusterConfiguration),
-    /// In the agent's settings, since the cluster failed like this.
+    /// In the agent's settings. Holds the error from asking the cluster.
     Agent(ClusterConfiguration, Failure),
     /// Nowhere, so [`shown_by_files`] has to do.
     Files(Failure),

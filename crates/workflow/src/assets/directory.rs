@@ -21,7 +21,7 @@ const NODES: &str = "nodes";
 const SECRETS: &str = "secrets";
 const RECORD: &str = "rendered.json";
 
-/// An output directory that no other `render` is at work in.
+/// An output directory, locked against other runs of `render`.
 pub struct Directory {
     root: PathBuf,
     record: Record,
@@ -90,7 +90,7 @@ impl Directory {
         let record = root.join(SECRETS).join(RECORD);
         let lock = root.join(SECRETS).join("render.lock");
         for own in [NODES, SECRETS].map(|name| root.join(name)) {
-            // The lock's file is the first that a render makes.
+            // `render` creates the lock file first, so content with no lock file and no record is not ours.
             if !files::list(&own)?.is_empty() && !files::exists(&lock)? && !files::exists(&record)? {
                 return Err(in_the_way(&own));
             }
@@ -135,7 +135,7 @@ impl Directory {
                 return Err(in_the_way(&path));
             }
         }
-        // A file is on record before it exists, and until it is gone.
+        // Record each file before writing it, and forget it only after removing it, so a killed run orphans none.
         self.record.files.extend(output.files.keys().cloned());
         self.record.directories.extend(output.directories.keys().cloned());
         self.store_record()?;

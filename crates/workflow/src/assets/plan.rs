@@ -26,7 +26,7 @@ pub const KEYS: &str = "control-plane-keys";
 /// The name of the set that serves every worker.
 const WORKER: &str = "worker";
 
-/// They stand in for what only a host knows, so that the rest can be resolved. Neither gets into a set.
+/// Placeholders for the host's name and address, so that the configuration resolves. Neither is rendered.
 const SOME_NAME: &str = "some-host.invalid";
 const SOME_ADDRESS: Ipv4Addr = Ipv4Addr::new(192, 0, 2, 1);
 
@@ -115,7 +115,7 @@ fn refuse_what_cannot_boot(documents: &Documents, resolved: &config::Init) -> Re
         .line("set it to the version of the hosts' kubelet"));
     }
     if resolved.init.dry_run {
-        return Err(Failure::new("dryRun: the control plane would only rehearse init").line("remove that field"));
+        return Err(Failure::new("dryRun: the control plane would only dry-run init").line("remove that field"));
     }
     let tree = crate::init::phases();
     let phases = Schedule::new(&tree, &Selection::AllBut(resolved.init.skip_phases.clone()))?.paths();
@@ -129,13 +129,13 @@ fn refuse_what_cannot_boot(documents: &Documents, resolved: &config::Init) -> Re
     Ok(())
 }
 
-/// The first of the configuration's tokens, with no right but to get a node's certificate.
+/// The configuration's first token, limited to requesting a node's client certificate.
 fn worker_token(documents: &Documents, tokens: &[BootstrapToken], report: &dyn Report) -> Result<BootstrapToken> {
     let (asked, now) = (tokens.first().cloned().unwrap_or_default(), Timestamp::now());
     match asked.expiration(now) {
         None => {
             return Err(Failure::new("bootstrapTokens[0].ttl: the workers' token has to expire")
-                .line("it lies in every worker's files; give it a lifetime, such as 24h"));
+                .line("it is stored in every worker's files; give it a lifetime, such as 24h"));
         }
         Some(end) if end <= now => {
             return Err(Failure::new(format!("bootstrapTokens[0].expires: the workers' token expired at {end}"))

@@ -74,7 +74,8 @@ pub fn keys(directory: &mut Directory, plan: &Plan, supplied: Supplied, report: 
     refuse_another_key(directory, cluster, &store, &supplied)?;
     files::make_dir(&store, 0o700)?;
     files::make_dir(store.join("etcd"), 0o700)?;
-    // By name, so each certificate before its key: a key that a killed run left alone would be given a new one.
+    // Name order writes each certificate before its key. If a killed run left only a key, we would issue a new CA
+    // certificate for it.
     for (name, text) in &supplied {
         files::write(store.join(name), text, PRIVATE)?;
     }
@@ -117,7 +118,7 @@ pub fn keys(directory: &mut Directory, plan: &Plan, supplied: Supplied, report: 
     let admin_kubeconfig = pki.kubeconfig_path(Identity::Admin);
     let mut outcome = pki.ensure_kubeconfig(Identity::Admin, &plan.control_plane, now)?;
     if outcome.result == Ensured::Existing && !outcome.warnings.is_empty() {
-        outcome.warnings.iter().for_each(|warning| report.say(&format!("[render] Issuing a new one, as {warning}")));
+        outcome.warnings.iter().for_each(|warning| report.say(&format!("[render] Reissuing admin.conf, as {warning}")));
         files::remove(&admin_kubeconfig)?;
         outcome = pki.ensure_kubeconfig(Identity::Admin, &plan.control_plane, now)?;
     }
@@ -147,7 +148,7 @@ pub fn token(directory: &Directory, terms: &BootstrapToken, report: &dyn Report)
     Ok(token)
 }
 
-/// Hosts that booted from the earlier sets would be cut off from those that boot from the new ones.
+/// Refuses a missing or changed key: hosts booted from earlier sets could not talk to hosts booted from new ones.
 fn refuse_another_key(
     directory: &Directory,
     cluster: &ClusterConfiguration,

@@ -17,7 +17,7 @@ const LINES: usize = 2000;
 
 pub async fn write(path: &Path, context: &DoctorContext, runtime: Option<&Runtime>, diagnosis: &Diagnosis) -> Result {
     let mut archive = Tarball::create(path)?;
-    // What cannot be read is often the very problem.
+    // Record read errors in the archive: an unreadable file is often the problem itself.
     let mut add = |name: &str, content: Result<String>| {
         let text = content.unwrap_or_else(|failure| format!("could not be read: {failure}"));
         archive.add(&format!("doctor/{name}"), files::PRIVATE, redact::text(&text).as_bytes())
@@ -51,7 +51,7 @@ pub async fn write(path: &Path, context: &DoctorContext, runtime: Option<&Runtim
     }
     if let Some(runtime) = runtime {
         for container in runtime.containers().await.unwrap_or_default() {
-            // The logs of other pods are their owners'.
+            // Collect only control plane logs: other pods' logs may hold users' data.
             if container.pod.namespace == KUBE_SYSTEM && Component::ALL.iter().any(|it| it.name() == container.name) {
                 let name = format!("containers/{}-{}.log", container.name, container.created_at.as_millisecond());
                 add(&name, lines(container.log_tail(LINES)))?;

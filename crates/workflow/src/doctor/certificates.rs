@@ -13,7 +13,8 @@ use render::{paths, pods::Component};
 
 use super::{DoctorContext, Finding};
 
-/// The agent renews with a third of a life left, and the kubelet with a tenth at the least.
+/// Warn in the last twelfth of a certificate's lifetime. By then renewal is overdue: the agent renews with a third
+/// left, and the kubelet with at least a tenth.
 const LAST_PART: i32 = 12;
 
 const RESTORE_AGENT: &str = "kubewright agent install";
@@ -27,7 +28,7 @@ pub fn on_disk(context: &DoctorContext) -> Result<Vec<Finding>> {
     for ca in pki.authorities().filter(|ca| context.is_control_plane && pki.cert_path(ca).exists()) {
         let (path, fix) = (pki.cert_path(ca), "replace that CA, then run 'kubewright certs renew all --restart'");
         match pki.load_ca(ca).map(|ca| ca.certificate.validity()) {
-            // Each of its leaves would say the same.
+            // Stop here: every certificate of this CA would report the same error.
             Err(error) => return Ok(vec![Finding::failure(error.to_string(), "restore the file from a snapshot")]),
             Ok(validity) => findings.extend(by_date(&path.display().to_string(), validity, now, fix)),
         }
@@ -38,7 +39,7 @@ pub fn on_disk(context: &DoctorContext) -> Result<Vec<Finding>> {
         let fix = |external| match leaf {
             Leaf::Kubelet if !context.is_control_plane => "run 'kubewright join' again with a new token".to_owned(),
             _ if external => {
-                format!("have its issuer sign {name} again: 'kubewright certs generate-csr' makes the request")
+                format!("have its issuer sign {name} again: 'kubewright certs generate-csr' writes the CSR")
             }
             Leaf::Agent(_) => RESTORE_AGENT.to_owned(),
             Leaf::Kubelet => "kubewright certs renew all --restart".to_owned(),

@@ -16,7 +16,7 @@ async fn component(context: &DoctorContext, runtime: &Runtime, component: Compon
     let path = component.manifest_path();
     let rewrite = match Record::exists(component) {
         true => "kubewright selfhosting status".to_owned(),
-        // 'reconfigure' needs an API, and what only these manifests say of the node.
+        // Do not suggest 'reconfigure': it needs a working API, and reads node settings from these manifests.
         false if matches!(component, Component::Etcd | Component::ApiServer) => {
             format!("correct {path}, or take it from a snapshot: tar -xOf SNAPSHOT files{path}")
         }

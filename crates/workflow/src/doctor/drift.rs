@@ -66,7 +66,7 @@ pub fn drift(survey: &Survey) -> Vec<Finding> {
             let fix = if name == Service::Kubelet.name() { "systemctl restart kubelet" } else { RECONFIGURE };
             Finding::warning(format!("{name} was started before the last change of {paths}"), fix)
         }));
-        // A DaemonSet is there to be edited.
+        // Editing a self-hosted component's DaemonSet is normal, so warn only about static pods.
         let is_own = |service| matches!(service, Service::Pod(it) if it.name() == name && !Record::exists(it));
         let importable =
             survey.importable.iter().filter(|(service, _)| is_own(*service)).map(|(_, edit)| edit.to_string());

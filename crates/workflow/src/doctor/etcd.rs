@@ -15,7 +15,7 @@ pub async fn check() -> Result<Vec<Finding>> {
         Err(error) => return Ok(vec![Finding::failure(format!("no etcd member answers: {error}"), RESTORE)]),
     };
     let mut findings = judge(&members);
-    // Even listing them takes a quorum.
+    // Listing alarms needs a quorum.
     if let Some(leader) = members.iter().find(|health| health.leads()).and_then(Health::voting_endpoint) {
         for (id, alarm) in etcd.alarms(leader).await? {
             let member = members.iter().find(|health| health.member.id == id);
@@ -76,7 +76,7 @@ fn judge(members: &[Health]) -> Vec<Finding> {
             )),
             Ok(status) if status.leader == 0 && has_quorum => findings.push(Finding::failure(
                 format!("the etcd member {member} is cut off from its leader"),
-                format!("check the way between the members' peer ports, and run 'kubewright doctor' on {name}"),
+                format!("check the network between etcd's peer ports, and run 'kubewright doctor' on {name}"),
             )),
             Ok(_) => {}
         }

@@ -146,7 +146,7 @@ impl DoctorContext {
         });
         let connect = async |kubeconfig| {
             let api = node::admin::connect(kubeconfig, Duration::ZERO).await?;
-            // An API server tells its version even with no etcd.
+            // Read the Node, not /version, which an API server answers even when etcd is down.
             Ok::<_, Failure>(api.get(&cluster::ObjectRef::node(&node.registered_name())).await.map(|_| api))
         };
         let mut answer = connect(if is_control_plane { paths::ADMIN_CONF } else { paths::KUBELET_CONF }).await;

@@ -55,12 +55,12 @@ async fn nodes(context: &DoctorContext, api: &Api) -> Result<Vec<Value>> {
     visible(context, api, &ObjectRef::node(&context.node.registered_name())).await
 }
 
-/// All of the kind of `own`, as far as this host may read them.
+/// Lists all objects of `own`'s kind on a control plane. A worker reads only `own`.
 async fn visible(context: &DoctorContext, api: &Api, own: &ObjectRef) -> Result<Vec<Value>> {
     Ok(if context.is_control_plane { api.list(own, &[]).await? } else { Vec::from_iter(api.get(own).await?) })
 }
 
-/// Only each kubelet's newest request counts, since those that it gave up on stay for a day.
+/// Reports unsigned CSRs. Only each kubelet's newest counts, since abandoned CSRs stay for a day.
 fn unanswered(requests: &[Value], now: Timestamp) -> Vec<Finding> {
     let created = |request: &Value| time(&request["metadata"]["creationTimestamp"]).unwrap_or_default();
     let mut sorted: Vec<_> = requests.iter().filter(|it| text(&it["spec"]["signerName"]).contains("kubelet")).collect();
@@ -87,7 +87,7 @@ fn unanswered(requests: &[Value], now: Timestamp) -> Vec<Finding> {
             ),
             _ => ("is approved, but not signed".to_owned(), "run 'kubewright doctor' on each control plane".to_owned()),
         };
-        Some(Finding::failure(format!("the signing request {name} of {user} {why}"), fix))
+        Some(Finding::failure(format!("the CSR {name} of {user} {why}"), fix))
     };
     newest.into_iter().filter_map(finding).collect()
 }

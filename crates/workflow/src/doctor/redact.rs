@@ -1,4 +1,4 @@
-//! Taking secrets out of text that is meant for other eyes.
+//! Removes secrets from text that will be shared.
 
 use std::sync::LazyLock;
 
@@ -17,7 +17,7 @@ const SECRETS: [&str; 7] = [
     r"()\beyJ[\w-]+\.[\w-]+\.[\w-]*",
     r"(://)[^/\s@]+@",
     r#"(?i)(\b(?:bearer|basic) )[\w+/=.-]{12,}"#,
-    // A value under a telling name, unless it is a path or a switch.
+    // The value of a key such as `token` or `password`, unless it is a path or a boolean.
     r#"(?i)((?:token|secret|password|passwd|certificate-?key)\\?"?(?:=|: ?)\\?"?)[^/\s"\\][^\s"\\]{5,}"#,
 ];
 

@@ -51,7 +51,7 @@ pub async fn kubelet(context: &DoctorContext) -> Result<Vec<Finding>> {
 }
 
 pub fn cgroup_driver(runtime: &RuntimeStatus) -> Result<Vec<Finding>> {
-    // A kubelet follows a runtime that can be asked.
+    // If the runtime reports its cgroup driver over CRI, the kubelet uses that driver.
     let Some(theirs) = runtime.cgroup_driver.filter(|_| !runtime.dictates_cgroup_driver) else { return Ok(Vec::new()) };
     let pid = if kubelet::is_managed()? { systemd::state(kubelet::UNIT)?.main_pid } else { None };
     let Some(arguments) = pid.and_then(|pid| files::read(format!("/proc/{pid}/cmdline")).ok()) else {

@@ -16,8 +16,8 @@ use crate::{Program, journal::Journal, steps::agent};
 pub struct Circumstances {
     /// Whether the cluster's CA is there without its key.
     external_ca: bool,
-    /// For a phase that is run by itself on a node that has been set up, whether that was with serving certificates
-    /// and with renewal. It must not turn on what the cluster was made without.
+    /// Whether the node was set up with serving certificates, and with renewal. Set only when a single phase runs on an
+    /// existing node: that phase must not enable an extra that the cluster lacks.
     established: Option<(bool, bool)>,
 }
 
@@ -28,7 +28,7 @@ impl Circumstances {
             || Journal::current().ok()?.map(|it| (it.extras.serving_certificates.enabled, it.extras.renewal.enabled));
         let verifies = || Some(Manifest::read(Component::ApiServer).ok()??.flag(VERIFY_FLAG).is_some());
         let requests = || Some(node::kubelet::config().ok()?[BOOTSTRAP_FIELD] == true);
-        // A node whose kubelet has never been set up is still being made, and has nothing to keep to.
+        // With no kubelet configuration the node is still being set up, so there is no earlier choice to keep.
         let seen = || requests().map(|on| on && verifies().unwrap_or(true)).map(|on| (on, on || external_ca));
         Self { external_ca, established: alone.then(|| recorded().or_else(seen)).flatten() }
     }
@@ -47,9 +47,9 @@ pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) ->
     let asked = field(BOOTSTRAP_FIELD).and_then(|on| on.as_bool());
     defaults.serving_certificates.enabled = ours && asked.unwrap_or(by_default) && !host.external_ca;
     defaults.renewal.enabled = ours && had_renewal;
-    // An external etcd has keepers of its own.
+    // Whoever runs an external etcd backs it up.
     defaults.snapshots.enabled = defaults.renewal.enabled && cluster.etcd.local().is_some();
-    // Turning the local mode off asks for kubelets that use the endpoint.
+    // With ControlPlaneKubeletLocalMode off, the operator wants kubelets to use the endpoint.
     defaults.balancer.enabled = resolved.extras.balancer.kube_proxy == Some(true)
         || ours && cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
     resolved.extras.over(defaults)
@@ -60,7 +60,7 @@ pub async fn start_agent(init: &mut Init) -> Result {
         return Ok(());
     }
     let api = &init.api().await?;
-    // Phases that are run one by one have not stored them yet. Those that a cluster has stay as they are.
+    // When phases run one by one, the extras may not be stored yet. Create them, but never overwrite them.
     let objects = render::objects::extras_config(&init.extras);
     futures::future::try_join_all(objects.iter().map(|object| api.create(object))).await?;
     let extras = cluster::stored::Stored::fetch(api).await.map_or(init.extras, |stored| stored.extras);

@@ -88,8 +88,8 @@ pub async fn wait_control_plane(init: &mut Init) -> Result {
     control_plane::wait(context, &init.cluster).await
 }
 
-/// The kubelet uses its own store of certificates from the start, so this takes no restart. It is for later starts,
-/// when the certificate that `kubelet.conf` began with has expired.
+/// Points `kubelet.conf` at the rotating client certificate, for starts after the embedded one has expired. No restart
+/// is needed: the kubelet already uses its own certificate store.
 pub async fn rotate_kubelet_certificate(init: &mut Init) -> Result {
     let context = &init.context;
     if context.only_would("point kubelet.conf at a rotatable kubelet client certificate and key") {

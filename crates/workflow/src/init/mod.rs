@@ -98,7 +98,7 @@ pub fn phases() -> Vec<Phase<Init>> {
             .with(Identity::ALL.map(kubeconfig)),
         Phase::new("etcd", "Write etcd's static pod").with([Phase::new(
             "local",
-            "Write that of a new one-member etcd",
+            "Write the static pod of a new one-member etcd",
         )
         .flags(&["cert-dir", "image-repository", "patches"])
         .run(local::etcd)]),
@@ -130,7 +130,7 @@ pub fn phases() -> Vec<Phase<Init>> {
         Phase::new("bootstrap-token", "Create the tokens and RBAC by which nodes join")
             .flags(&["kubeconfig", "skip-token-print"])
             .run(objects::bootstrap_tokens),
-        Phase::new("kubelet-finalize", "Settle how the kubelet and the API reach each other")
+        Phase::new("kubelet-finalize", "Finish setting up connections between the kubelet and the API")
             .flags(&["cert-dir"])
             .with([
                 Phase::new(
@@ -232,7 +232,7 @@ impl Init {
         Ok(init)
     }
 
-    /// Takes `extras` in place of any earlier ones, with what they need of the stock components.
+    /// Sets `extras`, and the kubelet and API server settings that they need.
     fn set_extras(&mut self, resolved: &config::Init, extras: Extras) {
         self.extras = extras;
         self.cluster = resolved.cluster.clone();
@@ -251,7 +251,7 @@ impl Init {
         Ok(())
     }
 
-    /// The journal for this run. If it takes up an earlier one, that run's token, key and extras are used again.
+    /// The journal for this run. A resumed run reuses the earlier run's tokens, certificate key and extras.
     fn journal(&mut self, resolved: &config::Init) -> Result<Journal> {
         let mut config = json!(resolved);
         config["init"] = journal::without_steering(config["init"].take());
@@ -327,7 +327,7 @@ impl Init {
         self.options.kubeconfig.clone().unwrap_or_else(|| self.context.file(paths::ADMIN_CONF))
     }
 
-    /// The administrator's client, which is given its binding on first use.
+    /// The `admin.conf` client. On a new cluster, the first call also creates its ClusterRoleBinding.
     async fn api(&mut self) -> Result<Api> {
         if let Some(api) = &self.api {
             return Ok(api.clone());

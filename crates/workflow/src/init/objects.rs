@@ -91,7 +91,7 @@ pub async fn bootstrap_tokens(init: &mut Init) -> Result {
     }
     init.context.say("[bootstrap-token] Configuring bootstrap tokens, cluster-info ConfigMap, RBAC Roles");
     let (tokens, now) = (init.config.bootstrap_tokens.clone(), jiff::Timestamp::now());
-    // Ahead of the token, as a rendered worker is already asking, and waits longer after each refusal.
+    // Create the RBAC before the token: a rendered worker is already retrying, and backs off after each refusal.
     init.store(&objects::rendered_rbac(&tokens)).await?;
     let mut wanted =
         tokens.iter().map(|token| objects::token_secret(token, now)).collect::<render::Result<Vec<_>>>()?;
@@ -108,7 +108,7 @@ pub async fn bootstrap_tokens(init: &mut Init) -> Result {
         init.context.say(format!("[bootstrap-token] Configured RBAC rules to allow {purpose}"));
     }
 
-    // Last, since a node that is already waiting sets off as soon as this appears.
+    // Create cluster-info last, since a waiting node starts to join as soon as it appears.
     init.context.say(r#"[bootstrap-token] Creating the "cluster-info" ConfigMap in the "kube-public" namespace"#);
     // admin.conf knows the cluster's address even when this phase is run with no configuration.
     let (admin, ca) = crate::join_command::read_kubeconfig(&init.admin_kubeconfig())?;

@@ -25,7 +25,7 @@ pub struct Outcome {
 
 impl Outcome {
     pub(super) fn new(init: &Init, result: &'static str, phases: Vec<Timing>) -> Self {
-        // There is none where the phases that write admin.conf have not run.
+        // There is no join command until admin.conf has been written.
         let join = join_command(init).ok();
         let has_endpoint = init.cluster.control_plane_endpoint.is_some();
         Self {

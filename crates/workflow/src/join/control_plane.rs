@@ -20,7 +20,7 @@ use crate::{
     steps::{certificates::Issuing, control_plane, flag_files},
 };
 
-/// The kubelet gets its own by TLS bootstrap, and only the first control plane has a super-admin.
+/// Omits kubelet.conf, which comes from TLS bootstrap, and super-admin.conf, which only `init` writes.
 const KUBECONFIGS: [Identity; 3] = [Identity::Admin, Identity::ControllerManager, Identity::Scheduler];
 
 /// Starts generating the keys that later phases will need.
@@ -69,7 +69,7 @@ pub async fn download_certificates(join: &mut Join) -> Result {
                 .line("move it away, and run the same command again"));
         }
     }
-    // First, since a resumed join goes by the certificates alone.
+    // Write these first: a resumed join skips the download once the certificates exist.
     flag_files::write_missing(context, cluster, &named_by_flags)?;
     for (file, content) in shared {
         files::write(place(&file.path), content, if file.private { files::PRIVATE } else { files::PUBLIC })?;
@@ -181,7 +181,7 @@ pub async fn mark(join: &mut Join) -> Result {
         return Ok(());
     }
     let api = admin(&join.context).await?;
-    // This API server's certificate may depend on the binding, and the tool that made the cluster may not know it.
+    // This API server's kubelet client certificate may need the binding, which an older kubeadm does not create.
     api.create(&render::objects::kubelet_client_binding()).await?;
     control_plane::mark(&join.context, &api).await
 }

@@ -14,7 +14,7 @@ use render::{
 
 use crate::{context::RunContext, join_command::read_source};
 
-/// A cluster that has proved itself.
+/// A cluster whose identity discovery has verified.
 pub struct DiscoveredCluster {
     /// Its address and CA, with the credentials for TLS bootstrap.
     pub bootstrap: Kubeconfig,
@@ -101,7 +101,7 @@ async fn by_file(context: &RunContext, source: &str) -> Result<(ClusterInfo, Kub
     let unusable =
         |why: &dyn std::fmt::Display| Failure::new(format!("the discovery file {source} cannot be used: {why}"));
     let mut file = Kubeconfig::parse(&bytes).map_err(|error| unusable(&error))?;
-    // The kubelet's copy lies elsewhere, where relative paths would lead nowhere.
+    // Embed the referenced files: relative paths would break in the kubelet's copy, which is in another directory.
     let ca_pem = read_source(file.ca().ok_or_else(|| unusable(&"it names no CA certificate"))?, source)?;
     file.set_ca(&ca_pem);
     if let Some((cert, key)) = file.client_certificate().zip(file.client_key()) {
@@ -127,7 +127,7 @@ async fn by_file(context: &RunContext, source: &str) -> Result<(ClusterInfo, Kub
     Ok((info, file))
 }
 
-/// Repeats `attempt` while its errors are `worth_waiting` for, and names each at once: most need the operator.
+/// Retries `attempt` while `worth_waiting` accepts its error. Reports each error, since most need the operator.
 pub async fn persist<T>(
     context: &RunContext,
     timeout: config::Duration,
@@ -144,7 +144,7 @@ pub async fn persist<T>(
             return Err(advise(context, error).line(format!("gave up after {timeout}")));
         }
         delays.note(format!("[discovery] {error}; trying again for up to {timeout}"));
-        // By now it takes a person, and a fleet of waiting nodes should not load the API server meanwhile.
+        // After 30 s the error probably needs an operator. Slow down, so that waiting nodes do not load the API server.
         if deadline.elapsed() > Duration::from_secs(30) {
             tokio::time::sleep(Duration::from_secs(1)).await;
         }

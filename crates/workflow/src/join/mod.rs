@@ -179,7 +179,7 @@ pub async fn run(mut run: Run) -> Result<Outcome> {
     crate::steps::control_plane::validate(&join.context, &found.stored.cluster, &found.stored.kubelet)?;
     journal.extras = found.stored.extras;
     if join.is_control_plane() {
-        // It is the first file that a control plane gets, and may lie elsewhere than the kubelet's copy.
+        // Use the CA in certificatesDir: a control plane gets it first, and the kubelet's copy may be elsewhere.
         journal.ca_file = render::certificates::CA.cert_path(&found.stored.cluster);
     }
     journal.store()?;
@@ -227,7 +227,7 @@ impl Join {
         self.config.control_plane.is_some()
     }
 
-    /// Whether this is a worker of that name already, whichever tool joined it, that has missed its own renewal.
+    /// Whether this host is already a worker with this name, and its kubelet's client certificate has expired.
     fn is_locked_out(&self) -> bool {
         let user = format!("system:node:{}", self.context.node.registered_name());
         let expired =

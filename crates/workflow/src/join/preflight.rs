@@ -73,7 +73,7 @@ async fn check_host(join: &Join) -> Result {
     preflight.run([set.checks(), preflight.host_checks()].concat(), Vec::new()).await
 }
 
-/// Two kubelets under one name would fight over its pods. A Node that is this very host is no second one.
+/// Refuses the name of a Ready Node on another host: two kubelets with one name would fight over its pods.
 async fn refuse_taken_name(context: &RunContext, found: &DiscoveredCluster) -> Result {
     let name = context.node.registered_name();
     let node = match found.api.get(&ObjectRef::node(&name)).await {
@@ -87,7 +87,7 @@ async fn refuse_taken_name(context: &RunContext, found: &DiscoveredCluster) -> R
             "a Node with name {name:?} and status \"Ready\" already exists in the cluster"
         ))
         .line(format!(
-            "give this host another with --node-name or, if that one is gone, run 'kubewright node remove {name}'"
+            "choose another name with --node-name or, if that node is gone, run 'kubewright node remove {name}'"
         )));
     }
     Ok(())

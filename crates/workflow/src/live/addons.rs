@@ -15,7 +15,7 @@ use crate::steps::control_plane::{announce_patches, announce_proxy_patches};
 const RECONNECT: Duration = Duration::from_secs(60);
 
 impl Rollouts {
-    /// Updates CoreDNS, but for its Corefile, its Service and its number of replicas.
+    /// Updates CoreDNS, except its Corefile, Service and replica count.
     pub async fn update_coredns(&mut self, live: &Live, cluster: &ClusterConfiguration) -> Result {
         let mut wanted = objects::coredns(cluster, &live.context.node)?;
         let Some(before) = installed(live, "CoreDNS", cluster.dns.disabled, &mut wanted).await? else { return Ok(()) };
@@ -29,7 +29,7 @@ impl Rollouts {
         Ok(())
     }
 
-    /// Updates kube-proxy, but for its ConfigMap.
+    /// Updates kube-proxy, except its ConfigMap.
     pub async fn update_kube_proxy(&mut self, live: &Live, cluster: &ClusterConfiguration) -> Result {
         let node = &live.context.node;
         let mut wanted = objects::kube_proxy(cluster, node, &render::kube_proxy::cluster_config(cluster, node, None)?)?;
@@ -59,8 +59,8 @@ fn pin_proxy_mode(config_map: &mut Value, mode: &str) {
     }
 }
 
-/// In nftables mode, a new kube-proxy takes over its predecessor's chains unread. If that had just emptied the chain of
-/// a stopping API server, and had not yet heard of its return, the address would stay dead on that node.
+/// Waits until every kube-proxy can have seen this API server come back. In nftables mode a new kube-proxy keeps the
+/// old one's chains without reading them, so a chain emptied while the API server was down would stay empty.
 pub async fn until_proxies_caught_up(live: &Live) -> Result {
     let stored = live.api.get(&ObjectRef::system("ConfigMap", "kube-proxy")).await?.unwrap_or_default();
     let config = config::yaml::from_slice(stored["data"]["config.conf"].as_str().unwrap_or_default().as_bytes());

@@ -18,7 +18,7 @@ use render::{paths, pods::Component};
 
 use super::{Live, etcd};
 
-/// What a command is concerned with.
+/// What a command may change, and how it labels its output.
 #[derive(Clone, Copy)]
 pub struct Scope {
     /// What its lines of output begin with.

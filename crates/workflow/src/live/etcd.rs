@@ -1,4 +1,4 @@
-//! Which version this node's etcd member moves to, and by which way.
+//! Which version this node's etcd member moves to, and through which intermediate version.
 
 use std::time::Duration;
 
@@ -23,7 +23,7 @@ use crate::steps::preflight::{error, warning};
 pub struct Review {
     /// The image that the member has to run before the wanted one.
     pub step: Option<String>,
-    /// Whether it has to stay short of the wanted one for now.
+    /// Whether the member must wait for other members before it moves to the wanted image.
     pub is_held: bool,
     /// What is left to do on other nodes, or later on this one.
     pub outlook: Option<String>,
@@ -102,7 +102,7 @@ fn outlook(members: &[Running], wanted: &Version, route: &Route) -> Option<Strin
     (!behind.is_empty()).then(|| format!("etcd has yet to move to {wanted} on {}", behind.join(", ")))
 }
 
-/// The kubelet would pull the image only once etcd is down.
+/// Pulls the image now. The kubelet would pull it only after etcd has stopped.
 async fn obtain(live: &Live, image: &str) -> Result {
     let (runtime, report) = (&Runtime::connect(&live.context.node.cri_socket).await?, &*live.context.report);
     let pull = Pull { runtime, policy: PullPolicy::IfNotPresent, serial: true, tag: "[preflight]", report };

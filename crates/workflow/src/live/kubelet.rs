@@ -31,7 +31,7 @@ pub async fn write(live: &Live, cluster: &ClusterConfiguration, plan: &NodePlan)
         context.say(format!("[kubelet-start] Writing kubelet configuration to file {:?}", paths::KUBELET_CONFIG));
         plan.carry_out(live).await?;
     }
-    // Last, so that the socket is written down somewhere at every moment.
+    // Update the flags last, so that the CRI socket is always in at least one file.
     let old = read_text(paths::KUBELET_FLAGS_ENV)?;
     let flags = next_flags(cluster, &old);
     if flags != old {
@@ -69,7 +69,7 @@ fn words(text: &str) -> impl Iterator<Item = &str> {
 fn next_flags(cluster: &ClusterConfiguration, flags: &str) -> String {
     let mut flags = flags.to_owned();
     let socket = cluster.feature_gate(gates::NODE_LOCAL_CRI_SOCKET).then_some(SOCKET_FLAG);
-    // A worker may skip the release that removed this one.
+    // A worker may have skipped the release that removed the pause image flag.
     let pause =
         cluster.release().removed_flags("kubelet").map(|(flag, _)| flag).find(|flag| *flag == kubelet::PAUSE_FLAG);
     for flag in socket.into_iter().chain(pause) {

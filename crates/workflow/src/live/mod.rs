@@ -120,7 +120,7 @@ impl Live {
         Configuration { cluster: cluster.clone(), kubelet: Some(kubelet.clone()), node, external_ca }
     }
 
-    /// What they should have been rendered from before this command.
+    /// The configuration that the node should have had before this command.
     pub fn as_stored(&self) -> Configuration {
         Configuration { node: self.recorded.clone(), ..self.configuration(&self.stored.cluster, &self.stored.kubelet) }
     }

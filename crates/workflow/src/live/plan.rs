@@ -21,7 +21,7 @@ use crate::{
 /// What has to change on this node.
 pub struct NodePlan {
     pub plan: Plan,
-    /// What speaks against the plan.
+    /// Preflight errors and warnings about the plan.
     pub findings: Vec<Finding>,
     wanted: Configuration,
     scope: Scope,
@@ -46,7 +46,7 @@ impl NodePlan {
         Ok(Self { findings: review::findings(&plan), plan, wanted, scope, etcd_step: None, etcd_outlook: None })
     }
 
-    /// [`Self::direct`] with etcd on its safe route. It changes nothing, but may pull an image.
+    /// [`Self::direct`] plus preflight findings and etcd's safe upgrade path. Changes nothing, but may pull an image.
     pub async fn checked(live: &Live, wanted: Configuration, scope: Scope) -> Result<Self> {
         let mut direct = Self::direct(live, wanted, scope).await?;
         direct.findings.extend(node::facts::lost_ca_key(&direct.wanted.cluster).map(|key| {

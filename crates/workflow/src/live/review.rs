@@ -1,4 +1,4 @@
-//! What speaks against a plan, as preflight findings.
+//! Preflight findings for the problems in a plan.
 
 use host::preflight::Finding;
 use node::{

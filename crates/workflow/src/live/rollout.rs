@@ -27,16 +27,16 @@ struct Workload {
 #[derive(Debug, PartialEq)]
 enum Progress {
     Done,
-    /// With what is still missing.
+    /// In progress. Holds what is still missing.
     Waiting(String),
-    /// With why it cannot go on for now, which the update did not cause.
+    /// Blocked for a reason that the update did not cause.
     Held(&'static str),
-    /// With the new pod that does not start, and the kubelet's word for why.
+    /// A new pod does not start. Holds its name and the kubelet's reason.
     Stuck(String, String),
 }
 
 impl Rollouts {
-    /// Notes what works of `workload`, which is about to be updated.
+    /// Records the state of `workload` and of DNS before the update, for comparison afterwards.
     pub async fn expect(&mut self, live: &Live, workload: Value) -> Result {
         if live.context.is_dry_run() {
             return Ok(());
@@ -45,7 +45,8 @@ impl Rollouts {
             self.dns_answered = dns_answers(live, live.stored.cluster.dns_ip()).await;
         }
         let (old_pods, own) = (pods(live, &workload).await?, live.context.node.registered_name());
-        // An earlier run may have left Services dead. With kube-proxy here, a DNS pod that answers shows that they must work.
+        // An earlier run may have broken Services. If kube-proxy runs here and a DNS pod answers directly, require the
+        // DNS Service to answer after the update.
         if !self.dns_answered
             && workload["kind"] == "DaemonSet"
             && old_pods.iter().any(|pod| pod["spec"]["nodeName"] == *own)
@@ -132,7 +133,7 @@ impl Workload {
             .line("check its image, its patches and its ConfigMap, and run the same command again"))
     }
 
-    /// A CoreDNS pod is asked itself, since its readiness probe runs only every ten seconds.
+    /// Queries new CoreDNS pods directly, since their readiness probe runs only every ten seconds.
     async fn new_pod_answers(&self, live: &Live, pods: &[Value]) -> bool {
         let is_new = |pod: &&Value| self.old_pods.iter().all(|old| name(old) != name(pod));
         let new = pods.iter().filter(is_new).filter(|_| self.before["kind"] == "Deployment");

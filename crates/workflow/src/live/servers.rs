@@ -50,7 +50,7 @@ impl Live {
         Ok(self.ask(self.context.node.registered_name(), pods::local_api_server(), &pod).await)
     }
 
-    /// Each API server is asked itself. Only for one that is silent does its mirror pod's image count.
+    /// Asks each other API server for its version, and falls back to the image tag of its mirror pod.
     pub async fn other_servers(&self) -> Result<Vec<Server>> {
         let [label, _] = CONTROL_PLANE_LABELS;
         let nodes = self.api.list(&ObjectRef::node(""), &[("labelSelector", label)]).await?;

@@ -15,7 +15,7 @@ use crate::{
     steps,
 };
 
-/// Whether each of our two services is wanted here, where that is not how it is now.
+/// Whether to start (`true`) or remove (`false`) the agent and the balancer. `None` means no change.
 pub struct Switches {
     agent: Option<bool>,
     balancer: Option<bool>,
@@ -38,7 +38,7 @@ impl Switches {
         let agent = self.agent.map(|on| if on { "run the agent with these extras" } else { "remove the agent" });
         let balancer = self.balancer.map(|on| match on {
             true => "start the node-local balancer, and restart the kubelet to use it",
-            false => "restart the kubelet without the node-local balancer, and remove that",
+            false => "restart the kubelet without the node-local balancer, and remove the balancer",
         });
         agent.into_iter().chain(balancer).map(str::to_owned)
     }
@@ -65,7 +65,7 @@ impl Switches {
             Some(false) => leave_balancer(live, wanted).await?,
             None => {}
         }
-        // A phase of `init` that is run by itself goes by these.
+        // Update the journal: a later `init phase` reads the extras from it.
         match Journal::current()?.filter(|journal| journal.extras != wanted.extras) {
             Some(journal) => Journal { extras: wanted.extras, ..journal }.store(),
             None => Ok(()),
@@ -93,7 +93,7 @@ async fn leave_balancer(live: &Live, wanted: &Stored) -> Result {
         };
         let direct = cluster::Access::from_file(paths::KUBELET_CONF.as_ref()).await?.at(&url)?.client()?;
         cluster::server_version(&direct.with_retry(live.context.patience())).await.map_err(|error| {
-            Failure::new(format!("the kubelet keeps its balancer, as it could not do without: {error}"))
+            Failure::new(format!("the kubelet keeps its balancer, as it cannot reach the API directly: {error}"))
         })?;
         node::kubelet::edit_kubeconfig(|kubeconfig| {
             kubeconfig.set_server(&url);

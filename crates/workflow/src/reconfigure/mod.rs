@@ -210,7 +210,7 @@ impl Work {
     async fn carry_out(&self, live: &Live) -> Result {
         self.node.carry_out(live).await?;
         live.record_patches()?;
-        // These go by the difference from what is stored, so a run that is killed must find that still there.
+        // Update add-ons before storing the configuration: a rerun finds this work by comparing with the stored one.
         let mut rollouts = Rollouts::default();
         if self.updates_dns {
             rollouts.update_coredns(live, &self.wanted.cluster).await?;

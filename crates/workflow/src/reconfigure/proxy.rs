@@ -1,4 +1,4 @@
-//! kube-proxy's ConfigMap, which holds both its configuration and its way to the API.
+//! kube-proxy's ConfigMap, which holds its configuration and its kubeconfig.
 
 use cluster::{ObjectRef, stored::Stored};
 use config::{Kind, yaml};

@@ -23,7 +23,7 @@ const FIXED: &[(&str, &str)] = &[
     ("KubeletConfiguration.staticPodPath", "the control plane's manifests are in the old one"),
 ];
 
-/// A document that the file has replaces the stored one, but for `Extras`, which changes the fields that it names.
+/// Each document in the file replaces the stored one, except `Extras`, which is merged field by field.
 pub fn merge(stored: &Stored, documents: &Documents) -> Result<Stored> {
     let mut wanted = stored.clone();
     if documents.has(Kind::Cluster) {
@@ -53,13 +53,13 @@ pub fn merge(stored: &Stored, documents: &Documents) -> Result<Stored> {
     Ok(wanted)
 }
 
-/// What that extra needs of the stock components is in no file that the user wrote, so it comes and goes with the extra.
+/// Adds or removes the kubelet and API server settings that serving certificates need. The user's file omits them.
 fn follow_serving_certificates(stored: &Stored, wanted: &mut Stored, keeps_asking: bool) {
     let ours = Arg::new(VERIFY_FLAG, CA.cert_path(&stored.cluster));
     let (flags, fields) = (&mut wanted.cluster.api_server.component.extra_args, wanted.kubelet.as_object_mut());
     if wanted.extras.serving_certificates.enabled {
         fields.map(|fields| fields.insert(BOOTSTRAP_FIELD.to_owned(), true.into()));
-        // Where it is new, it has to wait until every kubelet has a certificate.
+        // Only keep an existing flag. A new one has to wait until every kubelet has a serving certificate.
         if stored.cluster.api_server.component.extra_args.contains(&ours) {
             serving::verify_kubelets(&mut wanted.cluster);
             let without = |it: &Stored| {
@@ -95,7 +95,7 @@ pub fn refuse_unsafe(stored: &Stored, wanted: &Stored) -> Result {
         FIXED.iter().find(|(field, _)| is_in(field)).map(|(_, why)| format!("{found}: {why}"))
     };
     let mut lines: Vec<_> = differences(stored, wanted).iter().filter_map(reason).collect();
-    // Turning these on is what an upgrade asks for. Nothing undoes them on a node.
+    // An upgrade may need these gates turned on. Turning them off is refused, as nothing reverts them on a node.
     for gate in [gates::CONTROL_PLANE_KUBELET_LOCAL_MODE, gates::NODE_LOCAL_CRI_SOCKET] {
         if stored.cluster.feature_gate(gate) && !wanted.cluster.feature_gate(gate) {
             lines.push(format!(

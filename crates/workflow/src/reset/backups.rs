@@ -20,7 +20,7 @@ pub const FLAG: &str = "--delete-backups";
 #[derive(Debug, PartialEq)]
 pub struct Backup {
     pub path: PathBuf,
-    /// Whether kubewright made it, of the cluster that this host is in now. Any other may be a cluster's last copy.
+    /// Whether kubewright made this backup of the host's current cluster. Any other may be a cluster's last copy.
     pub is_this_clusters: bool,
 }
 
@@ -31,7 +31,7 @@ struct Places<'a> {
     etcd: &'a [PathBuf],
 }
 
-/// Those on this host. `etcd` are the directories that its member writes.
+/// Finds the backups on this host. `etcd` lists the directories that the local member writes.
 pub fn find(etcd: &[PathBuf], certificates_dir: &str) -> Result<Vec<Backup>> {
     let ca = paths::join(certificates_dir, "ca.crt");
     // On another disk the directory may be shared, and hold the snapshots of the control planes that stay.
@@ -58,14 +58,14 @@ impl Places<'_> {
             add(path.clone(), scheduled.contains(&path) && is_recent(&path));
         }
         for path in starting(self.upgrades, "kubeadm-backup-etcd-")? {
-            // kubeadm's own hold a copy of the data directory instead.
+            // kubeadm's backups have no snapshot.db, only a copy of the data directory, so they never count as ours.
             add(path.clone(), is_recent(&path.join("snapshot.db")));
         }
         for directory in self.etcd {
             let beside = format!("{}.{ASIDE}", directory.file_name().unwrap_or_default().display());
             let parent = directory.parent().unwrap_or(directory);
             for path in [starting(parent, &beside)?, starting(directory, ASIDE)?].concat() {
-                // One that does not end in its time has been renamed.
+                // Our names end in a timestamp. Any other name means that the user renamed the directory.
                 let is_ours = path.as_os_str().as_encoded_bytes().ends_with(b"Z");
                 add(path.clone(), is_ours && files::list(&path).is_ok_and(|all| all.iter().all(|it| is_recent(it))));
             }
@@ -93,7 +93,7 @@ impl Backup {
     /// Makes it readable by root alone.
     pub fn close(&self) -> Result {
         let directory = if self.path.starts_with(schedule::DIR) { Path::new(schedule::DIR) } else { &self.path };
-        // What a link leads to is the user's.
+        // Leave a symlink's target alone: it belongs to the user.
         if !directory.is_symlink() {
             files::make_private_dir(directory)?;
         }
@@ -112,7 +112,7 @@ pub fn remove_tree(path: &Path) -> Result {
     }
 }
 
-/// Empties a directory but for the backups in it.
+/// Empties a directory, except for the backups in it.
 pub fn empty_around(directory: &Path, backups: &[Backup]) -> Result {
     let holds_one = |path: &Path| backups.iter().any(|backup| backup.path.starts_with(path));
     if !holds_one(directory) {

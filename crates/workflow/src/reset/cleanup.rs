@@ -28,16 +28,16 @@ const KUBECONFIGS: [&str; 6] = [
 
 pub async fn clean(reset: &mut Reset) -> Result {
     reset.take_lock()?;
-    // The records that say where to look are about to go.
+    // Find the backups now, before the records that locate them are deleted.
     let mut kept = reset.backups(Local::find().ok().as_ref())?;
     if reset.announce("Stopping", "stop", "the kubelet service") {
         reset.begin_deleting(ResetRecord::load())?;
-        // First, since it may restart the kubelet.
+        // Remove the agent first, since it may restart the kubelet.
         features::agent::remove()?;
         if node::kubelet::is_managed()? {
             host::systemd::stop(node::kubelet::UNIT)?;
         }
-        // Without its only etcd member, no API server is left to tell.
+        // If this was the only etcd member, no API server is left to notify.
         if reset.fate != Fate::Ended {
             tell_cluster(reset).await;
         }
@@ -81,7 +81,7 @@ pub async fn clean(reset: &mut Reset) -> Result {
     }
     kept.retain(|backup| backup.path.exists());
     for failure in kept.iter().filter(|_| !reset.config.dry_run).filter_map(|backup| backup.close().err()) {
-        reset.report.warn(&format!("[reset] Others than root may be able to read a backup: {failure}"));
+        reset.report.warn(&format!("[reset] A backup may be readable by non-root users: {failure}"));
     }
     if !kept.is_empty() {
         reset.report.warn(&format!(
@@ -94,7 +94,7 @@ pub async fn clean(reset: &mut Reset) -> Result {
     Ok(())
 }
 
-/// The reset goes on if no API server takes the news.
+/// Marks the Node NotReady, and takes it out of any self-hosted DaemonSets. A failure does not stop the reset.
 async fn tell_cluster(reset: &Reset) {
     let (_busy, limit) = (reset.report.busy("Telling the cluster"), reset.config.timeouts.kubernetes_api_call.as_std());
     if let Ok(Err(failure)) = tokio::time::timeout(limit, report_not_ready()).await {

@@ -40,7 +40,7 @@ pub struct Local {
     pub local_member: Option<LocalEtcdMember>,
     /// The `dataDir`, which is emptied whole.
     volume: String,
-    /// Where its flags send its data, which may be elsewhere.
+    /// The data and WAL directories from etcd's flags, which may be outside `volume`.
     directories: Option<Directories>,
     /// Whether a record says that this node made the data in the volume.
     is_recorded: bool,
@@ -199,12 +199,12 @@ async fn remove_member(
         Err(failure) => return judge_silence(reset, failure.lines(doubt), has_peers && local_member.has_data()),
     };
 
-    // The others may need this member's vote to let it go.
+    // The other members may need this one's vote to commit its removal.
     let may_vote = local_member.has_data() && !forced && (has_peers || !never_served);
     if let (Some(runtime), true, false) = (runtime, may_vote, answers) {
         await_own_member(reset, &etcd, &local_member, runtime).await?;
     }
-    // A member that is down or alone takes no vote from another node's restart.
+    // Skip the Lease if this member is down or alone: removing it cannot cost a restarting node its quorum.
     let lease = if listed > 1 && !forced { acquire_lease(reset, kubeconfig).await? } else { None };
     let removal = MemberRemove {
         lease: lease.as_ref(),
@@ -239,7 +239,7 @@ async fn remove_member(
     }
 }
 
-/// With no usable API there is no Lease, and the check of etcd's quorum has to do.
+/// Returns `None` if the API is unusable. Only the etcd quorum check then guards the removal.
 async fn acquire_lease<'a>(reset: &'a Reset, kubeconfig: &str) -> Result<Option<DisruptionLease<'a>>> {
     let Ok(api) = node::admin::connect(kubeconfig, Duration::ZERO).await else { return Ok(None) };
     if cluster::api_servers(&api).await.is_err() {
@@ -282,7 +282,7 @@ async fn await_own_member(reset: &Reset, etcd: &Etcd, local_member: &LocalEtcdMe
     Ok(())
 }
 
-/// No member could be asked. That matters only if others may depend on this one's data.
+/// Handles the case that no member answers. Refuses only if other members may depend on this one's data.
 fn judge_silence(reset: &Reset, cause: Failure, matters: bool) -> Result<Fate> {
     if matters {
         return refuse(reset, Failure::new("no etcd member can be asked to remove this one").line(cause));

@@ -7,7 +7,7 @@ use node::{Failure, Report, probe::split_url};
 use render::pods::etcd_client_url;
 use tokio::{net::TcpStream, time::Instant};
 
-/// Every limit of the client is longer, so an error within this time is an answer and no timeout.
+/// Shorter than every client timeout, so an error within this time is not a timeout.
 const PROMPTLY: Duration = Duration::from_secs(2);
 /// The other host's kernel accepts a connection, however busy its programs are.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -17,7 +17,7 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 pub enum Peers {
     /// Their client URLs. There are none if no other API server exists to be asked.
     Listed(Vec<String>),
-    /// A server is there, and has not said.
+    /// An API server is listening, but did not list the members.
     Unknown(Failure),
 }
 
@@ -59,7 +59,7 @@ async fn settle(
             Ok(urls) => return Peers::Listed(urls),
             Err(error) => error,
         };
-        // As a load balancer does that has no server behind it.
+        // A load balancer with no backend closes the connection at once.
         let hung_up = matches!(error, cluster::Error::Unreachable { .. }) && start.elapsed() < PROMPTLY;
         is_there = is_there || !hung_up && other_listens().await;
         if !is_there {
@@ -72,7 +72,7 @@ async fn settle(
     }
 }
 
-/// It depends on the member that does not answer, so its silence says nothing of others.
+/// This host's API server depends on the silent etcd member, so its failure says nothing about other members.
 fn is_own_api_server(at: SocketAddr) -> bool {
     let is_local = at.ip().is_loopback() || host::net::local_addresses().is_ok_and(|own| own.contains(&at.ip()));
     is_local && node::pods::local_api_server().is_some_and(|own| own.port() == at.port())

@@ -11,8 +11,8 @@ use super::Tool;
 use crate::unfinished::{ASIDE, STAGING};
 
 const MEMBER: &str = "member";
-/// Clients must never meet a revision that they have seen. It grows by one more for each millisecond of the snapshot's
-/// age, which also keeps a second restore of one snapshot ahead of the first.
+/// Raises the revision, so that clients never see one twice. The snapshot's age in milliseconds is added, which keeps a
+/// second restore of the same snapshot ahead of the first.
 const REVISION_BUMP: u128 = 1_000_000_000;
 
 /// A member's complete data that is not in use yet. Dropped, it is deleted.
@@ -48,7 +48,7 @@ pub async fn stage(
         own("name"),
         own("initial-cluster"),
         own("initial-advertise-peer-urls"),
-        // The cluster's id comes from it. With the old id, an old member that came back would be taken for a peer.
+        // A new token gives a new cluster id, so an old member that comes back is not accepted as a peer.
         format!("--initial-cluster-token=restored-{}", u64::from_le_bytes(pki::random()?)),
         format!("--bump-revision={}", REVISION_BUMP + age),
         "--mark-compacted".to_owned(),
@@ -111,7 +111,7 @@ impl Staged {
 
 impl Drop for Staged {
     fn drop(&mut self) {
-        // They hold nothing but copies, and the next restore clears what is left.
+        // The staging directories hold only copies, and the next restore clears any leftovers.
         for staging in self.wal_dir.iter().chain([&self.data_dir]).map(|dir| dir.join(STAGING)) {
             files::empty_dir(&staging).and_then(|_| files::remove(&staging)).ok();
         }

@@ -9,7 +9,7 @@ use render::{Node, certificates, kubeconfig::Identity, paths};
 #[derive(Default)]
 pub struct Plan<'a> {
     pub missing: Vec<(&'a str, &'a SavedFile)>,
-    /// Those that are the same on every control plane, and yet are not here.
+    /// Files that should match on every control plane, but differ between this host and the snapshot.
     pub differing: Vec<&'a str>,
 }
 

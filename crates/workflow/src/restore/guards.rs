@@ -43,7 +43,7 @@ pub fn refuse_other_cluster(snapshot: &Snapshot, is_ours: bool) -> Result {
     Ok(())
 }
 
-/// The snapshot's DaemonSets may not be those that the checkpoints are of, or may not exist.
+/// Refuses a self-hosted node: the snapshot's DaemonSets may be missing, or may not match the checkpoints.
 pub fn refuse_self_hosted() -> Result {
     if !features::selfhosting::is_self_hosted() {
         return Ok(());
@@ -103,7 +103,7 @@ pub fn refuse_older_etcd(snapshot: &Snapshot, etcd: &Manifest) -> Result {
 /// Old members that still run would be a second cluster with the same keys.
 pub async fn refuse_living_members(snapshot: &Snapshot, local_member: &LocalEtcdMember) -> Result {
     let mut urls: BTreeSet<_> = snapshot.contents.iter().flat_map(|saved| saved.peer_urls.clone()).collect();
-    // It may have had other members since.
+    // The cluster may have gained members since the snapshot.
     let hosts = local_member.endpoints.iter().filter_map(|url| endpoint(url)?.host().parse().ok());
     let remembered = node::api_servers::Members::load().unwrap_or_default();
     urls.extend(hosts.chain(remembered.addresses().map(|server| server.ip())).map(etcd_peer_url));
@@ -131,7 +131,8 @@ pub async fn refuse_living_members(snapshot: &Snapshot, local_member: &LocalEtcd
         .line("on each, run 'systemctl disable --now kubelet' and stop its etcd container, or power the host off"))
 }
 
-/// A member without quorum serves no client, so this goes by its peer port. The address may be another cluster's by now.
+/// Probes the peer port, since a member without quorum serves no clients. Checks the certificate too, since another
+/// cluster may have the address by now.
 async fn is_member(at: &Endpoint, roots: &[Certificate]) -> bool {
     let connect = tokio::net::TcpStream::connect((at.host(), at.port().unwrap_or(443)));
     if !matches!(tokio::time::timeout(CONNECT_TIMEOUT, connect).await, Ok(Ok(_))) {

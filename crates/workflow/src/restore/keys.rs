@@ -19,7 +19,7 @@ const BESIDE_THE_CA: &str = r#""f:client-ca-file""#;
 struct Keys {
     encryption: Option<File>,
     signing: Option<File>,
-    /// All that it verifies tokens with.
+    /// The public keys that verify service account tokens.
     verifying: String,
 }
 

@@ -1,6 +1,6 @@
 //! `etcd snapshot restore`: a one-member cluster from a snapshot, on one of its control planes or on a new host.
 //!
-//! Everything that can be refused is, and the new data is complete, before anything that runs is stopped.
+//! All checks run, and the new data is complete, before any container is stopped.
 
 mod data;
 mod files;
@@ -58,7 +58,7 @@ pub async fn run(run: Run, file: &Path, options: Options) -> Result {
     } else if !options.yes && !run.report.confirm("[restore] Are you sure you want to proceed?") {
         return Err(untouched(Failure::new("the restore was not confirmed")));
     }
-    // Taken only now, as the agent can do nothing while it is held.
+    // Take the lock only after the prompt, since holding it blocks the agent.
     let _lock = run.lock()?;
     restore.recheck(!options.yes).await.map_err(untouched)?;
     if let Some(host) = &mut restore.new_host {
@@ -135,7 +135,7 @@ impl<'a> Restore<'a> {
         Ok(Self { snapshot, context, record, etcd: relocate::as_only_member(before)?, new_host, planned_from })
     }
 
-    /// Another command may have had the lock, and a question may have been open for long.
+    /// Checks again under the lock: things may have changed while we waited for the lock or for confirmation.
     async fn recheck(&self, asked: bool) -> Result {
         if manifests()? != self.planned_from {
             return Err(Failure::new("this host's control plane has changed since the plan was made")
@@ -206,7 +206,7 @@ impl<'a> Restore<'a> {
         host::files::remove(superseded::STOPPED_MANIFEST)?;
         let (local_member, patience) = (LocalEtcdMember::of(&self.etcd), self.context.patience());
         let mark = async || superseded::mark_restored(&local_member).await;
-        // Under an alarm from the snapshot, the API server could not write what it needs to start.
+        // Disarm alarms during startup: an alarm from the snapshot would block writes that the API server needs.
         let marking = async {
             while mark().await.is_err() {
                 tokio::time::sleep(Duration::from_millis(250)).await;

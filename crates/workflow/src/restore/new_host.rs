@@ -1,4 +1,4 @@
-//! Making a control plane of a host that is none, as like the snapshot's as its name and address allow.
+//! Builds a control plane on a new host, matching the snapshot's node as far as its name and address allow.
 
 use config::yaml;
 use features::{
@@ -26,7 +26,7 @@ use crate::{
     journal::{Command, Journal},
 };
 
-/// The kubelet's settings that describe a host, and would stop it on another.
+/// Kubelet settings that are specific to a host, and are not carried over to another.
 const OF_THE_HOST: [&str; 6] =
     ["cgroupDriver", "containerRuntimeEndpoint", "providerID", "resolvConf", "tlsCertFile", "tlsPrivateKeyFile"];
 
@@ -86,7 +86,7 @@ impl<'a> NewHost<'a> {
         self.init.run_phases(&["preflight"]).await
     }
 
-    /// Follows the snapshot's files, whose leaves may have expired or be another node's.
+    /// Call after writing the snapshot's files, whose certificates may have expired or belong to another node.
     pub async fn issue_certificates(&mut self) -> Result {
         let (pki, now) = (Pki::new(&self.saved.cluster, PkiDirectories::of(&self.saved.cluster)), Timestamp::now());
         for leaf in pki.leaves() {
@@ -113,7 +113,7 @@ impl<'a> NewHost<'a> {
         let (context, saved) = (self.init.context(), self.saved);
         let api = node::admin::connect(paths::ADMIN_CONF, context.patience()).await?;
         let (name, old_name) = (context.node.registered_name(), saved.node.registered_name());
-        // Of the old node's name and address, this host has taken one and not the other.
+        // This host reuses the old node's name or its address, but not both.
         let moved = (name == old_name) != (context.node.local_api_endpoint == saved.node.local_api_endpoint);
         if moved && saved.extras.serving_certificates.pin_first_request {
             ledger::forget(&api, &old_name).await?;

@@ -6,7 +6,7 @@ use node::{Failure, Result, manifest::Manifest};
 use render::Node;
 use serde_json::Value;
 
-/// Gives `new` what the operator chose for `old`, and leaves it what it found on its own host.
+/// Copies the operator's settings from `old` to `new`. `new` keeps the facts of its own host.
 pub fn node(old: &Node, new: &mut Node) -> Result {
     let (from, to) = addresses(old, new)?;
     (new.taints, new.patches, new.start_timeout) = (old.taints.clone(), old.patches.clone(), old.start_timeout);

@@ -1,4 +1,4 @@
-//! `selfhosting pivot`. The agent hands each port over: this gives it the records, one at a time, and waits.
+//! `selfhosting pivot`. Writes each component's record in turn, and waits for the agent to hand its port over.
 
 use cluster::{Api, Deadline, stored::Stored};
 use features::selfhosting::{self, ComponentContainers, objects};
@@ -29,7 +29,7 @@ pub async fn pivot(in_secrets: bool, options: Options<'_>) -> Result {
     carry_out(&api, &node::this_node::read()?, in_secrets, options, &mut lock).await
 }
 
-/// Has a control plane that has just joined do as the others do. The caller holds the host's lock.
+/// Self-hosts a newly joined control plane if any other is self-hosted. The caller holds the host's lock.
 pub async fn follow_cluster(api: &Api, node: &Node, report: &dyn Report) -> Result {
     let own = node.registered_name();
     if objects::nodes(api).await?.iter().all(|(other, hosted)| *other == own || hosted.is_empty()) {
@@ -57,7 +57,7 @@ pub(super) async fn carry_out(
     plan.differences.iter().for_each(|line| report.warn(&format!("[selfhosting] WARNING: {line}")));
     options.confirm(lock)?;
 
-    // One that was started from an older binary would have no checkpointer.
+    // Restart the agent: one started from an older binary has no checkpointer.
     if !selfhosting::is_self_hosted() && systemd::state(features::agent::UNIT.name)?.exists() {
         systemd::restart(features::agent::UNIT.name)?;
     }
@@ -70,7 +70,7 @@ pub(super) async fn carry_out(
             objects::enrol(api, &record.origin, daemon_set).await?;
         }
         for Move { record, .. } in &plan.moves {
-            // Those that have been handed over before are the agent's business, and may need the Lease.
+            // Skip components that were handed over before: the agent manages them, and may need the Lease.
             if !Record::exists(record.component()) || record.checkpoint.is_none() || record.leaving {
                 lease.confirm().await?;
                 hand_over(&runtime, record, report).await?;

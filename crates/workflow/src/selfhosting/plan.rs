@@ -27,7 +27,7 @@ pub struct Plan {
 
 pub struct Move {
     pub record: Record,
-    /// The cluster's, or else a new one.
+    /// The cluster's DaemonSet, or a new one if it has none.
     pub daemon_set: Value,
 }
 
@@ -53,7 +53,7 @@ impl Plan {
                 Some(record) => record,
                 None => read_original(component, node, address, stored.cluster.etcd.local().is_some(), secret)?,
             };
-            // A new one would come from the original manifest, and lose every edit since.
+            // A new DaemonSet would come from the original manifest, and lose every later edit.
             if existing.is_none() && record.checkpoint.is_some() {
                 problems
                     .push(format!("{} has been deleted: run 'kubewright selfhosting revert' first", name(component)));
@@ -109,7 +109,7 @@ pub(super) fn read_original(
     Ok(Record::new(origin, text))
 }
 
-/// One template serves every node, and all that it can know of a node's addresses is the kubelet's first.
+/// The advertise address must be the pod's `hostIP`, the only node address that a shared pod template can use.
 async fn check_address(api: &Api, node: &str, address: IpAddr) -> Result<Option<String>> {
     let found = api.get(&ObjectRef::node(node)).await?.ok_or(cluster::Error::Missing(ObjectRef::node(node)))?;
     let of_type = |kind: &str| {

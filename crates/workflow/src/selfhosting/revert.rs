@@ -68,7 +68,7 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
             report.say(&format!("[selfhosting] Wrote {}", component.manifest_path()));
         }
     }
-    // Until it has reached an API server once, a kubelet lets go of no pod, and so replaces none.
+    // Until it has reached an API server once, a kubelet deletes no pods, and so cannot replace one.
     if managed && !node::kubelet::is_current(render::paths::KUBELET_CONF)? {
         node::kubelet::restart()?;
     }
@@ -92,7 +92,7 @@ pub(super) async fn make_static(runtime: &Runtime, node: &Node, component: Compo
         let _lock = selfhosting::lock().await?;
         let Some(mut record) = Record::load(component)? else { return Ok(()) };
         let containers = ComponentContainers::take(runtime, component).await?;
-        // What serves may be too new to be the checkpoint yet.
+        // The serving pod may be newer than the checkpoint, so capture it first.
         if let Some(parent) = containers
             .parent()
             .filter(|parent| record.serving.as_ref() == Some(&parent.id) && !record.trusts(&parent.pod.uid))
@@ -154,7 +154,8 @@ async fn until_static(runtime: &Runtime, record: &Record, local: &Api) -> Result
 /// Takes the node out of these components' DaemonSets, and ends its pods of them.
 pub(super) async fn withdraw(api: &Api, node: &str, components: &[Component], report: &dyn Report) -> Result {
     objects::release(api, node, components).await?;
-    // The controller manager has just restarted, and a pivot that came before it leads would take these pods for its own.
+    // Delete the pods ourselves: the restarted controller manager may not have won leader election yet, and a pivot in
+    // the meantime would mistake them for new pods.
     let gone = async || {
         let mut left = Vec::new();
         for component in components {

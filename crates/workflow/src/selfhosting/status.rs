@@ -68,7 +68,7 @@ impl From<State> for &str {
     }
 }
 
-/// Looks, which needs no API.
+/// Reports how this host's control plane runs. Works without the API.
 pub async fn status(kubeconfig: &str) -> Result<Status> {
     require_control_plane()?;
     let runtime = Runtime::connect(&node::this_node::read()?.cri_socket).await?;

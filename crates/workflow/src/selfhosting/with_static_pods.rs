@@ -40,7 +40,7 @@ pub async fn unapplied_edits(api: &Api) -> Result<Vec<Finding>> {
     for component in Component::KUBERNETES {
         let Some(record) = Record::load(component)? else { continue };
         let daemon_set = objects::daemon_set(api, component).await?;
-        // Another node's change is on its way here.
+        // Skip a DaemonSet that holds another node's change and is waiting for this node to follow.
         let Some(daemon_set) = daemon_set.filter(|it| !rollout::awaits(it, &record.origin.node)) else { continue };
         let copies = record.checkpoint.as_ref().map_or("", |checkpoint| &checkpoint.copies);
         let template = record.manifest_of(&daemon_set["spec"]["template"]["spec"], copies).pod;
@@ -82,7 +82,7 @@ impl WithStaticPods<'_> {
         match (back.await, changed) {
             (Ok(()), changed) => changed,
             (Err(failure), Ok(())) => Err(failure.line("the change itself is made; run the same command again")),
-            (Err(failure), Err(first)) => Err(first.line(format!("nor is the node self-hosted again: {failure}"))),
+            (Err(failure), Err(first)) => Err(first.line(format!("self-hosting again failed too: {failure}"))),
         }
     }
 
@@ -102,7 +102,7 @@ impl WithStaticPods<'_> {
             awaited =
                 rollout::advance(self.api, component, &name, Some(&keep_edits(&existing, origin.daemon_set(&pause))))
                     .await?;
-            // The agent would give the port to whichever pod waits for it.
+            // Delete the old pods first, or the agent could give the port to one of them.
             let replaced = async || rollout::retire(self.api, component, &old).await;
             Deadline::after(patience() * 2).retry(replaced, |_: &Failure| true).await?;
         }

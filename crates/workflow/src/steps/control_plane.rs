@@ -118,7 +118,7 @@ pub async fn wait_for(context: &RunContext, components: &[Component]) -> Result 
     // kubeadm accepts whichever pod answers, so an older one may delay this wait but must not use up its timeout.
     let mut watch = Watch::begin(&context.node, &static_pods, &blame).await?.old_pods_after(timeout.as_std() / 4);
     watch.look().await?;
-    // As when the API server started long before this node's turn to join etcd came.
+    // Restart the kubelet to clear CrashLoopBackOff, as when the API server started long before etcd was joined.
     if watch.any_backing_off() && node::kubelet::is_managed()? {
         node::kubelet::restart()?;
     }

@@ -27,7 +27,7 @@ const FLAGS: [&str; 11] = [
     "token-auth-file",
     "tracing-config-file",
 ];
-/// With this, all of them fit into a Secret's 1 MiB beside the certificates.
+/// The size limit per file, so that all fit into a Secret's 1 MiB together with the certificates.
 const LARGEST: usize = 64 << 10;
 
 /// This control plane's files, to be uploaded.
@@ -46,7 +46,7 @@ pub fn read(context: &RunContext) -> Result<FlagFiles> {
     Ok(found)
 }
 
-/// What speaks against starting an API server on this host, by when its etcd member would be a voter.
+/// Checks the API server's files in preflight. By the time it fails to start, this node is already an etcd voter.
 pub fn review(context: &RunContext, cluster: &ClusterConfiguration, uploaded: &FlagFiles) -> Result<Vec<Finding>> {
     review_pod(&api_server(context, cluster)?, uploaded)
 }

@@ -131,14 +131,14 @@ impl<'a> Preflight<'a> {
 
     /// Pulls a control plane's images. `kind` is the document that holds the node's registration.
     pub async fn pull_images(&self, cluster: &ClusterConfiguration, kind: Kind) -> Result {
-        // kubeadm's default is one at a time; here that takes asking for it.
+        // kubeadm pulls serially by default. We pull in parallel unless imagePullSerial is set to true.
         let serial =
             self.context.documents.get(kind, "nodeRegistration.imagePullSerial").is_some_and(|serial| *serial == true);
         self.run(Vec::new(), Vec::from_iter(self.other_sandbox_image(cluster).await)).await?;
         self.pull(&render::images::list(cluster), serial).await
     }
 
-    /// A runtime pulls a pause image of its own choice, which a host with no registry has not been given.
+    /// Warns if the runtime lacks its own pause image and that differs from ours: an air-gapped host cannot pull it.
     async fn other_sandbox_image(&self, cluster: &ClusterConfiguration) -> Option<Finding> {
         let runtime = Runtime::connect(&self.context.node.cri_socket).await.ok()?;
         let (used, listed) = (runtime.status().await.ok()?.sandbox_image?, render::images::pause(cluster));
@@ -174,7 +174,7 @@ impl<'a> Preflight<'a> {
             }
             Err(error) => vec![error],
         };
-        let fix = "check imageRepository, the version and the runtime's way to the registry, or load the image by hand";
+        let fix = "check imageRepository, the version and network access to the registry, or load the image by hand";
         self.run(Vec::new(), errors.iter().map(|cause| error("ImagePull", cause, fix)).collect()).await
     }
 }

@@ -40,7 +40,7 @@ pub async fn preflight(upgrade: &mut Upgrade) -> Result {
     if asks && !live.confirm("[upgrade] Are you sure you want to proceed?").await? {
         return Err(Failure::new("won't proceed; the user didn't answer (Y|y) in order to continue"));
     }
-    // The components' own come from their manifests, where a patch may have changed them.
+    // Take the components' images from their manifests, since a patch may have changed them.
     let is_addon = |image: &String| ["/kube-proxy:", "/coredns:", "/pause:"].iter().any(|name| image.contains(name));
     let images: Vec<_> = render::images::list(cluster).into_iter().filter(is_addon).chain(plan.images()).collect();
     preflight.pull(&images, settings.image_pull_serial).await?;
@@ -48,7 +48,7 @@ pub async fn preflight(upgrade: &mut Upgrade) -> Result {
     Ok(())
 }
 
-/// A control plane's plan, unless the versions, the cluster's health or what the manifests would lose speak against it.
+/// Returns a control plane's plan after checking version skew, cluster health and the plan's own findings.
 pub async fn checked_plan(upgrade: &Upgrade) -> Result<NodePlan> {
     let Upgrade { live, settings, cluster, .. } = upgrade;
     let (context, target) = (&live.context, &cluster.kubernetes_version);

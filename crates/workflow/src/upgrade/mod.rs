@@ -177,7 +177,7 @@ fn written_version(settings: &UpgradeSettings) -> Result<Option<Version>> {
     host.version(written).map_err(Failure::new).and_then(require_supported).map(Some)
 }
 
-/// What a newer release removes, and what its etcd asks for, is not known.
+/// Refuses an unknown release: we cannot know which flags it removes or what its etcd needs.
 fn require_supported(version: Version) -> Result<Version> {
     if Release::find(&version).is_some() {
         return Ok(version);

@@ -32,7 +32,7 @@ pub fn review(target: &Version, servers: &[Running], kubelets: &[Running], allow
     let is_unstable = is_candidate || ["-alpha", "-beta"].iter().any(|stage| target.to_string().contains(stage));
     if is_unstable && !allow.allow_experimental_upgrades && !(is_candidate && allow.allow_rc_upgrades) {
         let flag = if is_candidate { "--allow-release-candidate-upgrades" } else { "--allow-experimental-upgrades" };
-        found.push(SkewError::Doubt(format!("{target} is not a stable release, which takes {flag}")));
+        found.push(SkewError::Doubt(format!("{target} is not a stable release, so it needs {flag}")));
     }
     found
 }

@@ -100,7 +100,7 @@ pub async fn kubeconfig(upgrade: &mut Upgrade) -> Result {
     }
     let (live, cluster) = (&upgrade.live, &upgrade.cluster);
     let (endpoint, local) = (live.context.node.cluster_url(cluster)?, live.context.node.local_url()?);
-    // Any other server, such as a balancer, is someone's choice.
+    // Change only a kubeconfig that points at the endpoint. Any other server, such as a balancer, is deliberate.
     let moves = cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE)
         && endpoint != local
         && Kubeconfig::parse(&files::read(paths::KUBELET_CONF)?)?.server() == endpoint;
@@ -165,7 +165,7 @@ pub async fn finish(upgrade: &mut Upgrade) -> Result {
         };
         live.api.edit(&ObjectRef::node(&live.context.node.registered_name()), forget).await?;
     }
-    // The new version in its settings restarts it, and so it runs the binary that is installed now.
+    // Reinstalling writes the new version to the agent's settings, which restarts it with the current binary.
     if features::agent::is_needed(&live.stored.extras) && features::agent::Settings::load().is_ok() {
         agent::install(&live.context, &live.api, cluster, live.stored.extras).await?;
     }

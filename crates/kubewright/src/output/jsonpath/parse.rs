@@ -9,7 +9,7 @@ use super::{Comparison, Part, Result, Step};
 /// The deepest nesting of ranges and brackets.
 const MAX_DEPTH: usize = 32;
 
-/// One that begins with another comes before it.
+/// Longer operators come before their prefixes, such as `<=` before `<`.
 const OPERATORS: [(&str, &[Ordering]); 6] = [
     ("==", &[Equal]),
     ("!=", &[Less, Greater]),

@@ -14,13 +14,13 @@ use crate::{Failure, Report, Result, api_servers::Members, pods};
 
 /// How long an API server has to answer before the next one is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(500);
-/// How long each has in the first round. Later rounds allow as long as all earlier ones took.
+/// Each server's timeout in the first round. Later rounds allow as long as all earlier rounds took.
 const FIRST_TRY: Duration = Duration::from_secs(4);
 
 /// A client from a kubeconfig, which rides out outages of up to `patience`.
 ///
-/// On a control plane, one for its cluster goes to the first API server that is ready: this host's, the kubeconfig's, or
-/// another that the balancer knows. The endpoint may be down, or unable to send a host's traffic back to it.
+/// On a control plane, a client for the host's own cluster uses the first API server that is ready: this host's, the
+/// kubeconfig's, or another that the balancer knows. The endpoint may be down, or unable to route back to this host.
 pub async fn connect(kubeconfig: &str, patience: Duration) -> Result<Api> {
     let access = Access::from_file(Path::new(kubeconfig)).await?;
     let named = access.clone().client()?;
@@ -48,7 +48,7 @@ pub async fn connect(kubeconfig: &str, patience: Duration) -> Result<Api> {
         }
     };
     let chosen = named.outlast(patience, round).await?;
-    // A server whose etcd has just stopped still says that it is ready. The endpoint may lead to it, so that comes late.
+    // A server whose etcd has just stopped still reports ready. The endpoint may lead to it, so try the others first.
     Ok(chosen.or_else(servers.iter().rev().filter(|api| api.server() != chosen.server()).cloned()))
 }
 

@@ -40,7 +40,7 @@ impl Members {
         self.members.keys().copied()
     }
 
-    /// Takes note of who is serving, and says whether that is worth storing.
+    /// Records which servers are serving, and returns whether the list has changed.
     pub fn observe(&mut self, serving: &[SocketAddr], now: Timestamp) -> bool {
         let age = |seen: &Timestamp| now.duration_since(*seen).unsigned_abs();
         let before = self.members.clone();

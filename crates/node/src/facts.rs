@@ -23,7 +23,7 @@ pub fn for_config(documents: &Documents, kind: Kind) -> Result<config::HostFacts
         hostname: host::net::hostname(),
         ipv4: address(Family::V4).and_then(|ip| if let IpAddr::V4(ip) = ip { Some(ip) } else { None }),
         ipv6: address(Family::V6).and_then(|ip| if let IpAddr::V6(ip) = ip { Some(ip) } else { None }),
-        // Having two runtimes is an error only where it leaves the choice open.
+        // Detection fails on a host with two runtimes, so it runs only if a socket is needed and none is configured.
         cri_socket: if socket.is_some() || kind == Kind::Cluster { None } else { Some(host::cri::detect_endpoint()?) },
         kubelet_version: if exact_version || matches!(kind, Kind::Join | Kind::Reset) {
             None
@@ -58,7 +58,7 @@ pub fn host() -> Result<render::HostFacts> {
     })
 }
 
-/// Asking systemd takes longer than the rest of a command's start, and the unit never runs without its directory.
+/// Checks systemd-resolved's runtime directory first, since asking systemd takes longer than the rest of startup.
 fn resolved_is_active() -> Result<bool> {
     Ok(Path::new("/run/systemd/resolve").is_dir()
         && host::systemd::is_running()
@@ -100,7 +100,7 @@ pub fn announce_patches(node: &render::Node, target: render::patches::Target, re
     }
 }
 
-/// Reads a directory of patches, and warns of the files in it that are none.
+/// Reads a directory of patches, and warns about files in it that are not patches.
 pub fn read_patches(directory: &str, report: &dyn Report) -> Result<Patches> {
     if !Path::new(directory).is_dir() {
         return Err(Failure::new(format!("the patches directory {directory} does not exist")));
@@ -114,7 +114,7 @@ pub fn read_patches(directory: &str, report: &dyn Report) -> Result<Patches> {
                 let content = Patches::reads(&name).then(|| files::read_limited(&path, config::yaml::MAX_BYTES as u64));
                 found.push((name, content.transpose()?.unwrap_or_default()));
             } else if !path.is_symlink() {
-                // Like kubeadm, this follows no link to a directory, which could lead in a circle.
+                // Like kubeadm, do not follow symlinks to directories: they could form a loop.
                 directories.push(path);
             }
         }

@@ -4,8 +4,8 @@ use std::fmt;
 
 /// What failed, followed by lines that say why and what to do.
 ///
-/// Any error converts into one. That is why it is no [`std::error::Error`] itself, and why nothing should match on it:
-/// code that reacts to an error does so before it becomes a `Failure`.
+/// Any error converts into a `Failure`, so it cannot implement [`std::error::Error`] itself. Do not match on it: react
+/// to an error before it becomes a `Failure`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Failure {
     what: String,

@@ -41,7 +41,7 @@ impl ClusterIdentity {
         Ok(namespace.and_then(|found| Some(found["metadata"]["uid"].as_str()?.to_owned())))
     }
 
-    /// `known` with what has been seen since. Another `id` means another cluster, as after a restore of its snapshot.
+    /// Adds `id` and `pins` to `known`. A different `id` means another cluster, as after restoring its snapshot.
     ///
     /// A new identity continues `earlier_series`, if this cluster has snapshots from before identities were kept.
     pub fn updated(

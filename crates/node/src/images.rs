@@ -18,7 +18,7 @@ pub struct Pull<'a> {
     pub serial: bool,
     /// What lines of output begin with, such as `[preflight]`.
     pub tag: &'a str,
-    /// Where they go.
+    /// Where output goes.
     pub report: &'a dyn Report,
 }
 

@@ -57,7 +57,7 @@ pub fn control_plane() -> Result<Node> {
     if node.local_api_endpoint.is_some() { Ok(node) } else { Err(Failure::new("this host is not a control plane")) }
 }
 
-/// Has [`read`] give these patches from now on.
+/// Records the patches that [`read`] returns from now on.
 pub fn record_patches(patches: &Patches) -> Result {
     let (patches, seen, ca_pins) = (patches.clone(), seen()?, ca_pins()?);
     match state::load::<Journal>(JOURNAL_FILE)?.filter(|journal| journal.fits(&seen, &ca_pins)) {
@@ -70,7 +70,7 @@ pub fn record_patches(patches: &Patches) -> Result {
     }
 }
 
-/// Whether the node has been reset since the state file `name` was written. Nothing if this host cannot tell.
+/// Whether the node has been reset since the state file `name` was written. `None` if this host cannot tell.
 ///
 /// `kubeadm reset` leaves our files. It does empty the kubelet's directory, which replacing a CA does not.
 pub fn is_reset_since(name: &str) -> Option<bool> {
@@ -78,7 +78,7 @@ pub fn is_reset_since(name: &str) -> Option<bool> {
     Some(made > Path::new(state::DIR).join(name).metadata().ok()?.modified().ok()?)
 }
 
-/// What the state files say of this node. Those of an earlier cluster on this host say nothing.
+/// What the state files say about this node. Files from an earlier cluster on this host are ignored.
 struct Records {
     journal: Option<Journal>,
     patches: Patches,
@@ -161,7 +161,8 @@ fn ca_pins() -> Result<Vec<String>> {
     Ok(crate::facts::ca_pins(&ca_file())?.iter().map(ToString::to_string).collect())
 }
 
-/// Those that all components have came from the shell that made them, and `sudo` may have kept them from this one.
+/// The proxy variables that all manifests share. They came from the shell that created the manifests, and `sudo` may
+/// have removed them from this process's environment.
 pub(crate) fn proxy_variables(manifests: &[Manifest]) -> BTreeMap<String, String> {
     let of = |manifest: &Manifest| {
         let variables = manifest.pod["spec"]["containers"][0]["env"].as_array().into_iter().flatten();

@@ -20,7 +20,7 @@ use crate::{Failure, Report, Result, logs};
 pub const UNIT: &str = "kubelet";
 /// What the packages' unit reads besides the files that we write.
 pub const USER_FLAGS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
-/// Asking systemd starts a process, so it is done less often than other looks.
+/// Asking systemd starts a process, so the unit is checked less often than other things are polled.
 const UNIT_CHECK_EVERY: Duration = Duration::from_millis(500);
 
 /// Whether the kubelet is a systemd unit here. If not, starting it is up to the operator.
@@ -37,8 +37,8 @@ pub fn restart() -> Result {
 
 /// Whether the kubelet runs, and was started after its files and `kubeconfig` were last written.
 ///
-/// The manifests that its API server depends on count too: until it has reached one, a kubelet lets go of no pod, and so
-/// replaces none.
+/// The manifests of etcd and the API server count too: until a kubelet has reached an API server, it neither removes
+/// nor replaces a pod.
 pub fn is_current(kubeconfig: &str) -> Result<bool> {
     let Some(started) = systemd::state(UNIT)?.running_since else { return Ok(false) };
     let manifests = [Component::Etcd, Component::ApiServer].map(Component::manifest_path);
@@ -77,7 +77,7 @@ pub async fn working_client(node: &Node) -> cluster::Result<Api> {
     Ok(api)
 }
 
-/// Waits for what the kubelet brings about, and stops waiting when the kubelet exits.
+/// Waits for something that depends on the kubelet, and stops waiting when the kubelet exits.
 pub struct KubeletMonitor {
     last_check: Instant,
 }

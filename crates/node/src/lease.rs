@@ -29,7 +29,7 @@ impl<'a> DisruptionLease<'a> {
         let lease = Lease::new(&other_servers_first(api, kubeconfig).await?, DISRUPTION_LEASE, holder);
         let acquired = Self { lease, timeout, report };
         match acquired.until_ours(async || acquired.lease.try_take().await).await? {
-            // Nobody can take or renew the Lease then, and the restart may be what raises the quota.
+            // Nobody can take or renew the Lease while etcd is full, and this restart may be what raises the quota.
             Err(error) if error.is_etcd_full() => report.warn(&format!(
                 "[restart] WARNING: etcd is full, so {DISRUPTION_LEASE} cannot be taken: change one node at a time"
             )),
@@ -73,7 +73,7 @@ impl<'a> DisruptionLease<'a> {
     }
 }
 
-/// The Lease has to be renewed while this node's own API server is down.
+/// A client that prefers other nodes' API servers, since the Lease must be renewed while this node's is down.
 async fn other_servers_first(api: &Api, kubeconfig: &str) -> Result<Api> {
     let (access, own) = (Access::from_file(Path::new(kubeconfig)).await?, pods::local_api_server());
     let mut others = Vec::new();

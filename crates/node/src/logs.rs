@@ -2,7 +2,7 @@
 
 const LONGEST: usize = 700;
 
-/// Signs of a line that gives the cause, strongest first. A wrong flag is told before or after a page of usage.
+/// Signs of a line that gives the cause, strongest first. A bad flag is reported before or after a page of usage.
 const SIGNS: [fn(&str) -> bool; 3] = [
     |line| line.contains("unknown flag") || line.starts_with("flag provided but not defined"),
     |line| {
@@ -36,7 +36,7 @@ pub fn is_transient(line: &str) -> bool {
         "poststarthook",
         "etcdserver: ",
         "unable to handle the request",
-        // An API server serves before it has made the standard roles.
+        // An API server starts serving before it has created the default RBAC roles.
         "is forbidden",
         // containerd is still at work on a request that the kubelet gave up on.
         "failed to reserve",
@@ -45,7 +45,7 @@ pub fn is_transient(line: &str) -> bool {
     LATE.iter().any(|sign| line.contains(sign))
 }
 
-/// A log line as it may stand in a message.
+/// Shortens a log line for quoting in a message.
 pub fn shorten(line: &str) -> String {
     let line = line.split(r#","stacktrace":"#).next().unwrap_or(line);
     line.trim().chars().filter(|c| !c.is_control()).take(LONGEST).collect()

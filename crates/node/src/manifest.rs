@@ -49,7 +49,7 @@ impl Manifest {
     }
 }
 
-/// A manifest as it was before it became a stand-in, or as it is.
+/// The manifest without the [`STAND_IN`] annotation.
 pub(crate) fn without_stand_in_mark(mut pod: Value) -> Value {
     if is_stand_in(&pod) {
         let others = pod["metadata"]["annotations"].as_object().is_some_and(|all| all.len() > 1);

@@ -13,7 +13,7 @@ use serde_json::Value;
 use crate::{Failure, Result, kubelet, manifest::Manifest, self_hosted::Record};
 
 impl Manifest {
-    /// Reads it, if it exists. A self-hosted component that has none gives the one that would stand in for it.
+    /// Reads the manifest, if it exists. For a self-hosted component without one, returns its fallback static pod.
     pub fn read(component: Component) -> Result<Option<Self>> {
         let path = component.manifest_path();
         let Some(bytes) = files::read_optional(&path)? else {

@@ -27,7 +27,7 @@ pub struct Restarter<'a> {
     pub api: &'a Api,
     /// How long a component may take to become ready.
     pub timeout: Duration,
-    /// Whom to tell.
+    /// Where progress is reported.
     pub report: &'a dyn Report,
 }
 
@@ -37,7 +37,7 @@ impl Restarter<'_> {
         let runtime = Runtime::connect(&self.node.cri_socket).await?;
         if let Some(old) = running(&runtime, self.node, component).await? {
             runtime.stop_container(&old.id, GRACE).await?;
-            // The kubelet's back-off goes by the exited container, so it is only worth losing that to avoid one.
+            // Removing the sandbox resets the kubelet's back-off, but loses the exited container. Do so only if needed.
             if old.attempt > 0 && Timestamp::now().duration_since(old.created_at) < BACK_OFF_MEMORY {
                 runtime.remove_pod_sandbox(&old.pod).await?;
             }

@@ -10,7 +10,7 @@ use crate::{Failure, Result};
 
 /// The directory that holds most of them. `kubeadm reset` leaves it alone.
 pub const DIR: &str = "/var/lib/kubewright";
-/// The directory of those that must not outlive the node. Every `reset`, kubeadm's too, empties the kubelet's directory.
+/// The directory for files that must not outlive the node. Every `reset`, kubeadm's too, empties its parent.
 pub const NODE_DIR: &str = "/var/lib/kubelet/kubewright";
 
 /// Reads the file `name`, if it exists.

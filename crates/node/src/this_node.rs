@@ -13,7 +13,7 @@ use crate::{Failure, Result};
 /// The lock that `init`, `join`, `reset` and renewal hold while they change the host.
 pub const LOCK: &str = "/run/kubewright.lock";
 
-/// Its name and container runtime, which is all that it takes to find its containers.
+/// This node's name and container runtime, which are enough to find its containers.
 pub fn read() -> Result<Node> {
     let certificate = kubelet_certificate()?;
     let name = certificate.spec().common_name.trim_start_matches("system:node:");

@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use crate::{Delays, Failure, Report, Result, kubelet, logs, manifest::Manifest, probe::Probe};
 
 const KUBELET_LOG_EVERY: Duration = Duration::from_secs(5);
-/// A kubelet that starts lists its manifests before it watches them, and misses for 20 s one that comes in between.
+/// A starting kubelet lists its manifests before it watches them, and takes 20 s to see one written in between.
 const REMIND_EVERY: Duration = Duration::from_millis(500);
 
 /// Says where the flag that a component's log line complains of was written.
@@ -37,8 +37,8 @@ pub struct Watch<'a> {
 struct Watched {
     manifest: Manifest,
     pod_name: String,
-    /// From when a container that is older than the manifest counts as its own: the kubelet replaces no pod for a change
-    /// that means nothing to it.
+    /// After this time, a container that is older than the manifest counts as current: the kubelet does not replace a
+    /// pod if the change to its manifest has no effect.
     settled: Option<Timestamp>,
     exits: Exits,
     newest: Option<Container>,
@@ -97,7 +97,7 @@ impl<'a> Watch<'a> {
         if self.last_reminder.elapsed() >= REMIND_EVERY {
             self.last_reminder = Instant::now();
             for pod in self.pods.iter().filter(|pod| pod.newest.is_none()) {
-                // A self-hosted component has no file, and the kubelet finds any other by itself in the end.
+                // Failure is harmless: a self-hosted component has no file, and the kubelet rescans the others.
                 files::announce(pod.manifest.component.manifest_path()).ok();
             }
         }
@@ -201,7 +201,7 @@ impl Watched {
         container.name == self.manifest.component.name() && (settled || seen.unwrap_or(container.created_at) >= written)
     }
 
-    /// The container of an earlier manifest holds the ports, and a kubelet that has no API server yet leaves it running.
+    /// Stops containers of an earlier manifest. They hold the ports, and a kubelet with no API server leaves them up.
     async fn stop_replaced(&self, runtime: &Runtime, newest_first: &[Container]) -> Result {
         let Some(newest) = newest_first.first().filter(|newest| self.is_current(newest)) else { return Ok(()) };
         for old in

@@ -1,4 +1,4 @@
-//! What the agent's jobs share: its settings, its client, and the ways in which they speak up.
+//! What the agent's jobs share: its settings, its client, and its logs, Events and metrics.
 
 use std::{
     cell::{Cell, RefCell},
@@ -26,13 +26,13 @@ use crate::agent::{
     metrics::{JOB_FAILING, Metrics},
 };
 
-/// So many Events wait out an outage. Later ones are only logged.
+/// How many Events are queued during an outage. Later ones are only logged.
 const QUEUED_EVENTS: usize = 64;
 const EVENT_RETRY: Duration = Duration::from_secs(5);
 
 pub struct Agent {
     pub metrics: Metrics,
-    /// Rung when certificates have been renewed.
+    /// Notified when certificates have been renewed.
     pub renewed: Notify,
     settings: RefCell<Rc<Settings>>,
     /// The client, and when the kubeconfig that it was made from was written.
@@ -89,7 +89,7 @@ impl Agent {
         self.outcome("settings", refresh.await).is_some()
     }
 
-    /// The client. It is another one once the agent's certificate has been renewed.
+    /// The API client, which is rebuilt when the agent's kubeconfig changes, as on renewal.
     pub async fn api(&self) -> Result<Rc<Api>> {
         let written = host::files::modified(KUBECONFIG);
         if let Some((_, api)) = self.client.borrow().as_ref().filter(|(made_from, _)| *made_from == written) {
@@ -140,7 +140,7 @@ impl Agent {
         self.events.try_send(event).ok();
     }
 
-    /// Tells of something that happened on this node.
+    /// Logs and records an Event about this Node.
     pub fn tell_of_node(&self, warning: bool, reason: &'static str, message: String) {
         self.tell(Event { object: events::node(&self.settings().node_name), warning, reason, message });
     }
@@ -154,7 +154,7 @@ impl Agent {
         std::future::pending().await
     }
 
-    /// Says whether there is no point in trying again.
+    /// Returns true if the Event was recorded, or if retrying cannot help.
     async fn record(&self, event: &Event) -> bool {
         let Ok(api) = self.api().await else { return false };
         !event.record(&api, &self.settings().node_name).await.is_err_and(|error| error.may_settle())

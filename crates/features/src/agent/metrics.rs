@@ -14,16 +14,16 @@ const fn metric(name: &'static str, label: &'static str, help: &'static str) -> 
     Metric { name, label, help }
 }
 
-pub static EXPIRY: Metric = metric("certificate_expiry_timestamp_seconds", "name", "When a certificate or CA ends.");
+pub static EXPIRY: Metric = metric("certificate_expiry_timestamp_seconds", "name", "When a certificate or CA expires.");
 pub static EXTERNAL: Metric = metric("certificate_external", "name", "1 if someone else has to renew a certificate.");
-pub static CA_AGEING: Metric = metric("ca_ageing", "name", "1 if a CA is near its end.");
+pub static CA_AGEING: Metric = metric("ca_ageing", "name", "1 if a CA is close to expiry.");
 pub static RENEWALS: Metric = metric("certificate_renewals_total", "name", "Renewals by this process.");
 pub static RESTARTS: Metric = metric("component_restarts_total", "component", "Restarts by this process.");
 pub static LEADER: Metric = metric("approver_leader", "", "1 if this agent is the approver.");
 pub static VERDICTS: Metric = metric("approver_verdicts_total", "verdict", "Verdicts given by this process.");
-pub static PENDING: Metric = metric("approver_pending_requests", "", "Requests that this approver is holding.");
+pub static PENDING: Metric = metric("approver_pending_requests", "", "CSRs that this approver leaves pending.");
 pub static LAST_SNAPSHOT: Metric =
-    metric("last_snapshot_timestamp_seconds", "", "When the newest scheduled one was taken.");
+    metric("last_snapshot_timestamp_seconds", "", "When the newest scheduled snapshot was taken.");
 pub static CHECKPOINT_ACTIVE: Metric =
     metric("checkpoint_active", "component", "1 if a static pod stands in for a self-hosted one.");
 pub static JOB_FAILING: Metric = metric("agent_job_failing", "job_name", "1 if a job's last round failed.");

@@ -71,8 +71,8 @@ impl Settings {
         state::load_cache(SETTINGS_FILE)
     }
 
-    /// What the host's own files tell, with every extra off. That is enough to run the checkpointer, and to ask the
-    /// cluster for the rest.
+    /// Settings from the host's own files, with every extra off. They are enough to run the checkpointer, and to ask
+    /// the cluster for the rest.
     pub fn provisional() -> Result<Self> {
         let node = node::this_node::read()?;
         let mut cluster = config::Documents::default().cluster(&config::HostFacts::default())?;
@@ -103,13 +103,13 @@ impl Settings {
             return Err(Failure::new(format!("{file} is gone, as after a reset")));
         } else if !known.iter().flat_map(|known| &known.ca_pins).chain(&pins).any(|pin| *pin == self.ca_pin) {
             return Err(Failure::new(format!(
-                "{file} is another cluster's: run 'kubewright agent install' to go on with it"
+                "{file} is another cluster's: run 'kubewright agent install' to switch to that cluster"
             )));
         }
         ClusterIdentity::updated(known, None, &pins, self.format_1_series())
     }
 
-    /// Format 1 named snapshots after the CA. `kubeadm reset` leaves these settings, and the next cluster may share it.
+    /// Format 1 named snapshots after the CA. Ignore that name after a reset: the next cluster may share the CA.
     fn format_1_series(&self) -> Option<&str> {
         (node::inputs::is_reset_since(SETTINGS_FILE) == Some(false)).then_some(&self.ca_pin)
     }
@@ -200,7 +200,7 @@ pub fn remove() -> Result {
     state::remove(SETTINGS_FILE)
 }
 
-/// `kubeadm reset` deletes every credential of the node but the agent's, which it does not know of.
+/// Deletes the agent's kubeconfig after `kubeadm reset`, which deletes every other credential of the node.
 pub(crate) fn remove_kubeconfig_after_reset() -> Result {
     for file in [render::paths::KUBELET_CONFIG, render::paths::KUBELET_CONF, render::paths::ADMIN_CONF] {
         if files::exists(file)? {

@@ -7,9 +7,9 @@ use std::{collections::BTreeMap, time::Duration};
 /// The pause between probes of a server that is in use, or may be soon.
 pub const OFTEN: Duration = Duration::from_secs(2);
 const RARELY: Duration = Duration::from_secs(30);
-/// For this host's own server while it starts, which costs the cluster nothing.
+/// The pause for this host's own server while it starts. These probes cost the cluster nothing.
 const EAGERLY: Duration = Duration::from_millis(500);
-/// So many probes in a row have to fail before a server loses its connections.
+/// This many probes in a row have to fail before a server loses its connections.
 const FAILURES: u8 = 3;
 
 /// What the balancer knows at one moment.
@@ -84,7 +84,7 @@ impl Table {
         server != before
     }
 
-    /// The servers to try for a new connection, best first. One that was closed when last probed may have opened since.
+    /// The servers to try for a new connection, best first. Closed servers are included, as they may have opened since.
     pub fn candidates(&self) -> Vec<String> {
         let mut found: Vec<_> = self.servers.iter().filter(|(_, server)| self.may_use(server)).collect();
         found.sort_by_key(|(_, server)| (server.health, self.is_older(server), server.role, server.rank));
@@ -130,14 +130,14 @@ impl Table {
         }
     }
 
-    /// Whether it is, or may lead to, a server that is older than the kubelet, which Kubernetes does not support.
+    /// Whether `server` is, or may lead to, an API server older than the kubelet, which Kubernetes does not support.
     pub fn is_older(&self, server: &Server) -> bool {
         let older = |server: &Server| server.minor.is_some_and(|minor| minor < self.kubelet_minor);
         older(server) || server.role == Role::Endpoint && self.servers.values().any(older)
     }
 
-    /// A control plane keeps away from other servers that are not ready. They may be waiting for its etcd member, which
-    /// its kubelet starts only once a request for the mirror pod has ended, and with no quorum that takes half a minute.
+    /// A control plane avoids other hosts' servers that are not ready, as they may be waiting for its etcd member. The
+    /// kubelet starts that member only after its mirror pod request has ended, which takes 30 s without a quorum.
     fn may_use(&self, server: &Server) -> bool {
         server.role == Role::Local
             || server.health <= Health::Unconfirmed
@@ -155,7 +155,8 @@ impl Table {
     }
 }
 
-/// The endpoint may be the same server by another name, so it is no reason to leave one that still answers.
+/// Whether to move from `failing` to `ready`. The endpoint may lead to `failing`, so it is no reason to leave a server
+/// that still answers.
 fn replaces(ready: &Server, failing: &Server) -> bool {
     ready.role != Role::Endpoint || failing.health >= Health::Silent
 }

@@ -16,7 +16,7 @@ use serde::{Deserialize, Serialize};
 
 /// Where the balancer listens.
 pub const ADDRESS: &str = "127.0.0.1:6445";
-/// A name that every API server's certificate has. None has a loopback address.
+/// A SAN that every API server's certificate has. None has a loopback address.
 const SERVER_NAME: &str = "kubernetes";
 /// An API server answers this at once, whatever its state.
 const PING: &str = "/livez/ping";
@@ -93,8 +93,8 @@ pub async fn as_kubelet(address: &str) -> cluster::Result<Api> {
 
 /// Why a worker's balancer could not reach the server that `access` names, although its kubelet can.
 ///
-/// The balancer dials directly and asks for the name `kubernetes`, so it gets through neither a proxy nor an endpoint that
-/// routes by TLS name. If the server answers in neither way, that is an outage and no obstacle.
+/// The balancer dials directly with the TLS server name `kubernetes`, so it gets through neither a proxy nor an
+/// endpoint that routes by SNI. A server that answers neither way is just down, which is not an obstacle.
 pub async fn obstacle(access: Access, timeout: Duration) -> Result<Option<cluster::Error>> {
     let usual = access.clone().client()?.with_timeout(timeout);
     if usual.server() == url() {
@@ -153,7 +153,7 @@ pub async fn until_open(timeout: Duration) -> Result {
     Ok(())
 }
 
-/// Moves the kubelet over to a balancer that is open. Says whether that was news.
+/// Points the kubelet at the balancer, which must be serving. Returns whether the kubelet had to be restarted.
 pub fn connect_kubelet() -> Result<bool> {
     let stale = route_kubelet()?.is_yes() || !kubelet::is_current(KUBELET_CONF)?;
     if stale {

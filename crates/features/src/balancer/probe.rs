@@ -101,7 +101,7 @@ impl<C: AsyncFn(&str) -> cluster::Result<Api>> Prober<C> {
         }
     }
 
-    /// A server that does not tell its version is used all the same.
+    /// Reads the server's version. A server is still used if this fails.
     async fn read_version(&mut self, api: &Api) {
         if self.version_read.is_some_and(|at| at.elapsed() < VERSION_EVERY) {
             return;
@@ -119,7 +119,7 @@ impl<C: AsyncFn(&str) -> cluster::Result<Api>> Prober<C> {
         }
     }
 
-    /// Why the server takes no TCP connection. One that takes long to make is no proof of that.
+    /// Why the server refuses a TCP connection, if it does. A slow connection does not count as refused.
     async fn connect_error(&self) -> Option<std::io::Error> {
         timeout(self.patience(), TcpStream::connect(&self.address)).await.ok()?.err()
     }
@@ -150,7 +150,7 @@ impl<C: AsyncFn(&str) -> cluster::Result<Api>> Prober<C> {
             Health::Ready => tracing::info!("{address} is ready"),
             Health::Unconfirmed => tracing::warn!("{address} refuses the probe: {cause}"),
             Health::NotReady => tracing::warn!("{address} is not ready: {cause}"),
-            Health::Silent => tracing::warn!("{address} gives the probe no answer: {cause}"),
+            Health::Silent => tracing::warn!("{address} does not answer the probe: {cause}"),
             Health::Closed => tracing::warn!("{address} takes no connections: {cause}"),
         }
     }

@@ -1,4 +1,4 @@
-//! Passing bytes between a client on loopback and an API server. TLS is theirs alone.
+//! Passing bytes between a client on loopback and an API server. The proxy does not terminate TLS.
 
 use std::{io, time::Duration};
 
@@ -15,7 +15,7 @@ use tokio::{
 
 use super::choice::Table;
 
-/// How long a client waits for a server that has answered its probe, and a connection attempt has to itself.
+/// How long a client waits for a server that has answered its probe, and the delay before the next server is dialled.
 const HEAD_START: Duration = Duration::from_secs(1);
 /// How long every server may be closed before clients are refused.
 const HOLD: Duration = Duration::from_secs(3);

@@ -22,7 +22,7 @@ use super::{
 use crate::balancer::{ADDRESS, Settings};
 
 const LEARN_EVERY: Duration = Duration::from_secs(5);
-/// A new node may ask only once its kubelet has a certificate, and should know the members when its join ends.
+/// A new node can list the API servers only once its kubelet has a certificate, and should know them when `join` ends.
 const FIRST_LEARN_EVERY: Duration = Duration::from_millis(250);
 const IDLE_LOOK_EVERY: Duration = Duration::from_millis(500);
 const KUBELET_LOOK_EVERY: Duration = Duration::from_secs(2);
@@ -65,8 +65,8 @@ async fn keep_current(table: &Sender<Table>) -> Infallible {
     }
 }
 
-/// `kubeadm reset` knows nothing of this unit, and leaves it running. The files may also be on a disk that is mounted
-/// late, so connections are still passed on.
+/// Marks the balancer idle if the node's files are gone, as after `kubeadm reset`, which leaves this unit running.
+/// Connections are still proxied, since the files may be on a disk that is mounted late.
 fn note_idle(settings: Option<&Settings>, table: &Sender<Table>) -> bool {
     let ca_file = settings.map_or(render::paths::CA_CERT, |settings| &settings.ca_file);
     let idle = [ca_file, KUBELET_CONF].iter().all(|file| !Path::new(file).exists());
@@ -106,7 +106,7 @@ async fn warn_of_skew(table: &Sender<Table>) -> Infallible {
     }
 }
 
-/// Asks through the balancer itself, and so whichever server works.
+/// Updates the list of API servers. The request goes through the balancer itself, so any working server answers.
 async fn learn(kept: &mut Option<Api>, members: &mut Members) -> Result {
     let api = match kept.take() {
         Some(api) => api,

@@ -46,8 +46,8 @@ pub async fn run() -> Result {
     Ok(())
 }
 
-/// `kubeadm reset` knows nothing of this unit and leaves it running, perhaps into the life of another cluster. A CA that
-/// is being replaced or is mounted late looks the same, so the agent stands by and looks again.
+/// Runs the jobs, and stands by while the host's CA is missing or another cluster's: `kubeadm reset` leaves this unit
+/// running. A CA that is being replaced or is mounted late looks the same, so the agent keeps checking.
 async fn work_or_stand_by(state: &State) -> Infallible {
     loop {
         let Err(reason) = Box::pin(work(state)).await;
@@ -74,7 +74,7 @@ async fn work(state: &State) -> Result<Infallible> {
     let agent = Rc::new(agent);
     *state.borrow_mut() = Ok(agent.clone());
     tokio::select! {
-        // In this order, so that no job takes a step on a host that has left.
+        // Poll `follow_ca` first, so that no job takes a step on a host that has left its cluster.
         biased;
         lost = follow_ca(&agent) => lost,
         never = renewal::job::run(&agent) => Ok(never),

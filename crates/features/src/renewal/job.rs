@@ -18,7 +18,7 @@ use crate::agent::{
     metrics::{CA_AGEING, EXPIRY, EXTERNAL, RENEWALS},
 };
 
-/// A timer stands still while a machine is suspended, and knows nothing of clocks that are set or files that change.
+/// Check this often: a timer stops while a machine is suspended, and misses changes to the clock or the files.
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
 const RETRY: Duration = Duration::from_secs(10);
@@ -34,7 +34,7 @@ struct Renewer<'a> {
 #[derive(Default)]
 struct Survey {
     leaves: Vec<(Leaf, CertificateStatus)>,
-    /// A file that cannot be read keeps no other from being renewed.
+    /// The error for an unreadable file, which does not stop other certificates from being renewed.
     unreadable: Option<Failure>,
 }
 
@@ -47,7 +47,7 @@ pub async fn run(agent: &Agent) -> Infallible {
 }
 
 impl Renewer<'_> {
-    /// Says how long it is until the next is needed.
+    /// Renews what is due, and returns the time until the next renewal.
     async fn round(&mut self) -> Result<Duration> {
         let settings = self.agent.settings();
         let (pki, enabled) = (Arc::new(settings.pki()), settings.extras.renewal.enabled);
@@ -86,7 +86,7 @@ impl Renewer<'_> {
             }
         }
         self.agent.renewed.notify_one();
-        // It reads its own certificate only when it starts, and may be holding back components that have been crashing.
+        // The kubelet reads its certificate only at start. A restart also ends the back-off of crashed components.
         if recovered && node::kubelet::is_managed()? {
             tracing::info!("restarting the kubelet, since certificates had expired");
             node::kubelet::restart()?;
@@ -130,7 +130,7 @@ impl Renewer<'_> {
 }
 
 impl Survey {
-    /// Checking every key takes long enough to keep a kubelet waiting for the approver, so it has its own thread.
+    /// Runs on its own thread: checking every key is slow enough to delay the CSR approver.
     async fn of(pki: &Arc<Pki>, enabled: bool) -> Result<Self> {
         let pki = pki.clone();
         Ok(tokio::task::spawn_blocking(move || Self::take(&pki, enabled)).await?)

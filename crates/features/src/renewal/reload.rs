@@ -1,7 +1,7 @@
 //! Getting a control plane's components to use certificates that have been renewed.
 //!
-//! The API server and etcd read theirs again by themselves, and are only checked. The controller manager and the
-//! scheduler read their kubeconfigs once. Who is behind is found by looking, so nothing is lost if a run is killed.
+//! The API server and etcd reload theirs, and are only checked. The controller manager and the scheduler read their
+//! kubeconfigs once. Stale components are found by inspection, so nothing is lost if a run is killed.
 
 mod mounts;
 
@@ -32,7 +32,7 @@ use crate::selfhosting::{self, ComponentContainers};
 
 pub use mounts::StaleMount;
 
-/// The API server is told of a changed file at once, and failing that looks every minute.
+/// The API server notices a changed file at once, and as a fallback polls every minute.
 const RELOAD: Duration = Duration::from_secs(70);
 /// A kubelet refreshes a Secret's volume when it next syncs the pod, which it does every 60 to 90 seconds.
 const RELOAD_FROM_SECRET: Duration = Duration::from_secs(110);
@@ -40,9 +40,9 @@ const RELOAD_FROM_SECRET: Duration = Duration::from_secs(110);
 /// A running component that does not use the certificate on disk.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StaleComponent {
-    /// Which.
+    /// The component.
     pub component: Component,
-    /// Whether it serves with one that has expired, and so is of no use to anyone.
+    /// Whether the certificate that it serves has expired, so that no client can use it.
     pub expired: bool,
     /// When the container in question was created.
     seen: Timestamp,
@@ -58,13 +58,13 @@ pub async fn behind(node: &Node, since: Timestamp) -> Result<Vec<StaleComponent>
     Ok(found)
 }
 
-/// The components that can be seen to be behind at this moment, whether or not they would reload by themselves.
+/// The components that use an old certificate right now, whether or not they would reload by themselves.
 pub async fn behind_now(node: &Node) -> Vec<StaleComponent> {
     let looks = Component::ALL.map(|component| check(node, component, Some(Timestamp::MIN), Duration::ZERO));
     futures::future::join_all(looks).await.into_iter().flatten().flatten().collect()
 }
 
-/// Restarts a component that is [`StaleComponent`], and checks that it no longer is. Says whether it still needed that.
+/// Restarts a stale component, and checks that it then uses its new certificate. Returns whether it was restarted.
 pub async fn catch_up(
     restarter: &Restarter<'_>,
     lease: Option<&DisruptionLease<'_>>,
@@ -129,7 +129,7 @@ async fn check(
                 Err(error) if deadline.passed() => {
                     return Err(Failure::new(format!("cannot tell which certificate {component} presents: {error}")));
                 }
-                // Each look that it cuts short is a line in the server's log.
+                // Poll slowly: each aborted TLS handshake adds a line to the server's log.
                 _ => tokio::time::sleep(Duration::from_secs(1)).await,
             }
         }
@@ -144,7 +144,7 @@ async fn running(runtime: &Runtime, node: &Node, component: Component) -> Result
     }
 }
 
-/// The files by which a component proves who it is and, for those that it serves with, where.
+/// A component's certificate or kubeconfig files, each with the address at which it is served, if any.
 fn credentials(manifest: &Manifest) -> Vec<(&str, Option<Endpoint>)> {
     let served = |flag, at: Option<&str>| Some((manifest.flag(flag)?, Some(at?.parse().ok()?)));
     let first_url = |flag| manifest.flag(flag)?.split(',').next()?.strip_prefix("https://");

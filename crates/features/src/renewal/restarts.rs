@@ -13,7 +13,7 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(3);
-/// A file's time is that of its writing, which is a moment before it takes its place.
+/// A file's mtime is set when it is written, a moment before it is renamed into place.
 const OVERLAP: Duration = Duration::from_secs(30);
 
 pub async fn run(agent: &Agent) -> Infallible {
@@ -41,10 +41,10 @@ async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
     }
     let (api, timeout) = (agent.api().await?, Timeouts::default().control_plane_component_health_check.as_std());
     let restarter = Restarter { node: &node, api: &api, timeout, report: agent };
-    // A server that presents an expired certificate serves nobody, and may be why there is no API to take the Lease in.
+    // Skip the Lease if a server presents an expired certificate: it serves nobody, and may be why the API is down.
     let recovery = behind.iter().any(|one| one.expired);
     let work = async |lease: Option<&DisruptionLease<'_>>| {
-        // Never waited for while holding the Lease: a command may have it, and be waiting for the Lease.
+        // Never wait for the host lock while holding the Lease: a command may hold the lock and wait for the Lease.
         let Some(_lock) = agent.try_lock()? else { return Ok(false) };
         for one in behind.iter().filter(|one| one.expired == recovery) {
             let component = one.component;

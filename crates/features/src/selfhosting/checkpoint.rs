@@ -23,7 +23,7 @@ use render::{
 };
 use serde_json::Value;
 
-/// Deep enough for any key's path, and an end to links that lead in a circle.
+/// Deep enough for any key's path, and stops symlink loops.
 const MAX_DEPTH: usize = 16;
 
 /// A pod and its volumes at one moment. They are read from the kubelet's directories, so they are what the pod really has.
@@ -35,7 +35,7 @@ pub struct Capture {
 }
 
 impl Capture {
-    /// Reads them. The inner error says why this pod can never be a checkpoint.
+    /// Reads the pod and its volumes. The inner error says why this pod can never be a checkpoint.
     pub async fn take(api: &Api, record: &Record, pod: &PodSandbox) -> Result<Result<Self, String>> {
         let address = ObjectRef::system("Pod", &pod.name);
         let found = api.with_timeout(Duration::from_secs(2)).get(&address).await?;
@@ -73,8 +73,8 @@ impl Capture {
         self.spec["containers"].as_array().into_iter().flatten().filter_map(|container| container["image"].as_str())
     }
 
-    /// Makes this the checkpoint, as proved by `container`. The copies are whole before the record names them, and the
-    /// earlier ones go only afterwards.
+    /// Saves this as the checkpoint; `container` is the one that passed the trial. The volume copies are complete
+    /// before the record names them, and older copies are deleted only afterwards.
     pub fn keep(&self, record: &mut Record, container: &Container) -> Result {
         if self.is_an_edit(record) {
             let (current, its_own) = (record.checkpoint.clone(), record.probation.take());
@@ -103,7 +103,7 @@ impl Capture {
         })
     }
 
-    /// Whether it differs from what would stand in now, in more than renewed certificates.
+    /// Whether this capture differs from the current fallback static pod in more than renewed certificates.
     fn is_an_edit(&self, record: &Record) -> bool {
         let copies = record.checkpoint.as_ref().map_or("", |checkpoint| &checkpoint.copies);
         let mut edited = self.files.iter().filter(|(path, _)| !path.starts_with(SECRET_VOLUME));

@@ -1,8 +1,8 @@
 //! A control plane whose components are the pods of DaemonSets: their records, their ports and their objects.
 //!
 //! One rule keeps two programs from racing for a port. While a component has a manifest, that static pod has the port
-//! and the DaemonSet's pod waits at its gate. The agent moves between the two states, and commands change the record
-//! that it goes by. Both do so under [`lock`].
+//! and the DaemonSet's pod waits at its gate, an init container. The agent moves between the two states, and commands
+//! change the record that the agent follows. Both do so under [`lock`].
 
 mod checkpoint;
 pub(crate) mod checkpointer;
@@ -60,7 +60,7 @@ pub async fn restart(runtime: &Runtime, component: Component, api: &Api, timeout
     let old = {
         let (_lock, containers) = (lock().await?, ComponentContainers::take(runtime, component).await?);
         if let Some(record) = Record::load(component)? {
-            // Failing that, the agent finds the Secret stale and starts the checkpoint, which reads the host's files.
+            // If this fails, the agent finds the Secret stale and starts the checkpoint, which reads the host's files.
             objects::publish(&api.with_timeout(Duration::from_secs(3)), &record.origin).await.ok();
         }
         if let Some(old) = containers.running() {

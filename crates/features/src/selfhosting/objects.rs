@@ -40,7 +40,7 @@ pub async fn nodes(api: &Api) -> Result<BTreeMap<String, Vec<Component>>> {
     Ok(nodes)
 }
 
-/// Has a DaemonSet, which is made if there is none, put a pod on the origin's node with all that it needs.
+/// Adds the origin's node to a DaemonSet, creating the DaemonSet, its RBAC and its Secret if needed.
 pub async fn enrol(api: &Api, origin: &Origin, daemon_set: &Value) -> Result {
     api.converge_all(&checkpointer_rbac()).await?;
     if !origin.secret_files.is_empty() {

@@ -21,13 +21,13 @@ pub struct ComponentContainers {
     /// Whether it has a manifest.
     pub has_manifest: bool,
     component: Component,
-    /// Those of the DaemonSet's pods whose sandbox is up, which leaves out deleted pods and an earlier boot's.
+    /// The containers of DaemonSet pods whose sandbox is up, which leaves out deleted pods and an earlier boot's.
     hosted: Vec<Container>,
     statics: Vec<Container>,
 }
 
 impl ComponentContainers {
-    /// Looks.
+    /// Lists the component's containers through CRI.
     pub async fn take(runtime: &Runtime, component: Component) -> Result<Self> {
         let has_manifest = files::exists(component.manifest_path())?;
         let (hosted_prefix, static_prefix) = (name(component) + "-", component.pod_name(""));
@@ -113,7 +113,7 @@ impl ComponentContainers {
         Ok(())
     }
 
-    /// Lets the pod at the gate go on: the pause program takes SIGTERM for a job well done.
+    /// Lets the waiting pod start by stopping its gate: the pause program exits with 0 on SIGTERM.
     pub async fn open_gate(&self, runtime: &Runtime) -> Result {
         match self.gate() {
             Some(gate) => Ok(runtime.stop_container(&gate.id, GRACE).await?),

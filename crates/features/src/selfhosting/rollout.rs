@@ -1,4 +1,4 @@
-//! Changing a DaemonSet one node at a time, each when its own command gets there.
+//! Changing a DaemonSet one node at a time, as the command is run on each node.
 //!
 //! A control plane's etcd and certificates change together with its pods. So from the first node to the last, the
 //! DaemonSet replaces only pods that are deleted, and an annotation lists the nodes that have yet to follow.
@@ -41,11 +41,11 @@ pub async fn pods_on(api: &Api, component: Component, node: &str) -> Result<Vec<
 pub async fn retire(api: &Api, component: Component, pods: &[ObjectRef]) -> Result {
     let stored = daemon_set(api, component).await?.unwrap_or_default();
     if stored["status"]["observedGeneration"] != stored["metadata"]["generation"] {
-        return Err(Failure::new(format!("no controller manager has looked at {KUBE_SYSTEM}/{}", name(component))));
+        return Err(Failure::new(format!("no controller manager has observed {KUBE_SYSTEM}/{}", name(component))));
     }
     for pod in pods {
         if api.delete(pod).await? {
-            return Err(Failure::new(format!("the {pod} does not end")));
+            return Err(Failure::new(format!("the {pod} is still terminating")));
         }
     }
     Ok(())

@@ -1,4 +1,4 @@
-//! What a request is judged against, besides the ledger.
+//! What a CSR is judged against, besides the ledger.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -16,7 +16,7 @@ use super::Name;
 pub struct NodeFacts {
     /// Its UID.
     pub uid: String,
-    /// What its kubelet says that it is reached by, which may be a lie.
+    /// The addresses that its kubelet reports, which cannot be trusted.
     pub addresses: BTreeSet<Name>,
     /// Whether it has a control plane's label, which no kubelet can give itself.
     pub control_plane: bool,
@@ -45,7 +45,7 @@ pub struct Reserved {
 /// Why a name is reserved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Reason {
-    /// No host can be reached by it. The text finishes the sentence "it is".
+    /// The name cannot belong to a host. The text finishes the sentence "it is".
     NoHost(&'static str),
     /// It lies in the range of Services.
     ServiceRange,
@@ -96,7 +96,7 @@ impl Nodes {
 }
 
 impl Reserved {
-    /// Those of a configuration, of the API servers that are serving, and `more` that their certificates have.
+    /// The names in the configuration, the addresses of the serving API servers, and `more` SANs of their certificates.
     pub fn new(
         cluster: &ClusterConfiguration,
         api_servers: Vec<IpAddr>,

@@ -32,7 +32,7 @@ pub struct Entry {
     pub addresses: BTreeSet<Name>,
     /// Who said so.
     pub origin: Origin,
-    /// The Node with whose deletion the entry ends. A declaration may come before there is one.
+    /// The UID of the Node whose deletion ends the entry. An entry may be declared before the Node exists.
     #[serde(rename = "nodeUID", default, skip_serializing_if = "Option::is_none")]
     pub node_uid: Option<String>,
 }
@@ -41,7 +41,7 @@ pub struct Entry {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Origin {
-    /// The node's own requests.
+    /// The approver, from the node's own CSRs.
     Pinned,
     /// An administrator.
     Declared,
@@ -177,13 +177,13 @@ impl Record {
         &self.version
     }
 
-    /// Whether nobody else has written it since. The answer is as short for a long ledger as for an empty one.
+    /// Whether nobody else has written the ledger since. Reads only metadata, so a large ledger costs no more.
     pub async fn is_current(&self, api: &Api) -> Result<bool> {
         let found = api.metadata_only().get(&address()).await?;
         Ok(found.is_some_and(|found| version(&found).is_ok_and(|version| version == self.version)))
     }
 
-    /// Stores the entries that have changed. Gives nothing, and stores nothing, if someone else has written it since.
+    /// Stores the entries that have changed. Returns `None`, and stores nothing, on a write conflict.
     pub async fn store(mut self, api: &Api) -> Result<Option<Self>> {
         if self.ledger.unsaved.is_empty() {
             return Ok(Some(self));
@@ -196,10 +196,10 @@ impl Record {
     }
 }
 
-/// The version of the ledger's ConfigMap. A write that named none would be taken whatever had come before it.
+/// The resourceVersion of the ledger's ConfigMap. A write without one would skip the conflict check.
 pub fn version(object: &Value) -> Result<String> {
     let version = object["metadata"]["resourceVersion"].as_str().filter(|version| !version.is_empty());
-    version.map(str::to_owned).ok_or_else(|| Failure::new(format!("{} came with no version", address())))
+    version.map(str::to_owned).ok_or_else(|| Failure::new(format!("{} has no resourceVersion", address())))
 }
 
 /// Where the ledger is.

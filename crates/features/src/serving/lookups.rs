@@ -1,4 +1,4 @@
-//! What DNS and the API have to say about the names and addresses in a request.
+//! DNS and API lookups for the SANs in a CSR.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,9 +10,9 @@ use tokio::time::{Instant, timeout};
 
 use super::Name;
 
-/// Less than the pause between two reviews of a pending request, so that each review asks again.
+/// Less than the pause between two reviews of a pending CSR, so that each review asks again.
 const KEEP: Duration = Duration::from_secs(30);
-/// A question that takes longer is asked again at the next review. Other nodes' requests wait meanwhile.
+/// A lookup that takes longer is repeated at the next review. Other nodes' CSRs wait meanwhile.
 const TIMEOUT: Duration = Duration::from_secs(15);
 
 /// Recent answers.

@@ -1,4 +1,4 @@
-//! Kubelet serving certificates: who owns which address, which request may be signed, and whether a kubelet has one.
+//! Kubelet serving certificates: who owns which address, which CSR may be signed, and whether a kubelet has one.
 
 pub(crate) mod approver;
 mod facts;

@@ -1,4 +1,4 @@
-//! The rule by which a kubelet's request for a serving certificate is approved, held or denied.
+//! The rule by which a kubelet's serving CSR is approved, held (left pending) or denied.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,7 @@ const NODES_GROUP: &str = "system:nodes";
 /// Several times what a host with many interfaces has, and little enough that no node can fill the ledger.
 const MOST_NAMES: usize = 100;
 const MOST_BYTES: usize = 2048;
-/// So many of a request's new names are looked up. A cloud gives a host two or three.
+/// At most this many of a CSR's new SANs are looked up. A cloud gives a host two or three.
 const MOST_QUESTIONS: usize = 16;
 
 /// What is known of the cluster.
@@ -29,7 +29,7 @@ pub struct Facts<'a> {
     pub reserved: &'a Reserved,
     /// The answers to [`questions`], and the addresses of [`Reserved::etcd_hosts`].
     pub lookups: &'a Lookups,
-    /// Whether a node's own requests may make and change its entry.
+    /// Whether a node's own CSRs may create and change its ledger entry.
     pub pin_first_request: bool,
 }
 
@@ -39,7 +39,7 @@ pub fn requesting_node(request: &ServingRequest) -> Option<&str> {
     name.filter(|_| request.groups.iter().any(|group| group == NODES_GROUP))
 }
 
-/// Reads an undecided request of a node. Other programs use this signer too, and approve their own requests.
+/// Parses a pending CSR from a node. Other programs use this signer too, and approve their own CSRs.
 pub fn of_a_node(object: &serde_json::Value) -> Option<ServingRequest> {
     ServingRequest::undecided(object).filter(|request| requesting_node(request).is_some())
 }
@@ -54,7 +54,7 @@ pub fn questions(request: &ServingRequest, ledger: &NodeAddressRegistry, reserve
     names.into_iter().filter(|name| ledger.owner(name) != Some(node) && is_open(name)).take(MOST_QUESTIONS).collect()
 }
 
-/// Judges a request. An approval that comes with an entry holds only once that entry is in the ledger.
+/// Judges a CSR. If an entry is returned, store it in the ledger before approving.
 pub fn review(request: &ServingRequest, facts: &Facts) -> (Verdict, Option<Entry>) {
     let refuse = if requesting_node(request).is_some() { Verdict::Deny } else { Verdict::Hold };
     match shape(request).map_err(refuse).and_then(|(node, names)| facts.judge(node, names)) {
@@ -63,7 +63,7 @@ pub fn review(request: &ServingRequest, facts: &Facts) -> (Verdict, Option<Entry
     }
 }
 
-/// The requesting node and the names that it asks for, if this is a request that a kubelet would make.
+/// The requesting node and the SANs that it asks for, if a kubelet would make this CSR.
 fn shape(request: &ServingRequest) -> Result<(&str, BTreeSet<Name>), String> {
     let requester = &request.requester;
     let node = requesting_node(request).ok_or_else(|| format!("the requester, {requester}, is not a node"))?;
@@ -142,7 +142,7 @@ impl Facts<'_> {
             };
         }
         let own_name = matches!(name, Name::Dns(text) if text == node);
-        // Owning it still counts, or a node could unseat another by joining under one of its names.
+        // The ledger's owner keeps the name, or a node could take it away by joining under that name.
         if matches!(name, Name::Dns(text) if self.nodes.get(text).is_some()) && !own_name && owner != Some(node) {
             return deny(format!("{name} is the name of another node"));
         }
@@ -152,7 +152,7 @@ impl Facts<'_> {
             Reason::ServiceRange if self.lookups.get(name) == Some(&Answer::Allocated(true)) => {
                 deny(format!("{name} is the address of a Service"))
             }
-            // That it is this control plane's own is for its Node and the ledger to show.
+            // A control plane may have reserved names. Its Node and the ledger are checked later.
             _ if control_plane => None,
             // A control plane that is joining runs its kubelet and its API server before its Node is labelled.
             Reason::ApiServer if self.may_be_its_own(node, name) => Some(Verdict::Hold(format!(
@@ -163,7 +163,7 @@ impl Facts<'_> {
         }
     }
 
-    /// Why the node's own word is not enough for `name`, which it asks for among `names` and does not own yet.
+    /// Why `name`, one of the SANs `names` and not yet owned by the node, needs an administrator's confirmation.
     fn doubt(&self, node: &str, control_plane: bool, name: &Name, names: &BTreeSet<Name>) -> Option<String> {
         let own_name = matches!(name, Name::Dns(text) if text == node);
         if let Some(other) = self.nodes.reporting(name).find(|other| *other != node && !own_name) {
@@ -185,8 +185,8 @@ impl Facts<'_> {
         }
     }
 
-    /// Whether `owner` has moved on from a name that its own request pinned. A Node that reports no IP address may only
-    /// be waiting for its cloud provider.
+    /// Whether `owner` no longer reports a name that its own CSR pinned. A Node that reports no IP address does not
+    /// count, as it may only be waiting for its cloud provider.
     fn has_given_up(&self, owner: &str, name: &Name) -> bool {
         let moved = |known: &super::NodeFacts| {
             !known.addresses.contains(name) && known.addresses.iter().any(|other| matches!(other, Name::Ip(_)))
@@ -195,7 +195,7 @@ impl Facts<'_> {
             && self.nodes.get(owner).is_some_and(moved)
     }
 
-    /// Whether `name` is a node's own name or an address, and neither its Node nor the ledger says that it is not its own.
+    /// Whether `name` is the node's own name or an IP address, its Node reports it, and its entry, if any, lists it.
     fn may_be_its_own(&self, node: &str, name: &Name) -> bool {
         !matches!(name, Name::Dns(text) if text != node)
             && self.nodes.get(node).is_some_and(|known| known.addresses.contains(name))

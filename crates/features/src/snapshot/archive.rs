@@ -36,7 +36,7 @@ const SECTOR: u64 = 512;
 
 /// A snapshot that has been read to its end, and matches its checksums.
 pub struct Snapshot {
-    /// What it says of itself. etcd's database alone says nothing.
+    /// The snapshot's metadata. A bare etcd database has none.
     pub contents: Option<Contents>,
     /// The files of the host that it was taken on.
     pub files: SavedFiles,
@@ -118,7 +118,7 @@ impl Snapshot {
         self.database.1
     }
 
-    /// Whether it is of the cluster with this id, if it shows that. An archive says so, or else has the id in its data.
+    /// Whether the snapshot is of this cluster, or `None` if unknown. Without a recorded id, the database is searched.
     pub fn is_of(&self, cluster_id: &str) -> Result<Option<bool>> {
         match self.contents.as_ref().and_then(|contents| contents.cluster_id.as_deref()) {
             Some(recorded) => Ok(Some(recorded == cluster_id)),
@@ -161,7 +161,7 @@ impl Snapshot {
         if listed != Some(sums(entries.iter()).into_bytes()) {
             return Err(damaged(&self.path, "its files do not match their checksums"));
         }
-        let description = entries.remove(CONTENTS).ok_or_else(|| damaged(&self.path, "it does not describe itself"))?;
+        let description = entries.remove(CONTENTS).ok_or_else(|| damaged(&self.path, "it has no snapshot.json"))?;
         self.contents = Some(state::decode(&self.path, &description.content)?);
         for (name, file) in entries {
             let plain = Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
@@ -191,7 +191,7 @@ impl Snapshot {
     }
 }
 
-/// Those before the database, and the database's place.
+/// The archive's entries before the database, and the database's offset and size.
 fn entries(mut file: File) -> io::Result<(SavedFiles, Option<(u64, u64)>)> {
     file.rewind()?;
     let (mut archive, mut found) = (tar::Archive::new(file.take(MAX_BESIDES_DATABASE)), SavedFiles::new());

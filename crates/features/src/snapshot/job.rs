@@ -48,7 +48,7 @@ fn back_off(failures: u32, every: Duration) -> Duration {
     doubled.min(every.clamp(LOOK_EVERY, LONGEST_BACK_OFF))
 }
 
-/// Says how long it is until the next is due. `complete` says what the last one that was saved lacks.
+/// Saves a snapshot if one is due, and returns the time until the next. `complete` says what the last one lacks.
 async fn round(agent: &Agent, complete: &mut Result) -> Result<Duration> {
     let (settings, now) = (agent.settings(), Timestamp::now());
     let identity = settings.cluster_identity()?;

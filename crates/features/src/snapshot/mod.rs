@@ -110,7 +110,7 @@ impl Prepared {
         self.download.database_size.saturating_add(files.sum())
     }
 
-    /// Writes it. One that lacks files is better than none, so it is written too, and the inner error names them.
+    /// Writes the snapshot, even if files are missing from it. The inner error names those files.
     pub async fn save(self, output: Output) -> Result<Result> {
         output.path().map_or(Ok(()), |path| room::require(path, self.size()))?;
         let name = output.name();

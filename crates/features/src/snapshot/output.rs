@@ -52,7 +52,7 @@ impl Output {
             ))
             .line("name a file, or send the output to a pipe"));
         } else if is_regular(&stream) {
-            // The shell has made it, with the user's umask.
+            // The shell created the redirected file with the user's umask.
             stream.set_permissions(Permissions::from_mode(PRIVATE)).map_err(unwritable(path))?;
         }
         Ok(Self { path: path.into(), sink: Sink::Stream(stream) })

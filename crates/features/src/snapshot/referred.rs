@@ -43,7 +43,7 @@ pub fn gather(cluster: &ClusterConfiguration, node: &Node) -> Result<Gathered> {
             }
         }
     }
-    // If not everything fits, a mounted directory is missed least.
+    // Mounted directories go last, so they are what is left out if not everything fits.
     let (directories, named): (Vec<_>, Vec<_>) = read.into_iter().partition(|path| path.is_dir());
     let mut gathered = Gathered::of([own, named, directories].concat(), archive::MAX_FILES)?;
     // A new host starts with static pods, and needs what was edited in the DaemonSets.
@@ -82,12 +82,12 @@ impl Gathered {
 
     /// The regular files at or below `root` that are not taken yet, with their modes, and what they leave of `budget`.
     ///
-    /// Links are followed, except in a circle. A socket or a device has no content to save.
+    /// Symlinks are followed, except in a loop. A socket or a device has no content to save.
     fn files_under(&self, root: &Path, mut budget: u64) -> Result<Option<(Vec<PathAndMode>, u64)>> {
         let (mut found, mut pending) = (Vec::new(), vec![(root.to_owned(), Vec::new())]);
         while let Some((path, mut above)) = pending.pop() {
             let Ok(metadata) = path.metadata() else {
-                // Being denied is an error; a link that leads nowhere is none.
+                // Denied permission is an error; a dangling symlink is not.
                 if !path.is_symlink() {
                     files::exists(&path)?;
                 }

@@ -11,12 +11,12 @@ const FOR_ETCD: u64 = 256 << 20;
 /// The kubelet's default `evictionHard` for disks.
 const EVICTION: [(&str, &str); 2] = [("nodefs.available", "10%"), ("imagefs.available", "15%")];
 
-/// Who must keep their room.
+/// Whose disk space a snapshot must leave free.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Spare {
-    /// Enough for a copy that an operator asked for.
+    /// Only etcd's, for a snapshot that an operator asked for.
     Etcd,
-    /// For a copy that nobody watches.
+    /// The kubelet's eviction threshold too, for a scheduled snapshot.
     EtcdAndKubelet,
 }
 
@@ -51,7 +51,7 @@ pub fn require(path: &Path, size: u64) -> Result {
 pub(super) fn too_full(path: &Path, size: u64, missing: u64) -> Failure {
     let mebibytes = |bytes: u64| bytes.div_ceil(1 << 20);
     Failure::new(format!("the disk of {} is too full for {} MiB more", path.display(), mebibytes(size)))
-        .line(format!("free {} MiB there, so that what runs on this host keeps its room", mebibytes(missing)))
+        .line(format!("free {} MiB there, so that this host does not run out of disk space", mebibytes(missing)))
 }
 
 /// The kubelet's configuration, with any `--eviction-hard` of its unit's environment files laid over it.

@@ -1,4 +1,4 @@
-//! The snapshots that the agent takes: their names, when the next is due, and which have had their time.
+//! The snapshots that the agent takes: their names, when the next is due, and which to delete.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use node::Result;
 
 use super::room::{self, Spare};
 
-/// Where they lie.
+/// The directory of scheduled snapshots.
 pub const DIR: &str = "/var/lib/kubewright/snapshots";
 const TIME: &str = "%Y%m%dT%H%M%SZ";
 
@@ -31,7 +31,7 @@ impl Series {
         self.directory.join(format!("{}{}.tar", self.prefix, at.strftime(TIME)))
     }
 
-    /// When each was taken, oldest first. One that is dated after `now` is from a wrong clock, and does not count.
+    /// When each snapshot was taken, oldest first. Times after `now` come from a wrong clock, and are ignored.
     pub fn times(&self, now: Timestamp) -> Result<Vec<Timestamp>> {
         let time = |path: &PathBuf| {
             let text = path.file_name()?.to_str()?.strip_prefix(&self.prefix)?.strip_suffix(".tar")?;
@@ -41,12 +41,12 @@ impl Series {
         Ok(files::list(&self.directory)?.iter().filter_map(time).collect())
     }
 
-    /// Makes sure that one of `size` bytes leaves etcd and the kubelet their room, at the cost of the oldest ones.
+    /// Deletes the oldest snapshots until `size` more bytes leave enough disk space for etcd and the kubelet.
     pub fn make_room(&self, size: u64, now: Timestamp) -> Result {
         self.free(room::shortfall(&self.directory, size, Spare::EtcdAndKubelet)?, size, now)
     }
 
-    /// Deletes the oldest until `missing` bytes are free. The newest stays, and all do if that would not be enough.
+    /// Deletes the oldest until `missing` bytes are free. Keeps the newest, and deletes none if that is not enough.
     fn free(&self, mut missing: u64, size: u64, now: Timestamp) -> Result {
         let mut times = self.times(now)?;
         times.pop();

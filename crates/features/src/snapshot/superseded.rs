@@ -22,7 +22,7 @@ pub const RESTORE_RECORD: &str = "restore.json";
 /// The kubelet ignores a name that starts with a dot, and any reset empties this directory.
 pub const STOPPED_MANIFEST: &str = "/etc/kubernetes/manifests/.superseded-etcd.yaml";
 const MARK: &str = "/kubewright/restored";
-/// It holds a UID, so only copies of one cluster agree on it, even among clusters that share their CAs.
+/// This key holds a UID, so only copies of one cluster agree on it, even among clusters that share their CAs.
 const IDENTITY: &str = "/registry/namespaces/kube-system";
 
 #[derive(Serialize, Deserialize)]
@@ -49,7 +49,7 @@ pub async fn mark_restored(local_member: &LocalEtcdMember) -> Result {
     Ok(etcd.write(url, MARK, &state::encode(&mark)?).await?)
 }
 
-/// Where a restored cluster answers that has replaced this host's etcd, if one has.
+/// The URL of a restored etcd cluster that has replaced this host's, if there is one.
 ///
 /// It is looked for at the addresses of this cluster's members, and behind the `controlPlaneEndpoint`.
 pub async fn find_successor(cluster: &ClusterConfiguration) -> Result<Option<String>> {

@@ -1,4 +1,4 @@
-//! Carrying a plan out, all or none. The caller holds the host lock.
+//! Applying a plan, in full or not at all. The caller holds the host lock.
 
 use config::yaml;
 use render::pods::Component;
@@ -76,7 +76,7 @@ async fn take(env: &impl Env, plan: &Plan, step: &Step, log: &mut UndoLog) -> Re
     let next = text(step)?;
     // A missing or unreadable document leaves nothing to stop, and nothing to go back to.
     if !step.before.is_null() {
-        // Without its etcd, an API server keeps its clients waiting. One is the kubelet, which then starts no new etcd.
+        // Without etcd, an API server leaves requests hanging. That blocks the kubelet, which then starts no new etcd.
         if let Some(server) =
             plan.step(Service::API_SERVER).filter(|server| service == Service::ETCD && server.restarts)
         {
@@ -138,7 +138,7 @@ async fn roll_back(env: &impl Env, log: &mut UndoLog) -> Result<Vec<String>> {
         return Ok(lines);
     }
     env.report().warn("[restart] Rolling back");
-    // If even this fails, the rollback matters more than its record.
+    // Roll back even if the undo log cannot be written.
     log.begin_rollback(files).ok();
     log.restore_files(files, |_| true)?;
     let mut first_failure = None;
@@ -178,14 +178,14 @@ async fn restart_as_before(env: &impl Env, log: &UndoLog, service: Service, orig
         }
         let with_server = service == Service::ETCD && log.documents.contains_key(&Service::API_SERVER);
         for component in with_server.then_some(Component::ApiServer).into_iter().chain([component]) {
-            // This node is the broken one, so it goes on without the Lease. Only etcd's quorum matters more.
+            // This node is already broken, so the rollback goes on without the Lease. Only etcd's quorum can stop it.
             env.confirm_lease().await.ok();
             if service == Service::ETCD
                 && let Err(why) = env.check_etcd_may_stop().await
             {
                 return env.revive(service).await.map(|()| format!("etcd keeps its present manifest: {why}"));
             }
-            // A stop writes a file too, and `start` can do without one.
+            // Stopping writes a file too, and so may fail. `start` also works on a component that was not stopped.
             env.stop(component).await.ok();
         }
     }

@@ -157,8 +157,9 @@ impl Configuration {
     }
 }
 
-/// With a record, the reference is the last render. With none it is the defaults: a setting that the configuration
-/// and the disk both change from those may be a hand edit or out of date, and so is a conflict.
+/// The baseline for finding hand edits: the last render if the node has a record, or else the defaults. Without a
+/// record, a setting that differs from the defaults both in the configuration and on disk may be a hand edit or out of
+/// date, and so is a conflict.
 fn baseline(
     service: Service,
     stored: &Configuration,

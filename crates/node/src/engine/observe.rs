@@ -55,7 +55,7 @@ pub struct Input {
     pub path: String,
     /// Its SHA-256, unless it is missing.
     pub digest: Option<String>,
-    /// Whether the running service has read an older content, and only a restart makes it read this one.
+    /// Whether the file has changed since the service read it, and only a restart makes the service read it again.
     pub is_stale: bool,
 }
 
@@ -91,7 +91,7 @@ pub(super) async fn observe_service(env: &impl Env, service: Service, record: &N
         let is_stale = file.zip(instance.as_ref()).is_some_and(|(file, instance)| {
             match started_with.and_then(|applied| applied.digests.get(&path)) {
                 Some(recorded) => Some(recorded) != digest.as_ref(),
-                // Someone else has started it. A time in the future comes from a clock that was wrong.
+                // No digest was recorded for this run, so compare times. A time in the future comes from a wrong clock.
                 None => is_between(file.changed, instance.started, env.now()),
             }
         });

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::pki::Renewable;
 
-/// The kubelet or a static pod. Each comes after those that it needs.
+/// The kubelet or a static pod. A service sorts after the services that it depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Service {

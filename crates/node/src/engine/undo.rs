@@ -106,7 +106,7 @@ impl UndoLog {
         self.store_with_reserves(files)
     }
 
-    /// Puts back those of the saved files that `which` accepts.
+    /// Restores the saved files that `which` accepts.
     pub fn restore_files(&self, files: &dyn Files, which: impl Fn(&String) -> bool) -> Result {
         let mut saved = self.files.iter().filter(|(path, _)| which(path));
         saved.try_for_each(|(path, Saved { mode, content })| put_back(files, path, content, *mode))
@@ -137,7 +137,7 @@ impl UndoLog {
         self.reserves().iter().try_for_each(|path| files.reserve(path))
     }
 
-    /// Each directory may be on a disk of its own.
+    /// The paths of the reserve files: one in each directory, since each may be on a different disk.
     fn reserves(&self) -> BTreeSet<String> {
         let paths = self.documents.keys().map(|service| service.path()).chain(self.files.keys().cloned());
         paths.chain([PATH.to_owned()]).map(|path| reserve_beside(&path)).collect()

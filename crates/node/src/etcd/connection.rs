@@ -1,4 +1,4 @@
-//! The way from a control plane to its etcd, stacked or external.
+//! Connecting a control plane to its etcd, stacked or external.
 
 use cluster::etcd::Etcd;
 use config::ExternalEtcd;
@@ -13,7 +13,7 @@ pub struct EtcdConnection {
     pub etcd: Etcd,
     /// Where its members may answer, this host's own first.
     pub endpoints: Vec<String>,
-    /// This host's place in it, unless it is external.
+    /// This host's member, unless etcd is external.
     pub local_member: Option<LocalEtcdMember>,
 }
 

@@ -1,4 +1,4 @@
-//! Where etcd's data lies on the host: its flags name paths in the container, which the pod's mounts lead elsewhere.
+//! Where etcd's data is on the host. etcd's flags name paths in the container, which the pod's mounts map to the host.
 
 use std::path::Path;
 
@@ -18,7 +18,7 @@ pub struct Directories {
 }
 
 impl Directories {
-    /// Those of etcd's manifest. Fails if it does not show where they are.
+    /// Reads the directories from etcd's manifest. Fails if the manifest does not show where they are.
     pub fn of(etcd: &Manifest) -> Result<Self> {
         if etcd.flag("config-file").or(variable(etcd, "ETCD_CONFIG_FILE")).is_some() {
             return Err(Failure::new("etcd reads its settings from a --config-file, and ignores its manifest's flags"));

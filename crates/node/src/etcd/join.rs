@@ -26,9 +26,9 @@ const ROUND: Duration = Duration::from_millis(100);
 
 /// A request to join.
 pub struct MemberAdd<'a> {
-    /// The place to take.
+    /// The member to add.
     pub local_member: &'a LocalEtcdMember,
-    /// The node that takes it.
+    /// The node that runs the member.
     pub node: &'a Node,
     /// An administrator's client, for the Lease and the record of learners.
     pub api: &'a Api,
@@ -38,11 +38,11 @@ pub struct MemberAdd<'a> {
     pub blame: Blame<'a>,
     /// How long etcd may refuse each step. The new member has the node's `start_timeout` to start.
     pub timeout: Duration,
-    /// Where steps are told.
+    /// Where progress is reported.
     pub report: &'a dyn Report,
 }
 
-/// Returns once every voter but `local_member` itself answers, and names at once those that do not.
+/// Waits until every voter except `local_member` answers. Voters that do not are reported at once.
 ///
 /// etcd admits nobody while a member is dead, and does not say which.
 pub async fn check_members(
@@ -91,7 +91,7 @@ impl MemberAdd<'_> {
             }
             return Ok(());
         }
-        // Each holder has a timeout of its own, so the queue needs none.
+        // Every holder of the Lease has its own timeout, so waiting for the Lease needs none.
         let holder = format!("{} (join)", self.node.name);
         let lease = DisruptionLease::acquire(self.api, ADMIN_CONF, &holder, Duration::MAX, self.report).await?;
         lease.hold_during(self.add_and_promote(&etcd, &lease)).await
@@ -136,7 +136,7 @@ impl MemberAdd<'_> {
                     .lines(watch.iter().flat_map(Watch::exits)),
                 Err(failure) => failure,
             };
-            // Left behind, it would block every join by kubeadm.
+            // A learner that is left behind would block every `kubeadm join`.
             if let Some(own) = own {
                 self.drop_learner(etcd, endpoint, &own).await.ok();
             }
@@ -144,7 +144,7 @@ impl MemberAdd<'_> {
         }
     }
 
-    /// Clears the way and asks to be a learner. Like the other steps, returns what stands in the way for now.
+    /// Removes a stale learner, or adds this member as one. Like the other steps, returns the reason to retry, if any.
     async fn enter(
         &self,
         etcd: &Etcd,
@@ -153,7 +153,7 @@ impl MemberAdd<'_> {
         delays: &Delays<'_>,
     ) -> Result<Option<String>> {
         if let Some(other) = members.iter().map(|health| &health.member).find(|member| member.learner) {
-            // We hold the Lease, so whoever recorded it has gone.
+            // We hold the Lease, so the join that recorded this learner is no longer running.
             if Learners::fetch(self.api).await?.contains(other) {
                 return self.drop_learner(etcd, endpoint, other).await;
             }
@@ -164,7 +164,7 @@ impl MemberAdd<'_> {
         }
         self.set_old_data_aside().await?;
         learners::record(self.api, &self.node.name, &self.local_member.peer_url).await?;
-        // etcd refuses for 5 s after the last member came.
+        // etcd refuses a new member for 5 s after the previous one has joined.
         let refusal = etcd.add_learner(endpoint, &self.local_member.peer_url).await.err();
         if refusal.is_none() {
             self.report.say("[etcd] Announced new etcd member joining to the existing etcd cluster");

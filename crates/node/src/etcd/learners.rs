@@ -1,4 +1,4 @@
-//! The record of learners that kubewright has added, by which it tells them from those of others.
+//! The record of the learners that kubewright has added, which tells them apart from learners added by other tools.
 
 use cluster::{Api, ObjectRef, etcd::Member};
 use render::objects::{FORMAT_VERSION, FORMAT_VERSION_KEY as VERSION_KEY};

@@ -25,7 +25,7 @@ pub use directories::{Directories, on_host};
 pub use join::{MemberAdd, check_members};
 pub use remove::{MemberRemove, MemberRemoveOutcome, QUORUM_FLAG};
 
-/// This host's place in etcd.
+/// This host's etcd member.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct LocalEtcdMember {

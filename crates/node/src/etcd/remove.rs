@@ -26,7 +26,7 @@ pub struct MemberRemove<'a> {
     pub grace: Duration,
     /// How long etcd may keep turning a safe removal down.
     pub timeout: Duration,
-    /// Where steps are told.
+    /// Where progress is reported.
     pub report: &'a dyn Report,
 }
 
@@ -40,7 +40,7 @@ pub enum MemberRemoveOutcome {
     Last,
     /// No member answered.
     Unreachable(Failure),
-    /// It stays, because of the others' quorum or because etcd refused.
+    /// The member stays, because removing it is unsafe for the quorum or because etcd refused.
     Refused(Failure),
 }
 
@@ -57,7 +57,7 @@ impl MemberRemove<'_> {
             }
             let (target, members) = match self.review(committed).await {
                 Ok(safe) => safe,
-                // The others may be leaving at the same moment.
+                // The removal was accepted. The other members may be unreachable because they are leaving too.
                 Err(MemberRemoveOutcome::NotListed | MemberRemoveOutcome::Unreachable(_)) if committed => {
                     return MemberRemoveOutcome::Removed;
                 }

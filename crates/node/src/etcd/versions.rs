@@ -1,4 +1,4 @@
-//! Which moves between versions etcd allows, after its upgrade guides.
+//! Which version changes etcd allows, according to its upgrade guides.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::LocalEtcdMember;
 use crate::{Delays, Failure, Report, Result, pods::tagged_version};
 
-/// Earlier ones can leave a promoted learner recorded as a learner, on which 3.6 refuses to start.
+/// Earlier releases can leave a promoted learner recorded as a learner, and 3.6 then refuses to start.
 const OLDEST_BEFORE_3_6: Version = Version::new(3, 5, 20);
 
 /// A member, and the version that it runs.
@@ -33,7 +33,7 @@ pub struct Route {
     pub waits_for: Vec<String>,
 }
 
-/// The versions that the members run, once every voter answers. A restart beside a dead one may cost the quorum.
+/// The members' versions, once every voter answers. Restarting a member while another is down may cost the quorum.
 pub async fn of_healthy_members(
     local_member: &LocalEtcdMember,
     timeout: Duration,
@@ -58,7 +58,7 @@ pub async fn of_healthy_members(
     Deadline::after(timeout).retry(look, |_| true).await
 }
 
-/// Why no route leads to `wanted`, if none does.
+/// Why etcd cannot move to `wanted`, if it cannot.
 pub fn obstacle(members: &[Running], wanted: &Version) -> Option<String> {
     let oldest = members.iter().map(|member| &member.version).min()?;
     if wanted.series() < oldest.series() {
@@ -75,7 +75,7 @@ pub fn route(members: &[Running], wanted: &Version) -> Route {
     let Some(tag) = EtcdRelease::find(wanted).map(|release| release.prerequisite_tag) else { return Route::default() };
     let behind = members.iter().filter(|member| Some(&member.version) < Version::of_tag(tag).as_ref());
     let (own, others): (Vec<_>, Vec<_>) = behind.partition(|member| member.is_own);
-    // Holding back would only prolong a mixed cluster.
+    // Once a member runs the new minor version, waiting would only keep the cluster on mixed versions for longer.
     let waited_for = others.into_iter().filter(|_| !has_begun(members, wanted));
     Route { step: own.first().map(|_| tag), waits_for: waited_for.map(|member| member.name.clone()).collect() }
 }

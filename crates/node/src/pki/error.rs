@@ -25,7 +25,7 @@ pub enum Error {
     NoCa { path: PathBuf, phase: &'static str },
     #[error(
         "cannot issue {what}: the CA is external, as {ca_key} does not exist\n  \
-         have the CA issue it (`certs generate-csr` writes requests), or put its key there"
+         have the CA issue it (`certs generate-csr` writes CSRs), or put its key there"
     )]
     ExternalCa { what: String, ca_key: PathBuf },
     #[error("{public} exists, but its key {key} does not\n  put the key there, or move both away to get a new pair")]
@@ -37,7 +37,7 @@ pub enum Error {
     )]
     NotSigned { path: PathBuf, ca: PathBuf, reason: pki::Error },
     #[error(
-        "{path} is not valid for {}\n  supply one that is, or move it away to get a new one",
+        "{path} is not valid for {}\n  supply a certificate with those SANs, or move it away to get a new one",
         names.join(", ")
     )]
     MissingNames { path: PathBuf, names: Vec<String> },
@@ -49,7 +49,7 @@ pub enum Error {
         paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(", ")
     )]
     NotShared { paths: Vec<PathBuf> },
-    #[error("cannot renew {path}: its client certificate is in another file, which is left to whoever put it there")]
+    #[error("cannot renew {path}: its client certificate is in another file, which you have to renew yourself")]
     NotEmbedded { path: PathBuf },
     #[error("cannot renew {path}: none of its users has a client certificate")]
     NoClientCertificate { path: PathBuf },
@@ -65,7 +65,7 @@ pub enum Warning {
     NotYetValid { path: PathBuf, at: Timestamp },
     #[error("the CA {path} expired on {}: nothing that it signs will work until it is replaced", date(at))]
     CaExpired { path: PathBuf, at: Timestamp },
-    #[error("the CA {path} ends on {}, and the certificates that it signs now will stop working then", date(at))]
+    #[error("the CA {path} expires on {}, and the certificates that it signs now will stop working then", date(at))]
     CaEndsFirst { path: PathBuf, at: Timestamp },
     #[error("the certificate in {path} lacks the extended key usage {usage:?}")]
     MissingUsage { path: PathBuf, usage: Usage },

@@ -59,7 +59,7 @@ impl KeyPool {
 }
 
 impl Drop for Batch {
-    /// AWS-LC frees its source of seeds when the process exits, and aborts if a thread then asks for its first seed.
+    /// Joins the threads: AWS-LC frees its entropy source at process exit, and aborts if a thread then needs a seed.
     fn drop(&mut self) {
         self.left.store(0, Ordering::Relaxed);
         self.threads.drain(..).for_each(|thread| drop(thread.join()));

@@ -89,7 +89,7 @@ impl Pki {
     ) -> Result<(String, String)> {
         let signer = ca.signer(what)?;
         let mut validity = Validity::starting(now, lifetime)?;
-        // kubeadm starts these when their CA starts, unlike the certificates in files.
+        // kubeadm gives a kubeconfig's certificate its CA's start date, unlike the certificates in files.
         validity.not_before = ca.certificate.validity().not_before.min(now);
         let key = self.keys.take()?;
         Ok((signer.issue(spec, &key, validity)?.to_pem(), key.to_pem()))
@@ -99,7 +99,7 @@ impl Pki {
 fn check(path: &Path, kubeconfig: &Kubeconfig, ca: &Ca, expected: String, now: Timestamp) -> Result<Vec<Warning>> {
     let wrong_ca = || Error::WrongCa { path: path.into(), ca: ca.path.clone() };
     let (first, rest) = parse_chain(path, &read_source(path, kubeconfig.ca().ok_or_else(wrong_ca)?)?)?;
-    // By key, since a CA whose life was extended is still the same CA.
+    // Compare public keys, since a CA whose validity was extended is still the same CA.
     if !rest.iter().chain([&first]).any(|trusted| ca.bundle.iter().any(|ours| ours.pin() == trusted.pin())) {
         return Err(wrong_ca());
     }
@@ -119,7 +119,7 @@ fn check(path: &Path, kubeconfig: &Kubeconfig, ca: &Ca, expected: String, now: T
         if !certificate.matches_key(&parse_key(path, &key)?) {
             return Err(Error::unusable(path, pki::Error::KeyMismatch));
         }
-        // No error, as the API server's --client-ca-file may hold other CAs.
+        // Only a warning, as the API server's --client-ca-file may hold other CAs.
         if certificate.verify_chain(&intermediates, &ca.bundle).is_err() {
             warnings.push(Warning::ForeignClient { path: path.into(), ca: ca.path.clone() });
         }

@@ -1,7 +1,7 @@
 //! A control plane's keys, certificates and kubeconfigs on disk: making what is missing, checking and renewing the rest.
 //!
-//! Only renewal and renaming replace a key or a certificate, and never a CA's. A key is written before its certificate, and
-//! a key found alone is used, so a run that was killed anywhere is finished by the next.
+//! Only renewal and a change of SANs replace a key or a certificate, and never a CA's. A key is written before its
+//! certificate, and a key found alone is used, so a run that was killed anywhere is finished by the next.
 //!
 //! Nothing here prints or takes the host's lock. Calls block, for as long as a key takes to generate.
 
@@ -60,7 +60,7 @@ pub struct Outcome<T> {
     pub warnings: Vec<Warning>,
 }
 
-/// How a file came to be in order.
+/// Whether a file was generated or already existed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Ensured {
     /// It was made now.

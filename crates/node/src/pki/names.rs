@@ -1,4 +1,4 @@
-//! Giving a serving certificate the names that the configuration has for it now.
+//! Bringing a serving certificate's SANs in line with the configuration.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
@@ -16,17 +16,17 @@ use super::{
     store::{parse_chain, read, read_chain, read_key},
 };
 
-/// How a certificate's names and addresses would change.
+/// How a certificate's SANs would change.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SanChange {
-    /// Those that it lacks.
+    /// The SANs that the certificate lacks.
     pub added: Vec<String>,
-    /// Those that the configuration does not have.
+    /// The SANs that the configuration does not have.
     pub removed: Vec<String>,
 }
 
 impl Pki {
-    /// How a leaf differs from its plan, if it does. One that someone else issued only has to have the names that are used.
+    /// How a leaf's SANs differ from the configuration's. An externally issued leaf only needs the SANs that are used.
     pub fn san_change(&self, entry: &'static Entry, node: &Node, now: Timestamp) -> Result<Option<SanChange>> {
         let Some((certificate, _)) = read_chain(&self.cert_path(entry))? else { return Ok(None) };
         let (has, wanted) = (names(certificate.spec()), names(&entry.spec(&self.cluster, node)?));
@@ -37,7 +37,7 @@ impl Pki {
         Ok((has != wanted).then(|| SanChange { added: only(&wanted, &has), removed: only(&has, &wanted) }))
     }
 
-    /// Checks that a leaf has each name that it is dialled by, or that the configuration asks for.
+    /// Checks that a leaf has every SAN that clients connect to, or that the configuration asks for.
     pub(super) fn check_names(&self, entry: &Entry, node: &Node, certificate: &Certificate) -> Result<()> {
         let optional = self.optional_names(entry, node);
         let mut names = names(&entry.spec(&self.cluster, node)?);
@@ -47,7 +47,7 @@ impl Pki {
         if names.is_empty() { Ok(()) } else { Err(Error::MissingNames { path: self.cert_path(entry), names }) }
     }
 
-    /// The names that we put in a leaf only because kubeadm does.
+    /// The SANs that we put in a leaf only because kubeadm does.
     fn optional_names(&self, entry: &Entry, node: &Node) -> Vec<String> {
         let mut optional = vec![node.name.clone()];
         let asked = match (self.cluster.etcd.local(), node.local_api_endpoint.map(|it| it.advertise_address)) {
@@ -70,7 +70,7 @@ impl Pki {
         optional
     }
 
-    /// Issues a leaf again as it is planned. It keeps its key, so a running server never finds half a pair.
+    /// Reissues a leaf with the configured SANs. The key stays, so a running server never sees a mismatched pair.
     pub fn rename(&self, entry: &Entry, node: &Node, now: Timestamp) -> Result<()> {
         let (ca, path, key_path) =
             (self.load_ca(entry.issuer.unwrap_or(entry))?, self.cert_path(entry), self.key_path(entry));

@@ -1,4 +1,4 @@
-//! When certificates end, and issuing them again.
+//! When certificates expire, and renewing them.
 
 use std::path::{Path, PathBuf};
 
@@ -16,7 +16,7 @@ use super::{
     store::{parse_chain, read, read_chain, read_kubeconfig, read_source},
 };
 
-/// A certificate that `certs renew` knows. No CA is one, nor is `kubelet.conf`, which the kubelet renews itself.
+/// A certificate that `certs renew` knows. This excludes CAs, and `kubelet.conf`, which the kubelet renews itself.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Renewable(pub(super) Place);
 
@@ -60,7 +60,7 @@ pub struct Expiry {
 }
 
 impl Renewable {
-    /// All that any cluster has, sorted by name as kubeadm lists them.
+    /// Every renewable certificate, sorted by name as kubeadm lists them.
     pub fn all() -> Vec<Self> {
         let files = certificates::ALL.into_iter().filter(|entry| entry.issuer.is_some()).map(Place::Files);
         let kubeconfigs = Identity::ALL.into_iter().filter(|one| *one != Identity::Kubelet).map(Place::Kubeconfig);
@@ -138,7 +138,7 @@ impl Pki {
         Ok(tables)
     }
 
-    /// Issues a certificate again for a new key, with the subject, names and usages that it has on disk.
+    /// Issues a certificate again for a new key, with the subject, SANs and usages that it has on disk.
     ///
     /// The old one need not be valid, have its key, or be signed by today's CA. Components are not restarted.
     pub fn renew(&self, what: Renewable, now: Timestamp) -> Result<Outcome<Renewal>> {
@@ -174,8 +174,8 @@ impl Pki {
         Ok(Some(parse_chain(&path, &read_source(&path, user.certificate)?)?.0))
     }
 
-    /// The user whose certificate a kubeconfig was made for. Administrators add users and switch contexts, so of several
-    /// it is one that this cluster's CA signed, then one with a component's or an administrator's name, then the current.
+    /// The user that a kubeconfig was made for. Administrators add users and switch contexts, so among several, prefer
+    /// one that this cluster's CA signed, then one with the file's usual common name, then the current context's.
     pub(super) fn own_user(&self, path: &Path) -> Result<Option<CertificateUser>> {
         let mut users = read_kubeconfig(path)?.map(|file| file.certificate_users()).unwrap_or_default();
         if users.len() > 1 {

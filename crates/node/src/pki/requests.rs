@@ -1,6 +1,6 @@
-//! Keys and signing requests for a CA that is kept elsewhere.
+//! Keys and CSRs for an external CA.
 //!
-//! A key that exists is kept and the request is made for it, so a second run voids no request that is out for signing.
+//! An existing key is reused, so a second run does not invalidate a CSR that is out for signing.
 
 use std::path::{Path, PathBuf};
 
@@ -15,7 +15,7 @@ use super::store::{parse_key, read_kubeconfig, read_source};
 use super::{Error, Pki, Result};
 
 impl Pki {
-    /// Writes a leaf's key, and its request beside it as `<name>.csr`, whose path is returned.
+    /// Writes a leaf's key, and its CSR beside it as `<name>.csr`. Returns the CSR's path.
     pub fn request_certificate(&self, entry: &Entry, node: &Node) -> Result<PathBuf> {
         let spec = entry.spec(&self.cluster, node)?;
         let (path, key_path) = (self.cert_path(entry), self.key_path(entry));
@@ -25,7 +25,7 @@ impl Pki {
         write_request(path.with_extension("csr"), &spec, &self.key_at(&key_path)?)
     }
 
-    /// Writes a kubeconfig with a key but no certificates, and its request as `<name>.conf.csr`, whose path is returned.
+    /// Writes a kubeconfig with a key but no certificates, and its CSR as `<name>.conf.csr`. Returns the CSR's path.
     pub fn request_kubeconfig(&self, identity: Identity, node: &Node) -> Result<PathBuf> {
         let path = self.kubeconfig_path(identity);
         let key = match read_kubeconfig(&path)? {

@@ -56,13 +56,13 @@ impl Pki {
 }
 
 impl Ca {
-    /// The CA as the signer of `what`, which an external one cannot be.
+    /// The signer for `what`. Fails if the CA is external.
     pub(super) fn signer(&self, what: impl ToString) -> Result<&Authority> {
         let external = || Error::ExternalCa { what: what.to_string(), ca_key: self.key_path.clone() };
         self.authority.as_ref().ok_or_else(external)
     }
 
-    /// What to say of this CA, or of a file that it signed, on finding it in order.
+    /// How to report this CA, or a file that it signed, when that already exists and is valid.
     pub(super) fn found(&self) -> Ensured {
         if self.authority.is_some() { Ensured::Existing } else { Ensured::External }
     }

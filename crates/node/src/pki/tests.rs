@@ -245,7 +245,7 @@ fn renewal_keeps_names_and_settings_and_replaces_keys() {
     assert_eq!(old.ensure_all().unwrap().warnings, []);
     old.snapshot().iter().for_each(|(name, content)| host.put(name, content));
     host.edit("admin.conf", |file| file.set_tls_server_name(Some("kubernetes")));
-    // As a renewal leaves it that was killed between its two renames.
+    // The state after a renewal was killed between its two renames.
     host.put("pki/apiserver.key", PrivateKey::generate(KeyAlgorithm::EcdsaP256).unwrap().to_pem());
 
     let later = now() + 400 * DAY;

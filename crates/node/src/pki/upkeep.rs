@@ -1,4 +1,4 @@
-//! Which certificates need renewing without anyone having asked, the agent's and the kubelet's among them.
+//! Which certificates are due for automatic renewal, including the agent's and the kubelet's.
 
 use std::{
     path::{Path, PathBuf},
@@ -22,7 +22,7 @@ use super::{
 /// A certificate that the agent looks after.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Leaf {
-    /// One that `certs renew` knows too.
+    /// A certificate that `certs renew` knows too.
     Listed(Renewable),
     /// The agent's own, in the kubeconfig at this path.
     Agent(PathBuf),
@@ -30,12 +30,12 @@ pub enum Leaf {
     Kubelet,
 }
 
-/// How a [`Leaf`] stands.
+/// A [`Leaf`]'s validity, and when to renew it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct CertificateStatus {
     /// When it is valid.
     pub validity: Validity,
-    /// Whether someone else has to renew it: no CA with its key on this host has signed it, or they keep its file.
+    /// Whether someone else has to renew it: no CA with its key on this host signed it, or it is in a user's own file.
     pub external: bool,
     /// When to renew it. There is no such time if it is external, or its CA is not valid now.
     pub due: Option<Timestamp>,
@@ -88,13 +88,13 @@ impl Pki {
         certificates::for_cluster(&self.cluster).filter(|entry| entry.issuer.is_none())
     }
 
-    /// Whether a CA is in the last fifth of its life, or would end before a certificate that it signed now.
+    /// Whether a CA is in the last fifth of its lifetime, or would expire before a certificate that it signed now.
     pub fn is_ageing(&self, ca: Validity, now: Timestamp) -> bool {
         let left = ca.not_after.duration_since(now);
         left < ca.not_after.duration_since(ca.not_before) / 5 || left.unsigned_abs() < self.lifetime()
     }
 
-    /// How a leaf stands, if it exists.
+    /// A leaf's status, if the leaf exists.
     pub fn status(&self, leaf: &Leaf, now: Timestamp) -> Result<Option<CertificateStatus>> {
         let Some(found) = self.find(leaf)? else { return Ok(None) };
         let (ca, validity) = (self.load_ca(leaf.issuer())?, found.certificate.validity());
@@ -129,7 +129,7 @@ impl Pki {
         self.key_path(leaf.issuer()).exists()
     }
 
-    /// Issues a leaf again, with a new key and the same subject and names. One that is external is left alone.
+    /// Issues a leaf again, with a new key and the same subject and SANs. An external leaf is left alone.
     pub fn renew_leaf(&self, leaf: &Leaf, now: Timestamp) -> Result<()> {
         let ca = self.load_ca(leaf.issuer())?;
         let Some(found) = self.find(leaf)?.filter(|found| found.is_ours(&ca)) else { return Ok(()) };
@@ -188,7 +188,7 @@ impl Found {
     }
 }
 
-/// The moment at which two thirds of a life are over. Backdating is no part of it, or a short one would be due at birth.
+/// When two thirds of the lifetime have passed. Backdating is excluded, or a short-lived leaf would be due at once.
 fn two_thirds(validity: Validity, made: Option<Timestamp>) -> Timestamp {
     let Validity { not_before, not_after } = validity;
     let unbackdated = not_before.checked_add(Validity::BACKDATE).ok().filter(|start| *start < not_after);

@@ -32,7 +32,7 @@ impl Drain {
     pub fn of(manifest: &Manifest) -> Self {
         let has = |flag| manifest.flag(flag).is_some_and(|value| !value.is_empty());
         let seconds = manifest.pod["spec"]["terminationGracePeriodSeconds"].as_u64();
-        // An operator sets these so that a load balancer has the time to turn away, and watches to end one by one.
+        // An operator sets these so that a load balancer has time to stop sending traffic, and watches end gradually.
         let delays = ["shutdown-delay-duration", "shutdown-watch-termination-grace-period"].into_iter();
         let delays = delays.filter_map(|flag| manifest.flag(flag)?.parse().ok()).map(config::Duration::as_std);
         Self {

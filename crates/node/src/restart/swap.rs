@@ -27,18 +27,18 @@ use crate::{
 
 /// Enough for etcd to hand its leadership over.
 const GRACE: Duration = Duration::from_secs(10);
-/// From the end of a pod's sandbox until the kubelet has let go of its name, which cannot be seen. Being early costs
-/// only the kubelet's own wait. It is also longer than a leader goes without renewing its Lease.
+/// How long the kubelet needs to release a pod's name after its sandbox has stopped, which cannot be observed. Too
+/// short a wait costs only the kubelet's own retry delay. This is also longer than a leader's Lease renewal interval.
 const LET_GO: Duration = Duration::from_millis(2200);
-/// A kubelet that has not reached an API server since it started ends no pod. One that is only slow loses nothing but
-/// time by being taken for such a one.
+/// How long to wait for the old pod to end before restarting the kubelet, which ends no pod until it has reached an API
+/// server. If the kubelet was only slow, the restart costs nothing but time.
 const STUCK: Duration = Duration::from_secs(15);
 
 /// A component whose pod has been told to end.
 pub struct Stopped {
     ended: Ended,
     at: Instant,
-    /// Its leader Lease, if it held that.
+    /// Its leader election Lease, if it was the leader.
     leader_lease: Option<Value>,
 }
 
@@ -74,8 +74,8 @@ impl Restarter<'_> {
         self.until_replaced(component, blame).await
     }
 
-    /// Waits for a component after an interrupted change. One that is in back-off, or whose old pod the kubelet does
-    /// not end, is restarted.
+    /// Waits for a component after an interrupted change. Restarts the component if it is in back-off, or if the
+    /// kubelet does not end its old pod.
     pub(crate) async fn revive(&self, component: Component) -> Result {
         let mut watch = Watch::begin(self.node, &[component], &|_, _| None).await?;
         watch.look().await?;
@@ -95,7 +95,7 @@ impl Restarter<'_> {
         watch.until_ready(&[component], self.api, self.timeout, self.report).await
     }
 
-    /// On a slow host the stand-in's wait may have been over already. The kubelet would give it 30 seconds to end.
+    /// Returns if the stand-in starts, as it may on a slow host. Left to the kubelet, ending it would take 30 seconds.
     async fn until_stand_in_starts(&self, component: Component) -> Result {
         let (runtime, name) =
             (Runtime::connect(&self.node.cri_socket).await?, component.pod_name(&self.node.registered_name()));
@@ -116,7 +116,7 @@ impl Restarter<'_> {
             tokio::time::sleep_until(at + LET_GO).await;
         }
         if let Some(mut lease) = leader_lease {
-            // Its successor would wait for it to run out. The write fails if anyone has renewed it since it was read.
+            // Release the Lease, or the next leader waits for it to expire. This fails if it was renewed meanwhile.
             lease["spec"]["holderIdentity"] = json!("");
             self.api.with_timeout(Duration::from_secs(2)).replace(&lease).await.ok();
         }
@@ -185,7 +185,7 @@ impl Restarter<'_> {
         stop().await?;
         let deadline = Deadline::after(STUCK);
         while live().await?.iter().any(|uid| old.contains(uid)) {
-            // The kubelet may have started it again before it saw the stand-in.
+            // The kubelet may have restarted the old container before it saw the stand-in.
             stop().await?;
             if !deadline.pause().await {
                 return Ok(Ended::Never);
@@ -200,9 +200,9 @@ impl Restarter<'_> {
             .is_ok_and(|servers| servers.len() == 1)
     }
 
-    /// The component's leader Lease, if the process that has just been stopped held it.
+    /// The component's leader election Lease, if the process that has just been stopped held it.
     async fn own_lease(&self, component: Component) -> Option<Value> {
-        // A holder goes by its host's name, and only a Node's name is sure to be unique.
+        // `holderIdentity` starts with the host name, which is only sure to be unique if it is also the Node's name.
         let host = host::net::hostname();
         if matches!(component, Component::Etcd | Component::ApiServer) || host != self.node.registered_name() {
             return None;

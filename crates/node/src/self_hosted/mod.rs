@@ -17,34 +17,34 @@ use serde_json::Value;
 
 use crate::{Result, manifest::Manifest, state};
 
-/// The kubelet ignores this directory for its dot. Every `reset` empties the one above, kubeadm's too, so no record or
-/// copy of a key outlives its cluster.
+/// The kubelet ignores this directory because its name starts with a dot. Every `reset`, kubeadm's too, empties the
+/// parent directory, so no record or copy of a key outlives its cluster.
 const DIR: &str = "/etc/kubernetes/manifests/.self-hosted";
 
-/// A component is self-hosted on this host for as long as it has one of these.
+/// The state of one self-hosted component. A component is self-hosted on this host while its record exists.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Record {
-    /// The static pod that it was.
+    /// The static pod that the component was before the pivot.
     pub origin: Origin,
     /// The exact text of that pod's manifest, which stands in until there is a checkpoint.
     pub original_text: String,
-    /// The last generation that proved itself.
+    /// The last pod that passed its trial.
     pub checkpoint: Option<Checkpoint>,
-    /// The way back from that, if it came from an edit.
+    /// How to roll the checkpoint back, if it came from an edit.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub probation: Option<Probation>,
-    /// The last container of the DaemonSet's that was ready for some seconds on end.
+    /// The last DaemonSet container that stayed ready for several seconds.
     pub serving: Option<String>,
     /// A pod that has failed, and is not given the port again.
     pub rejected: Option<Rejection>,
-    /// Why the DaemonSet's pod does not have the port, if it is not for that.
+    /// Why the DaemonSet's pod does not have the port, for reasons other than a rejection.
     pub obstacle: Option<String>,
     /// Whether a revert has begun.
     pub leaving: bool,
 }
 
-/// A pod that has proved itself.
+/// A saved copy of a pod that has passed its trial.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Checkpoint {
@@ -89,12 +89,12 @@ impl Record {
         }
     }
 
-    /// Whether a component has one.
+    /// Whether a component has a record.
     pub fn exists(component: Component) -> bool {
         Path::new(&path(component)).exists()
     }
 
-    /// When a component's was last written, if it has one.
+    /// When a component's record was last written, if it has one.
     pub fn written(component: Component) -> Option<Timestamp> {
         files::modified(path(component))
     }
@@ -149,7 +149,7 @@ impl Record {
         self.wrap(self.origin.static_pod(spec, copies, &|file| content(file).is_some()))
     }
 
-    /// Writes the manifest that gives the port to a static pod: for good if the record is `leaving`, else as a stand-in.
+    /// Writes the manifest that gives the port to a static pod: permanently if `leaving`, or else as a stand-in.
     pub fn write_manifest(&self) -> Result {
         let pod = self.manifest().pod;
         let text = match self.checkpoint.is_some() && !self.leaving {
@@ -161,7 +161,7 @@ impl Record {
         Ok(())
     }
 
-    /// The directory that holds the directories of copies.
+    /// The parent directory of each checkpoint's volume copies.
     pub fn copies_dir(&self) -> String {
         format!("{DIR}/{}", self.component())
     }

@@ -1,4 +1,4 @@
-//! The way back from a checkpoint whose fault shows late, or only once it is the leader.
+//! Rolling back a checkpoint whose fault shows late, or only after it wins leader election.
 
 use std::collections::BTreeSet;
 
@@ -9,7 +9,7 @@ use super::Checkpoint;
 
 /// After this long, exits are no longer blamed on the edit, and the cluster may have come to depend on it.
 const LASTS: SignedDuration = SignedDuration::from_hours(24);
-/// So many exits within [`WINDOW`] show that a checkpoint is faulty.
+/// This many exits within [`WINDOW`] show that a checkpoint is faulty.
 const EXITS: usize = 3;
 const WINDOW: SignedDuration = SignedDuration::from_hours(1);
 
@@ -19,14 +19,15 @@ const WINDOW: SignedDuration = SignedDuration::from_hours(1);
 pub struct Probation {
     /// When the checkpoint replaced a different one.
     pub since: Timestamp,
-    /// The one to go back to. With none, that is the original static pod.
+    /// The checkpoint to roll back to. `None` means the original static pod.
     pub previous: Option<Checkpoint>,
     /// When its containers have exited.
     exits: BTreeSet<Timestamp>,
 }
 
 impl Probation {
-    /// That of a checkpoint which replaces `current`. One that has been exiting is nothing to go back to.
+    /// Starts the probation of a checkpoint that replaces `current`. If `current` has exited during its own probation,
+    /// the rollback target stays the checkpoint before it.
     pub fn begin(current: Option<Checkpoint>, its_own: Option<Self>, now: Timestamp) -> Self {
         let doubtful = its_own.filter(|probation| !probation.exits.is_empty() && probation.covers(now));
         Self { since: now, previous: doubtful.map_or(current, |probation| probation.previous), exits: BTreeSet::new() }

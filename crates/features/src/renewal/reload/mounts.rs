@@ -86,7 +86,7 @@ fn renewable_files(pki: &Pki) -> impl Iterator<Item = PathBuf> {
     pairs.chain(kubeconfigs.map(|identity| pki.kubeconfig_path(identity)))
 }
 
-/// What the kubelet cannot read as a pod is none, and it ignores names that start with a dot.
+/// The other static pods that may be restarted. Like the kubelet, this skips dotfiles and files that do not parse.
 fn other_static_pods() -> Result<Vec<Value>> {
     let mut paths = files::list(MANIFESTS_DIR)?;
     paths.retain(|path| path.is_file() && path.file_name().is_some_and(|it| !it.as_encoded_bytes().starts_with(b".")));

@@ -1,4 +1,4 @@
-//! One component's port: who should have it, and the next step to that.
+//! Decides whether the DaemonSet's pod or a static pod should have one component's port, and takes the next step.
 
 use std::{collections::BTreeSet, time::Duration};
 
@@ -25,9 +25,9 @@ use crate::{
 const KUBELET_REACTS: Duration = Duration::from_millis(2500);
 /// The pause program ignores SIGTERM until it has installed its handler.
 const GATE_SETTLES: SignedDuration = SignedDuration::from_millis(500);
-/// A static pod that is not ready after this is no better than anything else.
+/// How long a static pod may stay unready before the DaemonSet's pod gets the port anyway.
 const OVERDUE: Duration = Duration::from_secs(250);
-/// Should the agent be wrong about the API server, the other two are not kept down for longer than this.
+/// The longest that the controller manager and the scheduler are kept down while the API server seems unready.
 const API_RETURNS: Duration = Duration::from_secs(60);
 const FIRST_RETRY: Duration = Duration::from_secs(15);
 const LONGEST_RETRY: Duration = Duration::from_mins(10);
@@ -64,12 +64,12 @@ struct Candidate {
     trial: ReadinessCheck,
     since: Timestamp,
     capture: Option<Capture>,
-    /// Whether something happened that would make a good pod fail.
+    /// Whether the API was down during the trial, which would make a good pod fail too.
     excused: bool,
     last_obstacle: String,
 }
 
-/// One look.
+/// The inputs of one check of the component.
 struct Round<'a> {
     agent: &'a Agent,
     runtime: &'a Runtime,
@@ -138,7 +138,7 @@ impl Checkpointer {
         }
     }
 
-    /// Holds new exits against a checkpoint that is on probation, and gives the one that shows it to be faulty.
+    /// Counts new exits of a checkpoint that is on probation. Returns the exit that proves it faulty, if any.
     async fn count_exits<'a>(&mut self, round: &mut Round<'a>) -> Result<Option<&'a Container>> {
         let (containers, record) = (round.containers, &round.record);
         let hosted = containers.runs().filter(|run| record.trusts(&run.pod.uid));
@@ -186,7 +186,7 @@ impl Checkpointer {
         {
             return round.fall_back().await;
         }
-        // It has no gate, or someone has written a manifest beside it.
+        // The pod has no gate, or someone has written a static pod manifest while it runs.
         if containers.has_manifest || containers.stand_in().is_some() {
             tracing::warn!("{} runs, so the static pod of {} goes", parent.pod.name, self.component);
             self.ready_stand_in = None;
@@ -198,7 +198,7 @@ impl Checkpointer {
         }
         if self.candidate.as_ref().is_none_or(|candidate| candidate.pod.id != parent.pod.id) {
             self.candidate = None;
-            // The kubelet has restarted it between a renewal and the refresh of its volume.
+            // The kubelet restarted the container after a renewal, but before refreshing its Secret volume.
             if round.record.serving.as_ref() != Some(&parent.id) && secret_is_stale(&round.record, &parent.pod) {
                 return round.fall_back().await;
             }
@@ -279,25 +279,25 @@ impl Checkpointer {
                     return Ok(Pace::Busy);
                 }
                 Ok(None) => {}
-                // Not worth stopping for, least of all on a full disk: the port may need a static pod.
+                // Ignore a failed write, as on a full disk: the port may still need a static pod.
                 Err(obstacle) => drop(round.note(Some(obstacle.to_string()))),
             }
         }
         if containers.has_manifest {
-            // A crashed pod that could not be sent back to its gate at the first try.
+            // Retry sending a crashed pod back to its gate, in case the first attempt failed.
             if containers.runs().next().is_some() && containers.gate().is_none() {
                 containers.send_back(runtime).await?;
             }
             return Ok(Pace::Calm);
         }
-        // The API is needed for any new pod to come, and the other two can bear a moment's wait for a restart.
+        // Give the kubelet a moment to restart the pod. A missing API server pod cannot wait: new pods need the API.
         let vacant = self.vacant_since.get_or_insert_with(Instant::now).elapsed();
         let may_return =
             self.component != Component::ApiServer || containers.runs().next().is_some() || containers.gate().is_some();
         if vacant < KUBELET_REACTS && may_return && !round.record.leaving {
             return Ok(Pace::Busy);
         }
-        // With no API a checkpoint would do nothing either, and giving the port back costs another election.
+        // Without an API a checkpoint would do nothing either, and giving the port back costs another leader election.
         if self.component != Component::ApiServer
             && vacant < API_RETURNS
             && !round.record.leaving
@@ -311,8 +311,8 @@ impl Checkpointer {
         round.fall_back().await
     }
 
-    /// Decides whether the pod at `gate` gets the port now, and gives its capture if the API could be asked. An error
-    /// is a reason to wait that is worth telling.
+    /// Decides whether the pod at `gate` gets the port now, and returns its capture if the API could be asked. An error
+    /// is a reason to wait that the operator should see.
     async fn clear(
         &mut self,
         round: &mut Round<'_>,
@@ -337,7 +337,8 @@ impl Checkpointer {
             return Ok(None);
         }
 
-        // A kubelet that has made this gate knows the pod, and has reached the API, so it lets go of static pods too.
+        // The gate must be newer than the kubelet: only then has the kubelet reached the API, and will stop static
+        // pods.
         let kubelet = systemd::state(node::kubelet::UNIT)?
             .running_since
             .ok_or_else(|| Failure::new("the kubelet is not running"))?;
@@ -348,7 +349,7 @@ impl Checkpointer {
                 runtime.remove_pod_sandbox(&gate.pod).await?;
             }
             return if stale {
-                Err(Failure::new("its Secret does not hold this host's present files yet"))
+                Err(Failure::new("its Secret does not hold this host's current files yet"))
             } else {
                 Ok(None)
             };
@@ -358,13 +359,13 @@ impl Checkpointer {
             Ok(Ok(capture)) => capture,
             Ok(Err(why)) => return round.reject(&gate.pod, why).await.map(|_| None),
             Err(failure) if working => return Err(Failure::new(format!("it cannot be read: {failure}"))),
-            // With nothing that works in its place, there is nothing to lose.
+            // No static pod works either, so trying the pod without a capture loses nothing.
             Err(_) => return Ok(Some(None)),
         };
         for image in capture.images() {
             self.require(runtime, image).await?;
         }
-        // After a cold start every node gets here at once. A pivot has the turn already.
+        // Take the Lease, since after a cold start every node gets here at once. A pivot already holds it.
         if working && self.component == Component::ApiServer && round.record.checkpoint.is_some() {
             let holder = format!("{} (checkpointer)", agent.settings().node_name);
             let turn = self.turn.get_or_insert_with(|| {
@@ -372,7 +373,7 @@ impl Checkpointer {
             });
             match turn.try_take().await {
                 Ok(LeaseState::Ours) => {}
-                Ok(LeaseState::Theirs(other)) => return Err(Failure::new(format!("it is the turn of {other}"))),
+                Ok(LeaseState::Theirs(other)) => return Err(Failure::new(format!("{other} holds the Lease"))),
                 Err(error) => {
                     self.turn = None;
                     return Err(error.into());

@@ -1,7 +1,7 @@
 //! Keeping a self-hosted control plane alive: starting checkpoints, handing ports over, and keeping what has worked.
 //!
-//! It goes by the records and by CRI, so it needs no API to start a checkpoint, and it finds its place again after
-//! being killed anywhere. On a host with no records it does nothing.
+//! The checkpointer reads only the records and CRI to start a checkpoint, so it needs no API, and it can resume after a
+//! kill at any point. On a host with no records it does nothing.
 
 mod component;
 mod readiness;
@@ -24,7 +24,7 @@ use crate::{
 const BUSY_PAUSE: Duration = Duration::from_millis(100);
 const CALM_PAUSE: Duration = Duration::from_millis(500);
 const FILES_EVERY: Duration = Duration::from_secs(1);
-/// Even with no file changed, since someone may have edited a Secret.
+/// Publish this often even if no file has changed, since someone may have edited a Secret.
 const PUBLISH_EVERY: Duration = Duration::from_secs(30);
 
 pub async fn run(agent: &Agent) -> Infallible {
@@ -50,7 +50,7 @@ async fn keep(agent: &Agent) -> Infallible {
             futures::future::join_all(rests.iter_mut().map(check)).await;
         }
         for (index, rest) in rests.iter_mut().enumerate().filter(|(_, rest)| rest.is_none()) {
-            // One component at a time is without its port.
+            // Hand over only one component's port at a time.
             let others_busy =
                 keepers.iter().enumerate().any(|(other, checkpointer)| other != index && checkpointer.is_moving());
             let Some(checkpointer) = keepers.get_mut(index) else { continue };
@@ -84,7 +84,7 @@ async fn step(
     Ok(pace)
 }
 
-/// Has the Secrets follow the host's files, whoever renews those.
+/// Keeps the Secrets in sync with the host's files, whoever renews those.
 async fn follow_files(agent: &Agent) -> Infallible {
     let (mut last_seen, mut published, mut at) = (Vec::new(), Vec::new(), Instant::now());
     let (mut records, mut read_from) = (Vec::new(), Component::KUBERNETES.map(|_| None));
@@ -92,13 +92,13 @@ async fn follow_files(agent: &Agent) -> Infallible {
         sleep(FILES_EVERY).await;
         let stamps = Component::KUBERNETES.map(Record::written);
         if stamps != read_from || stamps.iter().flatten().count() != records.len() {
-            // A record that cannot be read is reported by its keeper.
+            // A record that cannot be read is reported by its `Checkpointer`.
             records = Component::KUBERNETES.into_iter().filter_map(|one| Record::load(one).ok()?).collect();
             read_from = stamps;
         }
         let written: Vec<_> =
             records.iter().flat_map(|record| record.origin.secret_files.values()).map(files::modified).collect();
-        // A certificate and its key are written one after the other.
+        // Wait until the files stop changing, since a certificate and its key are written one after the other.
         let at_rest = std::mem::replace(&mut last_seen, written.clone()) == written;
         if written.is_empty() && agent.failures().contains_key("secrets") {
             agent.outcome("secrets", Ok(()));

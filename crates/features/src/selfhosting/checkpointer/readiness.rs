@@ -11,10 +11,10 @@ const TO_READY: Duration = Duration::from_secs(40);
 /// As long as any static pod gets, since a slow host or a large cluster may need it.
 const WITH_PATIENCE: Duration = Duration::from_secs(240);
 const SUSTAINED: Duration = Duration::from_secs(5);
-/// A controller manager is ready at once, and starts its controllers only when its predecessor's lease has run out.
+/// A controller manager is ready at once, but starts its controllers only when the old leader's Lease has expired.
 const PROBATION: Duration = Duration::from_secs(25);
 
-/// The time from the opening of a pod's gate, or the start of its container, until it is a checkpoint.
+/// A pod's trial: from the opening of its gate, or the start of its container, until it becomes the checkpoint.
 pub struct ReadinessCheck {
     patient: bool,
     /// When it began, or the container was last ready.
@@ -36,9 +36,9 @@ pub enum Verdict {
     Open,
     /// It has been ready for some seconds on end.
     Serving,
-    /// It has then lasted, and is ready now.
+    /// The container first served at least [`PROBATION`] ago, and is ready now.
     Proved,
-    /// It has had this long in vain.
+    /// The container did not start, or was not ready, within this limit.
     Late(Duration),
 }
 

@@ -1,4 +1,4 @@
-//! Telling cheaply that a component still needs nothing, which spares its keeper's lock, record and lists of pods.
+//! A cheap check that a component still needs nothing, which avoids the lock, reading the record and listing pods.
 
 use std::time::Duration;
 
@@ -8,10 +8,10 @@ use node::self_hosted::Record;
 use render::pods::Component;
 use tokio::time::Instant;
 
-/// Only the keeper sees a second container beside the one that has the port.
+/// How long full checks may be skipped. Only a full check sees a second container beside the one that has the port.
 const LONGEST: Duration = Duration::from_secs(15);
 
-/// A component whose port is with the very container that its checkpoint was taken from.
+/// A component whose port is held by the container that its checkpoint was taken from.
 pub struct Rest {
     component: Component,
     container: String,
@@ -20,14 +20,15 @@ pub struct Rest {
 }
 
 impl Rest {
-    /// The rest that a record, just read under the lock, allows. It holds only if the keeper finds nothing to do.
+    /// The state that lets the checkpointer skip full checks while nothing changes. Read `record` under the lock, and
+    /// use the result only if the full check finds nothing to do.
     pub fn of(record: &Record) -> Option<Self> {
         let (component, container) = (record.component(), record.checkpoint.as_ref()?.container.clone());
         let rest = Self { component, container, record_written: Record::written(component)?, since: Instant::now() };
         rest.files_agree().then_some(rest)
     }
 
-    /// Whether all is as it was. Whatever is in doubt is left to the keeper.
+    /// Whether nothing has changed. On any error this is false, so that a full check runs.
     pub async fn lasts(&self, runtime: &Runtime) -> bool {
         self.since.elapsed() < LONGEST
             && self.files_agree()

@@ -25,7 +25,7 @@ use crate::{
     },
 };
 
-/// So many requests share one write of the ledger. More would let the reads of their Nodes grow old.
+/// This many CSRs share one write of the ledger. With more, the reads of their Nodes would go stale.
 const BATCH: usize = 50;
 const PARALLEL_CALLS: usize = 4;
 
@@ -34,7 +34,7 @@ const PARALLEL_CALLS: usize = 4;
 pub struct Mirrors {
     pub requests: Sender<Store<Rc<ServingRequest>>>,
     pub nodes: Sender<Store<NodeFacts>>,
-    /// Its version alone.
+    /// The ledger's resourceVersion only.
     pub ledger: Sender<Store<String>>,
 }
 
@@ -46,7 +46,7 @@ pub struct CsrApprover<'a> {
     reread: BTreeSet<String>,
     /// The ledger, unless the last round was cut short.
     record: Option<Record>,
-    /// The UIDs of requests, by name, that are decided although the watch has yet to say so.
+    /// The UIDs, by name, of CSRs that are decided although the watch does not show that yet.
     decided: BTreeMap<String, String>,
     lookups: Lookups,
 }
@@ -57,14 +57,14 @@ impl<'a> CsrApprover<'a> {
         Self { agent, api, nodes, reread, record, decided, lookups }
     }
 
-    /// Frees what deleted Nodes owned, and answers the requests. Whatever it writes rests on a fresh read of that Node.
+    /// Frees what deleted Nodes owned, and answers the CSRs. Every write is based on a fresh read of the Node.
     ///
     /// It gives up quietly if someone else writes the ledger meanwhile, since that starts the next round.
     pub async fn round(&mut self, mirrors: &Mirrors) -> Result {
         let (mut suspects, mut waiting) = (self.changed_nodes(mirrors), self.waiting(mirrors));
         let watched = mirrors.ledger.borrow().members.get(LEDGER).cloned();
         let mut record = match self.record.take() {
-            // The watch's word will do for a write, which names its version, but a verdict may need no write.
+            // Trust the watch only if no CSR waits: a stale write would conflict, but a verdict may need no write.
             Some(kept) if waiting.is_empty() && watched.as_deref() == Some(kept.version()) => kept,
             Some(kept) if kept.is_current(self.api).await? => kept,
             _ => {
@@ -96,7 +96,7 @@ impl<'a> CsrApprover<'a> {
                 let verdicts = self.judge(batch, &rules, &mut record.ledger).await?;
                 let Some(stored) = record.store(self.api).await? else { return result };
                 record = stored;
-                // One request that the API server will not let us answer must not hold up the rest.
+                // A CSR that the API server will not let us answer must not hold up the rest.
                 result = self.answer(batch, verdicts).await.and(result);
             }
         }
@@ -120,7 +120,7 @@ impl<'a> CsrApprover<'a> {
         watched.values().filter(|request| !self.decided.contains_key(&request.name)).cloned().collect()
     }
 
-    /// Replaces what the watch has said of these Nodes, and has their entries follow.
+    /// Reads these Nodes from the API in place of the watch's copies, and updates their ledger entries.
     async fn read_again(&mut self, names: BTreeSet<String>, ledger: &mut NodeAddressRegistry) -> Result {
         let api = self.api;
         let read = async |name: String| api.get(&ObjectRef::node(&name)).await.map(|node| (name, node));
@@ -134,7 +134,7 @@ impl<'a> CsrApprover<'a> {
         Ok(())
     }
 
-    /// Each verdict takes in the entries made for those before it, so none may be given until `ledger` is stored.
+    /// Each verdict depends on the entries made for earlier ones, so store `ledger` before publishing any verdict.
     async fn judge(
         &mut self,
         batch: &[Rc<ServingRequest>],
@@ -200,7 +200,7 @@ impl<'a> CsrApprover<'a> {
         self.agent.tell(Event { object: request.reference(), warning: verdict != Verdict::Approve, reason, message });
     }
 
-    /// The configuration names neither the API servers' own addresses nor what was added to a certificate by hand.
+    /// The reserved names: the configuration's, the API servers' addresses, and SANs added to the certificate by hand.
     async fn reserved(&self) -> Result<Reserved> {
         let cluster = &self.agent.settings().cluster;
         let serving = cluster::api_servers(self.api).await?.into_iter().map(|server| server.ip()).collect();

@@ -1,7 +1,7 @@
-//! The approver of kubelets' serving certificates, which one agent of a cluster is at a time.
+//! The approver of kubelet serving CSRs. Leader election picks one agent in the cluster to run it.
 //!
-//! It watches this signer's requests, the Nodes and the ledger, and writes verdicts and the ledger. Two approvers at
-//! once, as around a takeover, do no harm: the API server takes only writes that are based on what it has.
+//! The approver watches this signer's CSRs, the Nodes and the ledger, and writes verdicts and the ledger. Two approvers
+//! at once, as around a takeover, do no harm: the API server rejects a write with a stale resourceVersion.
 
 mod csrs;
 
@@ -24,7 +24,7 @@ use crate::{
 const JOB: &str = "approver";
 const LEASE_EVERY: Duration = Duration::from_secs(3);
 const RETRY: Duration = Duration::from_secs(1);
-/// A held request may also be freed by a change of configuration or of DNS, which are not watched.
+/// A pending CSR may also be unblocked by a change of configuration or of DNS, which are not watched.
 const REVIEW_HELD_EVERY: Duration = Duration::from_secs(60);
 
 pub async fn run(agent: &Agent) -> Infallible {
@@ -38,7 +38,7 @@ pub async fn run(agent: &Agent) -> Infallible {
     }
 }
 
-/// Lets another agent take over without waiting for the Lease to run out.
+/// Lets another agent take over without waiting for the Lease to expire.
 pub async fn resign(agent: &Agent) {
     if let Ok(api) = agent.api().await {
         timeout(RETRY, Lease::new(&api, APPROVER_LEASE, &agent.settings().node_name).release()).await.ok();

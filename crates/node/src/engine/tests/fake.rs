@@ -52,7 +52,7 @@ pub struct World {
     pub has_peers: bool,
     /// The SAN that the API server's certificate should have.
     pub san: String,
-    /// What the engine did that it never may.
+    /// The safety rules that the engine has broken.
     pub violations: Vec<String>,
     pub is_killed: bool,
     seconds: i64,

@@ -160,7 +160,7 @@ pub(crate) fn import_edits(
 ) -> Vec<(Service, Setting)> {
     let mut imported = Vec::new();
     for (component, service) in Component::ALL.map(|component| (component, Service::Pod(component))) {
-        let own = plan.kept.iter().chain(&plan.conflicts).filter(|(owner, _)| *owner == service);
+        let own = plan.kept.iter().filter(|(owner, _)| *owner == service);
         let own: Vec<_> = own.map(|(_, edit)| edit.clone()).collect();
         let taken = edits::import(cluster, node, component, observed.document(service), &own);
         imported.extend(taken.into_iter().map(|edit| (service, edit)));

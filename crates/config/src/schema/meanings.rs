@@ -121,7 +121,7 @@ pub(super) const MEANINGS: &[(&str, &str)] = &[
     ("timeoutForControlPlane", "How long to wait for it"),
     ("timeouts", "How long each kind of wait may last"),
     ("timeouts.discovery", "For a joining node to find and trust the cluster"),
-    ("tlsBootstrap", "For the kubelet to get its client certificate"),
+    ("tlsBootstrap", "For the kubelet to get its client certificate, and then its serving certificate"),
     ("tlsBootstrapToken", "The token with which the kubelet asks for its certificate. By default that of `bootstrapToken`, or the file's credentials"),
     ("ttl", "The duration for which it lasts. `0s` is for ever"),
     ("unmountFlags", "For the kubelet's mounts: any of `MNT_FORCE`, `MNT_DETACH`, `MNT_EXPIRE` and `UMOUNT_NOFOLLOW`"),

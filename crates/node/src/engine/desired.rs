@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use config::{ClusterConfiguration, Etcd, Release};
 use render::{
     Node,
-    edits::{self, Baseline},
+    edits::{self, Baseline, Setting},
     paths,
     pods::{Component, ManifestInputs},
 };
@@ -52,8 +52,11 @@ impl Desired {
     ) -> Result<Self> {
         let (stored, mut targets) = (stored.as_found(observed), BTreeMap::new());
         for service in wanted.services() {
-            let baseline = baseline(service, &stored, retired, observed, moves_version || service == Service::ETCD);
-            targets.insert(service, Target { render: wanted.render(service, observed)?, baseline });
+            let mut baseline = baseline(service, &stored, retired, observed, moves_version || service == Service::ETCD);
+            let (found, render) = (observed.document(service), wanted.render(service, observed)?);
+            let leftovers = edits::differences(found, &[&render]).into_iter().filter(|it| is_leftover(it, found));
+            baseline.retired.extend(leftovers.map(|setting| setting.digest(found)));
+            targets.insert(service, Target { render, baseline });
         }
         let urls = wanted.node.cluster_url(&wanted.cluster).ok().zip(wanted.node.local_url().ok());
         Ok(Self { targets, urls })
@@ -194,4 +197,15 @@ fn baseline(
     }
     earlier.extend(at_every_version(&bare));
     Baseline { reference: Vec::from_iter(render_at(&bare, own_version.clone())), earlier, retired: retired.to_vec() }
+}
+
+/// Whether a setting on disk would do harm if it were kept as a hand edit.
+pub(super) fn is_leftover(setting: &Setting, found: &Value) -> bool {
+    match setting.to_string().as_str() {
+        // A member that starts with this flag again drops its peers.
+        "--force-new-cluster" => true,
+        // The socket was in the kubelet's flags when this file was written, and an upgrade takes it out of those.
+        "containerRuntimeEndpoint" => setting.get(found).as_str().is_none_or(str::is_empty),
+        _ => false,
+    }
 }

@@ -25,6 +25,9 @@ const RELOADED_FLAGS: [&str; 9] = [
     "cluster-signing-",
 ];
 
+/// Flags with such an ending that name an output, or a list.
+const NOT_ONE_INPUT: [&str; 2] = ["log-file", "tls-sni-cert-key"];
+
 /// A node at one moment.
 pub struct Observed {
     /// Every service, whether or not the node has it.
@@ -127,7 +130,7 @@ pub(super) fn named_files(pod: &Value) -> Vec<(String, String)> {
     }
     let named = |word: &str| {
         let (flag, value) = word.strip_prefix("--")?.split_once('=')?;
-        let is_input = FILE_FLAGS.iter().any(|ending| flag.ends_with(ending)) && !flag.starts_with("log-");
+        let is_input = FILE_FLAGS.iter().any(|ending| flag.ends_with(ending)) && !NOT_ONE_INPUT.contains(&flag);
         Some((flag.to_owned(), crate::etcd::on_host(pod, value).filter(|_| is_input && value.starts_with('/'))?))
     };
     let mut files: Vec<_> = words(&pod["spec"]["containers"][0]).filter_map(named).collect();

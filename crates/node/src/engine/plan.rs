@@ -6,9 +6,9 @@ use render::{
     edits::{self, Merged, Setting},
     pods::Component,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{CredentialChange, Desired, Input, Observed, Service, observe::named_files};
+use super::{CredentialChange, Desired, Input, Observed, Service, desired::is_leftover, observe::named_files};
 use crate::{Failure, pki::Renewable};
 
 /// What a command may change besides documents.
@@ -72,10 +72,15 @@ impl Plan {
                 plan.refusals.push(found.document.clone().err().unwrap_or_else(missing));
                 continue;
             }
-            let Merged { document, kept, conflicts } = match before.is_null() || policy.discards_edits {
+            let Merged { mut document, mut kept, mut conflicts } = match before.is_null() || policy.discards_edits {
                 true => Merged { document: target.render.clone(), kept: Vec::new(), conflicts: Vec::new() },
                 false => edits::merge(before, &target.render, &target.baseline),
             };
+            // A newer kubelet exits on a feature gate that it has dropped, and starts only after the upgrade has ended.
+            for gate in kept.extract_if(.., |edit| policy.upgrades && edit.to_string().starts_with("featureGates")) {
+                gate.copy(&target.render, &mut document);
+                conflicts.push(gate);
+            }
             plan.kept.extend(kept.into_iter().map(|edit| (service, edit)));
             plan.conflicts.extend(conflicts.into_iter().map(|edit| (service, edit)));
             plan.renders.insert(service, target.render.clone());
@@ -128,6 +133,9 @@ impl Plan {
             if let Some(slot) = after.pointer_mut("/spec/containers/0/image").filter(|_| service == Service::ETCD) {
                 *slot = image.into();
             }
+            let bare = json!({"spec": {"containers": [{"name": service.name(), "command": [service.name()]}]}});
+            let leftovers = edits::differences(before, &[&bare]).into_iter().filter(|it| is_leftover(it, before));
+            leftovers.for_each(|setting| setting.copy(&bare, &mut after));
             Step { restarts: true, ..Step::new(service, before, after) }
         };
         Self { steps: [Service::ETCD, Service::API_SERVER].map(restart).into(), ..Self::default() }

@@ -20,7 +20,7 @@ use crate::{
 };
 
 const PATH: &str = "/var/lib/kubelet/kubewright/operation.json";
-/// Where format 1 had the undo log. `kubeadm reset` leaves it there, so it also names its cluster's CA.
+/// Where release 0.1.0 had the undo log. `kubeadm reset` leaves it there, so it also names its cluster's CA.
 pub const FORMAT_1_LOG: &str = "/var/lib/kubewright/change.json";
 /// Holds disk space for a rollback. The kubelet ignores a name that starts with a dot.
 const RESERVE: &str = ".kubewright-reserve";

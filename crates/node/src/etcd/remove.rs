@@ -40,7 +40,7 @@ pub enum MemberRemoveOutcome {
     Last,
     /// No member answered.
     Unreachable(Failure),
-    /// The member stays, because removing it is unsafe for the quorum or because etcd refused.
+    /// The member stays, because the quorum needs it, another node holds the Lease, or etcd refused.
     Refused(Failure),
 }
 

@@ -1,5 +1,7 @@
 //! Moving hand edits into the cluster's configuration, so that every control plane gets them.
 
+use std::net::IpAddr;
+
 use config::{Arg, ClusterConfiguration, Etcd, HostPathMount};
 use serde_json::Value;
 
@@ -56,10 +58,16 @@ fn shared_flag<'a>(
     if component == Component::Etcd && (name.starts_with("initial-") || name.ends_with("-dir") || name == "name") {
         return None;
     }
+    let names_a_host = name.ends_with("address") || name.ends_with("-urls") || name == "etcd-servers";
+    let suits_any_host = |value: &str| {
+        let host = value.split_once("://").map_or(value, |(_, rest)| rest.rsplit_once(':').map_or(rest, |it| it.0));
+        host.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback() || ip.is_unspecified())
+    };
     let own = [node.name.clone(), node.local_api_endpoint?.advertise_address.to_string()];
     let value = |word: &Value| {
         let value = word.as_str()?.split_once('=')?.1;
-        own.iter().all(|own| !value.contains(own)).then(|| value.to_owned())
+        let is_shared = !names_a_host || value.split(',').all(suits_any_host);
+        (is_shared && own.iter().all(|own| !value.contains(own))).then(|| value.to_owned())
     };
     let values: Vec<_> = items(&edit.get(pod)).iter().map(value).collect::<Option<_>>()?;
     (!values.is_empty()).then_some((name, values))

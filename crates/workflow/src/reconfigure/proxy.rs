@@ -13,6 +13,7 @@ use crate::{
 
 const NAME: &str = "kube-proxy";
 const CONFIG: &str = "config.conf";
+const RESTARTED_AT: &str = "/spec/template/metadata/annotations/kubectl.kubernetes.io~1restartedAt";
 const KUBECONFIG: &str = "kubeconfig.conf";
 
 /// The entries of the ConfigMap that have to change.
@@ -89,6 +90,12 @@ impl Update {
         if checked.is_err() {
             let put_back = |object: &mut Value| json_patch::merge(object, &json!({"data": self.replaced}));
             live.api.edit(&config_map, put_back).await?;
+            // Unless the DaemonSet was put back too, the pods that have been replaced still have the new configuration.
+            let restart_again = |object: &mut Value| match object.pointer_mut(RESTARTED_AT) {
+                Some(at) if Some(&*at) == restart.pointer(RESTARTED_AT) => *at = json!(jiff::Timestamp::now()),
+                _ => {}
+            };
+            live.api.edit(&daemon_set, restart_again).await?;
         }
         checked.map_err(|failure| failure.line("kube-proxy's ConfigMap was put back"))
     }

@@ -87,7 +87,7 @@ pub fn phases(command: Command) -> Vec<Phase<Upgrade>> {
         ]),
         phase("kubeconfig", "Point a control plane's kubelet at its own API server").hidden().run(steps::kubeconfig),
         phase("kubelet-config", "Write the kubelet's settings from the cluster's")
-            .flags(&["patches"])
+            .flags(&["ignore-preflight-errors", "patches"])
             .run(steps::kubelet),
         phase("bootstrap-token", "Update the RBAC by which nodes join").run(steps::bootstrap_rbac),
         phase("addon", "Upgrade the add-ons, once every control plane has been upgraded").flags(&["patches"]).with([

@@ -175,6 +175,64 @@ fn imported_edits_are_part_of_the_configuration_and_restart_nothing() {
 }
 
 #[test]
+fn a_flag_that_names_one_host_is_not_imported() {
+    let stored = current("");
+    for (flag, is_imported) in [
+        ("--bind-address=0.0.0.0", true),
+        ("--bind-address=198.51.100.7", false),
+        ("--some-urls=http://[::]:2381,http://127.0.0.1:2381", true),
+        ("--some-urls=http://127.0.0.1:2381,http://198.51.100.7:2381", false),
+        ("--external-hostname=cp-1.example", false),
+    ] {
+        let fake = node(&stored, true);
+        add_flag(&fake, flag);
+        let kept = Vec::from_iter(plan(&fake, &stored, &stored).kept.into_iter().map(|(_, setting)| setting));
+        let (mut cluster, pod) = (stored.cluster.clone(), fake.document(SERVER));
+        let imported = edits::import(&mut cluster, &stored.node, Component::ApiServer, &pod, &kept);
+        assert_eq!((kept.len(), !imported.is_empty()), (1, is_imported), "{flag}");
+    }
+}
+
+#[test]
+fn etcd_never_restarts_with_force_new_cluster() {
+    for fake in both(&current("")) {
+        edit(&fake, Service::ETCD, "    - etcd\n", "    - etcd\n    - --force-new-cluster\n    - --log-level=warn\n");
+        let step = Plan::for_etcd_image(&run(observe(&fake)).unwrap(), "etcd:3.6.9-0");
+        for plan in [plan(&fake, &current(""), &current("")), step] {
+            let after = plan.step(Service::ETCD).unwrap().after.to_string();
+            assert!(!after.contains("force-new-cluster") && after.contains("--log-level=warn"), "{after}");
+        }
+    }
+}
+
+#[test]
+fn the_kubelet_gets_its_socket_when_the_gate_was_turned_on_elsewhere() {
+    let (fake, gated) = (
+        node(&configuration("v1.33.7", ""), false),
+        configuration("v1.33.7", "featureGates: {NodeLocalCRISocket: true}"),
+    );
+    run(apply(&fake, &plan_with(&fake, &gated, &gated, &[], UPGRADE))).unwrap();
+    assert_eq!(fake.document(Service::Kubelet)["containerRuntimeEndpoint"], gated.node.cri_socket);
+}
+
+#[test]
+fn a_kubelet_feature_gate_that_the_configuration_lacks_stops_an_upgrade() {
+    let old = configuration("v1.33.7", "");
+    for fake in both(&old) {
+        edit(
+            &fake,
+            Service::Kubelet,
+            "kind: KubeletConfiguration\n",
+            "kind: KubeletConfiguration\nfeatureGates: {Old: true}\n",
+        );
+        assert_eq!(names(&plan(&fake, &old, &old).kept), ["featureGates.Old"]);
+        let upgrade = plan_with(&fake, &old, &current(""), &[], UPGRADE);
+        assert_eq!(names(&upgrade.conflicts), ["featureGates.Old"]);
+        assert!(!upgrade.step(Service::Kubelet).unwrap().after.to_string().contains("Old"));
+    }
+}
+
+#[test]
 fn a_component_restarts_for_the_content_of_a_file_that_it_reads_once() {
     let audited = current(AUDITED);
     for fake in both(&audited) {
@@ -195,6 +253,9 @@ fn a_file_that_a_restarting_component_needs_is_named_if_it_is_missing() {
     let is_named = |plan: Plan| plan.missing.iter().any(|(_, input)| input.path == "/etc/kubernetes/pki/sa.key");
     assert!(!is_named(plan(&fake, &current(""), &current(""))));
     assert!(is_named(plan(&fake, &current(""), &with_flag("event-ttl", "2h"))));
+    add_flag(&fake, "--tls-sni-cert-key=/etc/kubernetes/pki/a.crt,/etc/kubernetes/pki/a.key:a.test");
+    let missing = plan(&fake, &current(""), &with_flag("event-ttl", "2h")).missing;
+    assert!(missing.iter().all(|(_, input)| input.flag != "tls-sni-cert-key"));
 }
 
 #[test]

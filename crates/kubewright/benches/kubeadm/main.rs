@@ -38,10 +38,6 @@ enum Part {
     Certificates,
     /// Starting the same static pods from ready-made files
     Floor,
-    /// What a worker that joins straight after init has to wait for
-    WorkerFloor,
-    /// Starting a second control plane's static pods from ready-made files
-    ControlPlaneFloor,
     /// upgrade apply on one control plane
     Upgrade,
     /// The agent and the balancer, with nothing to do
@@ -66,8 +62,6 @@ impl Part {
                 bench.key_floor();
             }
             Self::Floor => TOOLS.into_iter().for_each(|tool| bench.floor(tool)),
-            Self::WorkerFloor => bench.worker_floor(),
-            Self::ControlPlaneFloor => bench.control_plane_floor(),
             Self::Upgrade => TOOLS.into_iter().for_each(|tool| bench.upgrade(tool)),
             Self::Idle => bench.idle(),
         }

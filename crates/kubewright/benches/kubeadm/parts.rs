@@ -4,14 +4,11 @@ use std::{fmt, path::PathBuf, thread::sleep, time::Instant};
 
 use node::pki::KeyPool;
 use pki::{KeyAlgorithm, PrivateKey};
-use serde_json::json;
 
 use crate::{
     harness::{CURRENT, Host, IGNORE, Lab, Meter, PREVIOUS, eventually, secs},
     results::Results,
-    steps::{
-        CERTIFICATE_KEY, ETCDCTL, OWN_CONFIG, assert_etcd, await_ready, configure, init_with_upload, worker_join_in,
-    },
+    steps::{CERTIFICATE_KEY, OWN_CONFIG, assert_etcd, await_ready, configure, init_with_upload, worker_join_in},
 };
 
 /// Seconds for the work that one step has set off to die down before the next.
@@ -104,73 +101,6 @@ impl Bench {
         let healthy = ready + until(&host, "true", CONTROLLERS_ANSWER);
         self.results.add("Floor: from ready-made files to a ready API server, s", tool, ready);
         self.results.add("The same, to a healthy controller manager and scheduler too, s", tool, healthy);
-    }
-
-    /// The two waits of a worker's join that are Kubernetes' own. kubeadm's kubelets have no second one.
-    pub fn worker_floor(&mut self) {
-        let lab = self.lab(&["cp-1", "worker-1"], "--workers 1");
-        let (host, worker, tool) = (lab.host("cp-1"), lab.host("worker-1"), Tool::Kubewright);
-        let request =
-            host.run("openssl req -newkey ed25519 -nodes -keyout /dev/null -subj /CN=first | base64 --wrap=0");
-        let spec =
-            json!({"request": request, "signerName": "kubernetes.io/kube-apiserver-client", "usages": ["client auth"]});
-        let object = json!({
-            "apiVersion": "certificates.k8s.io/v1",
-            "kind": "CertificateSigningRequest",
-            "metadata": {"name": "first"},
-            "spec": spec,
-        });
-        host.write("/root/request.json", &object.to_string());
-        let join = worker_join_in(&host.run(&init_with_upload("kubewright")));
-        let ask = "kubectl create --validate=false -f /root/request.json; kubectl certificate approve first
-            kubectl wait csr/first --for=jsonpath={.status.certificate}";
-        let signed = timed(&host, &format!("sh -ec '{ask}'")).seconds;
-
-        worker.run(&join);
-        sleep(secs(SETTLE));
-        worker.run("systemctl stop kubelet; rm /var/lib/kubelet/pki/kubelet-server-*");
-        host.kubectl("delete node worker-1");
-        let served = until(&worker, START_KUBELET, "curl -sko /dev/null https://worker-1:10250");
-        self.results.add("From the end of `init` to the controller manager's first signature, s", tool, signed);
-        self.results.add("From a kubelet's start to its Node and serving certificate, s", tool, served);
-        self.results.add("Worker's floor: their sum, s", tool, signed + served);
-    }
-
-    /// A second control plane whose files are ready-made, and whose etcd is a learner already.
-    pub fn control_plane_floor(&mut self) {
-        let lab = self.lab(&["cp-1", "cp-2", "worker-1"], "--control-planes 2 --workers 1");
-        let [first, second, worker] = ["cp-1", "cp-2", "worker-1"].map(|name| lab.host(name));
-        let join = worker_join_in(&first.run(&init_with_upload("kubewright")));
-        worker.run(&join);
-        await_ready(&first, &["cp-1", "worker-1"]);
-
-        let discovery = join.replace("kubewright join", "").replace(IGNORE, "");
-        let prepare = format!("control-plane-prepare all --control-plane --certificate-key {CERTIFICATE_KEY}");
-        second.run(&format!(
-            "kubewright join phase kubelet-start {discovery}; systemctl stop kubelet
-             kubewright join phase {prepare} {discovery}; kubewright init phase etcd local --config {OWN_CONFIG}"
-        ));
-        let (leader, learner) = (first.address(), second.address());
-        second.run(&format!(
-            r"sed -i 's|\( *- --initial-cluster\)=.*|&,cp-1=https://{leader}:2380\n\1-state=existing|' \
-                /etc/kubernetes/manifests/etcd.yaml"
-        ));
-        let added =
-            first.json(&format!("{ETCDCTL} member add cp-2 --learner --peer-urls https://{learner}:2380 -w json"));
-        second.write("/root/learner.json", &json!({"ID": added["member"]["ID"].to_string()}).to_string());
-        let promote = format!(
-            "cd /etc/kubernetes/pki/etcd; curl -sfo /dev/null --cacert ca.crt --cert peer.crt --key peer.key \
-             --data @/root/learner.json https://{leader}:2379/v3/cluster/member/promote"
-        );
-        sleep(secs(SETTLE));
-
-        let voting = until(&second, START_KUBELET, &promote);
-        let ready = voting + until(&second, "true", "curl -skfo /dev/null https://cp-2:6443/readyz");
-        let healthy = ready + until(&second, "true", CONTROLLERS_ANSWER);
-        self.results.add("Second control plane's floor: to a voting etcd, s", Tool::Kubewright, voting);
-        self.results.add("The same, to its ready API server, s", Tool::Kubewright, ready);
-        self.results.add("The same, to its healthy controller manager and scheduler too, s", Tool::Kubewright, healthy);
-        assert_etcd(&first, &["cp-1", "cp-2"]);
     }
 
     pub fn upgrade(&mut self, tool: Tool) {

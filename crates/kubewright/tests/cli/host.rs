@@ -92,8 +92,7 @@ fn a_sandbox_image_that_is_not_here_is_named(host: &Host) {
         host.run(&format!("sed -i s/{from}/{to}/ /etc/containerd/config.toml; systemctl restart containerd"))
     };
     set("pause:3.10.1", "pause:absent");
-    let warnings =
-        host.try_run("kubeadm init phase preflight --dry-run --ignore-preflight-errors SystemVerification").stderr;
+    let warnings = host.try_run("kubeadm init phase preflight --dry-run --ignore-preflight-errors all").stderr;
     assert_has(&warnings, "sandbox image is registry.k8s.io/pause:absent, which it has yet to pull");
     set("pause:absent", "pause:3.10.1");
 }

@@ -23,18 +23,6 @@ fn on_the_current_version() {
     tokens_come_and_go(&cp);
 }
 
-#[test]
-fn on_the_previous_version() {
-    let lab = a_cluster_lives("life-previous", PREVIOUS);
-    let (cp, worker) = (lab.host("cp-1"), lab.host("worker-2"));
-    assert_eq!(socket_annotation(&cp), SOCKET);
-
-    worker.run("kubewright reset -f");
-    cp.kubectl("delete node worker-2");
-    a_join_waits_for_a_late_certificate(&cp, &worker);
-    assert_eq!(socket_annotation(&cp), SOCKET);
-}
-
 fn a_cluster_lives(name: &str, version: &str) -> Lab {
     let lab = Lab::up(name, &format!("--bare --workers 2 --kubernetes-version {version}"));
     let [cp, first, second] = NODES.map(|name| lab.host(name));
@@ -193,4 +181,20 @@ fn a_join_waits_for_a_late_certificate(cp: &Host, worker: &Host) {
     cp.kubectl("get csr -o name | xargs kubectl certificate approve");
     join.wait().success();
     await_ready(cp, &NODES);
+}
+
+mod soak {
+    use super::*;
+
+    #[test]
+    fn on_the_previous_version() {
+        let lab = a_cluster_lives("life-previous", PREVIOUS);
+        let (cp, worker) = (lab.host("cp-1"), lab.host("worker-2"));
+        assert_eq!(socket_annotation(&cp), SOCKET);
+
+        worker.run("kubewright reset -f");
+        cp.kubectl("delete node worker-2");
+        a_join_waits_for_a_late_certificate(&cp, &worker);
+        assert_eq!(socket_annotation(&cp), SOCKET);
+    }
 }

@@ -144,18 +144,6 @@ fn the_machine_reaches_a_dual_stack_cluster_whose_pods_outlive_a_power_cut() {
 }
 
 #[test]
-fn a_lone_ipv6_control_plane_runs_pods() {
-    let lab = Lab::up("lone", "--ip-family ipv6");
-    let cp = lab.host("cp-1");
-
-    cp.kubectl(&format!("run probe --image {BUSYBOX} -- sleep inf"));
-    cp.kubectl("wait --for=condition=Ready pod/probe --timeout=120s");
-
-    let answer = kubectl_on_the_machine(&lab, "exec probe -- nslookup kubernetes.default.svc.cluster.local.").success();
-    assert!(answer.contains("Address: fd00:96::1"), "{answer}");
-}
-
-#[test]
 fn down_leaves_nothing_of_a_failed_up() {
     let lab = Lab::reserve("failed");
     let mut up = Running::on_the_machine(lab.command("up --workers 1"));
@@ -222,4 +210,21 @@ fn down_leaves_nothing(lab: &Lab) {
     assert!(!fs::read_to_string("/proc/self/mounts").unwrap().contains(lab.name()));
     assert!(!dir.exists());
     lab.sandbox("status").failure("there is no sandbox named");
+}
+
+mod soak {
+    use super::*;
+
+    #[test]
+    fn a_lone_ipv6_control_plane_runs_pods() {
+        let lab = Lab::up("lone", "--ip-family ipv6");
+        let cp = lab.host("cp-1");
+
+        cp.kubectl(&format!("run probe --image {BUSYBOX} -- sleep inf"));
+        cp.kubectl("wait --for=condition=Ready pod/probe --timeout=120s");
+
+        let answer =
+            kubectl_on_the_machine(&lab, "exec probe -- nslookup kubernetes.default.svc.cluster.local.").success();
+        assert!(answer.contains("Address: fd00:96::1"), "{answer}");
+    }
 }

@@ -55,11 +55,6 @@ fn of_the_current_version_are_kubeadms() {
     compare_all("files-current", CURRENT);
 }
 
-#[test]
-fn of_the_previous_version_are_kubeadms() {
-    compare_all("files-previous", PREVIOUS);
-}
-
 fn compare_all(lab: &str, version: &str) {
     let lab = Lab::bare(lab, 1, 0);
     let host = lab.host("cp-1");
@@ -174,5 +169,14 @@ fn upload(host: &Host, directory: &Path, to: &str) {
     for entry in fs::read_dir(directory).unwrap().map(Result::unwrap) {
         let (path, to) = (entry.path(), format!("{to}/{}", entry.file_name().display()));
         if path.is_dir() { upload(host, &path, &to) } else { host.write(&to, &fs::read_to_string(path).unwrap()) }
+    }
+}
+
+mod soak {
+    use super::*;
+
+    #[test]
+    fn of_the_previous_version_are_kubeadms() {
+        compare_all("files-previous", PREVIOUS);
     }
 }

@@ -79,58 +79,6 @@ fn four_nodes_join_at_once_behind_a_balancer_that_cannot_hairpin() {
 }
 
 #[test]
-fn joins_that_stop_halfway_block_nobody() {
-    let lab = Lab::bare("halfway", 3, 0);
-    let [one, two, three] = ["cp-1", "cp-2", "cp-3"].map(|name| lab.host(name));
-    configure(&one, |config| config);
-    one.run(&init_with_upload("kubewright"));
-    let join = control_plane_join(&one);
-
-    two.try_run(&join.replace(CERTIFICATE_KEY, &"0".repeat(64))).failure("the certificate key does not decrypt");
-
-    // Killed just after promotion, with no Node yet: the first member cannot act without this one's vote.
-    kill_at_line(&two, &join, "was promoted to a voting member");
-    two.run("systemctl stop kubelet; pkill -KILL -x etcd");
-    two.run("kubewright reset -f");
-    assert_clean(&two);
-    eventually("the API to be back", secs(90), || one.try_run("kubectl get --raw /readyz").ok());
-    assert_etcd(&one, &["cp-1"]);
-
-    // A learner that is not ours is named, and left alone.
-    one.run(&format!("{ETCDCTL} member add stranger --learner --peer-urls https://10.77.0.250:2380"));
-    let id = one.run("kubewright etcd members -o json | jq -r '.members[] | select(.learner) | .id'");
-    let mut waiting = two.spawn(&join);
-    waiting
-        .wait_for_line(&format!("the learner {id} (https://10.77.0.250:2380), which kubewright did not add"), secs(90));
-    waiting.kill();
-    one.run(&format!("kubewright node remove {id}"));
-
-    // One of ours whose joiner has gone is cleared by the next, and the joiner can still come back.
-    kill_at_line(&two, &join, "joining to the existing etcd cluster");
-    two.off();
-    assert_eq!(etcd_members(&one).iter().filter(|member| member.contains("learner=true")).count(), 1);
-    assert!(three.run(&join).contains("whose join did not finish"));
-    two.on();
-    two.run(&join);
-    assert_etcd(&two, &["cp-1", "cp-2", "cp-3"]);
-    assert_eq!(two.json(&format!("{join} -o json"))["result"], "unchanged");
-
-    // A leader hands over before it leaves.
-    let id = two.run("kubewright etcd members -o json | jq -r '.members[] | select(.name == \"cp-2\") | .id'");
-    let leader = one.run("kubewright etcd members -o json | jq -r '.members[] | select(.leader) | .name'");
-    lab.host(&leader).run(&format!("{ETCDCTL} move-leader {id}"));
-    assert!(two.run("kubewright reset -f").contains("Handed leadership to"));
-    assert_etcd(&one, &["cp-1", "cp-3"]);
-
-    // The last but one is gone for good, so the last needs telling.
-    three.off();
-    one.try_run("kubewright reset -f").failure("--allow-quorum-loss");
-    one.run("test -s /var/lib/etcd/member/snap/db");
-    one.run("kubewright reset -f --allow-quorum-loss");
-    assert_clean(&one);
-}
-
-#[test]
 fn a_newer_control_plane_talks_only_to_its_own_api_server() {
     let lab = Lab::up("skew", &format!("--bare --control-planes 2 --kubernetes-version {PREVIOUS}"));
     let (old, new) = (lab.host("cp-1"), lab.host("cp-2"));
@@ -213,4 +161,62 @@ fn real_kubeadm_and_kubewright_join_control_planes_to_each_others_clusters() {
     three.run(&by_hand);
     assert_etcd(&three, &names);
     await_ready(&three, &names);
+}
+
+mod soak {
+    use super::*;
+
+    #[test]
+    fn joins_that_stop_halfway_block_nobody() {
+        let lab = Lab::bare("halfway", 3, 0);
+        let [one, two, three] = ["cp-1", "cp-2", "cp-3"].map(|name| lab.host(name));
+        configure(&one, |config| config);
+        one.run(&init_with_upload("kubewright"));
+        let join = control_plane_join(&one);
+
+        two.try_run(&join.replace(CERTIFICATE_KEY, &"0".repeat(64))).failure("the certificate key does not decrypt");
+
+        // Killed just after promotion, with no Node yet: the first member cannot act without this one's vote.
+        kill_at_line(&two, &join, "was promoted to a voting member");
+        two.run("systemctl stop kubelet; pkill -KILL -x etcd");
+        two.run("kubewright reset -f");
+        assert_clean(&two);
+        eventually("the API to be back", secs(90), || one.try_run("kubectl get --raw /readyz").ok());
+        assert_etcd(&one, &["cp-1"]);
+
+        // A learner that is not ours is named, and left alone.
+        one.run(&format!("{ETCDCTL} member add stranger --learner --peer-urls https://10.77.0.250:2380"));
+        let id = one.run("kubewright etcd members -o json | jq -r '.members[] | select(.learner) | .id'");
+        let mut waiting = two.spawn(&join);
+        waiting.wait_for_line(
+            &format!("the learner {id} (https://10.77.0.250:2380), which kubewright did not add"),
+            secs(90),
+        );
+        waiting.kill();
+        one.run(&format!("kubewright node remove {id}"));
+
+        // One of ours whose joiner has gone is cleared by the next, and the joiner can still come back.
+        kill_at_line(&two, &join, "joining to the existing etcd cluster");
+        two.off();
+        assert_eq!(etcd_members(&one).iter().filter(|member| member.contains("learner=true")).count(), 1);
+        assert!(three.run(&join).contains("whose join did not finish"));
+        two.on();
+        two.run(&join);
+        assert_etcd(&two, &["cp-1", "cp-2", "cp-3"]);
+        assert_eq!(two.json(&format!("{join} -o json"))["result"], "unchanged");
+
+        // A leader hands over before it leaves.
+        let id = two.run("kubewright etcd members -o json | jq -r '.members[] | select(.name == \"cp-2\") | .id'");
+        let leader = one.run("kubewright etcd members -o json | jq -r '.members[] | select(.leader) | .name'");
+        lab.host(&leader).run(&format!("{ETCDCTL} move-leader {id}"));
+        assert!(two.run("kubewright reset -f").contains("Handed leadership to"));
+        assert_etcd(&one, &["cp-1", "cp-3"]);
+
+        // The last but one is gone for good, so the last needs telling.
+        three.off();
+        one.try_run("kubewright reset -f").failure("--allow-quorum-loss");
+        one.run("test -s /var/lib/etcd/member/snap/db");
+        one.run("kubewright reset -f --allow-quorum-loss");
+        assert_clean(&one);
+    }
 }

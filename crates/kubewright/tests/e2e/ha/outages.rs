@@ -140,7 +140,8 @@ fn failover_time(host: &Host, server: &str) -> f64 {
     end.parse::<f64>().unwrap() - start.parse::<f64>().unwrap()
 }
 
-/// Checks for 90 s that the Nodes are Ready, and then that none has been otherwise in between.
+/// Checks for 70 s, which is past the 50 s of a Node's grace period, that the Nodes are Ready,
+/// and then that none has been otherwise in between.
 fn stay_ready(observer: &Host, names: &[&str]) {
     let kubectl = local_kubectl(observer);
     let since = r#"{.items[*].status.conditions[?(@.type=="Ready")].lastTransitionTime}"#;
@@ -153,7 +154,7 @@ fn stay_ready(observer: &Host, names: &[&str]) {
         seen
     };
     let (before, start) = (transitions(), Instant::now());
-    while start.elapsed() < secs(90) {
+    while start.elapsed() < secs(70) {
         thread::sleep(secs(10));
         let ready = ready_nodes(observer);
         assert!(

@@ -250,6 +250,7 @@ fn what_does_not_start_is_not_stored(cp: &Host) {
 
     let proxy = || cp.kubectl("-n kube-system get configmap kube-proxy -o jsonpath={.data}");
     let before = proxy();
+    cp.kubectl("-n kube-system rollout status daemonset/kube-proxy --timeout=3m");
     let broken = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\noomScoreAdj: 5000\n";
     reconfigure(cp, broken).failure("kube-proxy's ConfigMap was put back");
     assert_eq!(proxy(), before);

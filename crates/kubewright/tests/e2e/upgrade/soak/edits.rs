@@ -59,10 +59,16 @@ fn hand_edits_are_kept_until_they_are_imported_or_discarded() {
     cp.run("kubectl create serviceaccount slow; kubectl create rolebinding slow --clusterrole edit --serviceaccount default:slow");
     let mut request = cp.spawn(SLOW_REQUEST);
     request.wait_for_line("100 Continue", secs(30));
-    cp.run("kubewright reconfigure --yes");
+    let shown = cp.run("kubewright reconfigure --yes");
     assert!(request.wait().success().contains("201 Created"), "the only API server has cut a request off");
-    assert_eq!(restarted(&cp, &before.1), ["kube-apiserver"]);
-    assert_eq!(cp.json("kubewright node status -o json")["upToDate"], true);
+    assert!(
+        shown.matches("To do: restart").count() == 1 && restarted(&cp, &before.1)[0] == "kube-apiserver",
+        "{shown}"
+    );
+    // The other components exit if they lose their leader election during the outage.
+    eventually("the node to be up to date", secs(120), || {
+        cp.json("kubewright node status -o json")["upToDate"] == true
+    });
 
     worker.run("kubewright reconfigure --discard-edits --yes; ! grep maxPods /var/lib/kubelet/config.yaml");
 }

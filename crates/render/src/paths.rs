@@ -36,8 +36,6 @@ pub const KUBELET_FLAGS_ENV: &str = "/var/lib/kubelet/kubeadm-flags.env";
 pub const RESOLVED_CONF: &str = "/run/systemd/resolve/resolv.conf";
 /// The certificates that the kubelet manages itself.
 pub const KUBELET_PKI_DIR: &str = "/var/lib/kubelet/pki";
-/// The kubelet's current client certificate and key, in one file.
-pub const KUBELET_CLIENT_CURRENT: &str = "/var/lib/kubelet/pki/kubelet-client-current.pem";
 
 /// The default `etcd.local.dataDir`.
 pub const ETCD_DATA_DIR: &str = "/var/lib/etcd";

@@ -87,9 +87,8 @@ pub async fn run(report: &dyn Report) -> Result<Status> {
     if !files::exists(paths::KUBELET_CONF)? {
         return Err(Failure::new(format!("this host is no node of a cluster: there is no {}", paths::KUBELET_CONF)));
     }
-    let connect = async |kubeconfig| node::admin::connect(kubeconfig, Duration::ZERO).await;
     let clients = node::admin::first_success([paths::KUBELET_CONF, paths::ADMIN_CONF].into_iter().map(async |file| {
-        let api = connect(file).await?;
+        let api = node::admin::connect(file, Duration::ZERO).await?;
         Stored::fetch(&api).await.map_err(Failure::from)
     }));
     let stored = tokio::time::timeout(API_TIMEOUT, clients).await.ok().and_then(Result::ok);
@@ -109,10 +108,9 @@ impl Survey {
     /// With nothing `stored`, the agent's copy stands in, and then what was last rendered.
     async fn take(stored: Option<Stored>, report: &dyn Report) -> Result<Self> {
         let node = node::inputs::read()?;
-        let from_agent = || Settings::load().ok().filter(|it| it.cluster_identity().is_ok()).map(|it| it.cluster);
         let (mut desired_from, cluster, kubelet, retired) = match stored {
             Some(stored) => ("cluster", Some(stored.cluster), Some(stored.kubelet), stored.retired),
-            None => ("agent", from_agent(), None, Vec::new()),
+            None => ("agent", Settings::last_seen_cluster(), None, Vec::new()),
         };
         let local = LocalNode::new(&node, cluster.as_ref(), paths::ADMIN_CONF, Timeouts::default(), report);
         let observed = engine::observe(&local).await?;

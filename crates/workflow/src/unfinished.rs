@@ -60,7 +60,7 @@ pub fn refuse_unfinished_reset(program: Program) -> Result {
 /// etcd's manifest, if an unfinished restore removed it, or the agent did after a restore on another node.
 pub fn removed_manifest() -> Option<Manifest> {
     match node::state::load::<RestoreRecord>(RESTORE_RECORD).ok().flatten() {
-        Some(record) => Some(Manifest { component: Component::Etcd, pod: record.etcd, written: Default::default() }),
+        Some(record) => Some(Manifest::of(Component::Etcd, &record.etcd)),
         None => superseded::stopped_manifest().ok()?,
     }
 }

@@ -94,6 +94,11 @@ impl Settings {
         state::store(SETTINGS_FILE, self)
     }
 
+    /// The cluster's configuration as the agent last saw it. `kubeadm reset` leaves that of an earlier cluster.
+    pub fn last_seen_cluster() -> Option<ClusterConfiguration> {
+        Self::load().ok().filter(|settings| settings.cluster_identity().is_ok()).map(|settings| settings.cluster)
+    }
+
     /// The identity of this host's cluster. It fails if that is not the cluster that these settings were made for.
     pub fn cluster_identity(&self) -> Result<ClusterIdentity> {
         let (file, known) = (CA.cert_path(&self.cluster), ClusterIdentity::load()?);

@@ -82,7 +82,7 @@ pub async fn stop_member(cri_socket: &str) -> Result {
 /// The manifest of a member that [`stop_member`] has stopped.
 pub fn stopped_manifest() -> Result<Option<Manifest>> {
     let pod = files::read_optional(STOPPED_MANIFEST)?.map(|bytes| config::yaml::from_slice(&bytes)).transpose()?;
-    Ok(pod.map(|pod| Manifest { component: Component::Etcd, pod, written: Default::default() }))
+    Ok(pod.map(|pod| Manifest::of(Component::Etcd, &pod)))
 }
 
 async fn behind_endpoint(cluster: &ClusterConfiguration) -> Result<Vec<String>> {

@@ -31,7 +31,7 @@ pub fn can_be_asked(kubeconfig: Option<&str>) -> bool {
 
 /// The cluster's `ClusterConfiguration`, from the best source that answers.
 pub async fn find(kubeconfig: Option<&str>) -> Source {
-    match (stored(kubeconfig).await, last_seen_by_agent()) {
+    match (stored(kubeconfig).await, Settings::last_seen_cluster()) {
         (Ok(cluster), _) => Source::Stored(cluster),
         (Err(failure), Some(cluster)) => Source::Agent(cluster, failure),
         (Err(failure), None) => Source::Files(failure),
@@ -120,9 +120,4 @@ async fn stored(kubeconfig: Option<&str>) -> Result<ClusterConfiguration> {
     node::admin::first_success(files.into_iter().map(ask))
         .await
         .map_err(|all| all.into_iter().next().unwrap_or_else(none))
-}
-
-/// `kubeadm reset` leaves the settings of an earlier cluster.
-fn last_seen_by_agent() -> Option<ClusterConfiguration> {
-    Settings::load().ok().filter(|settings| settings.cluster_identity().is_ok()).map(|settings| settings.cluster)
 }

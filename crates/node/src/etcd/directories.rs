@@ -76,7 +76,7 @@ mod tests {
                 {"name": "scratch", "emptyDir": {}},
             ],
         }});
-        Manifest { component: Component::Etcd, pod, written: Default::default() }
+        Manifest::of(Component::Etcd, &pod)
     }
 
     #[test]

@@ -138,8 +138,7 @@ mod tests {
         let volume = |name, path| json!({"name": name, "hostPath": {"path": path}});
         let volumes = [volume("etcd-certs", "/srv/pki/etcd"), volume("etcd-data", "/srv/data")];
         let pod = json!({"spec": {"containers": [{"command": command}], "volumes": volumes}});
-        let local_member =
-            LocalEtcdMember::of(&Manifest { component: Component::Etcd, pod, written: Default::default() });
+        let local_member = LocalEtcdMember::of(&Manifest::of(Component::Etcd, &pod));
         assert_eq!(local_member.peer_url, "https://[fd00::2]:2380");
         assert_eq!(local_member.endpoints, ["https://[fd00::2]:12379", "https://[fd00::1]:2379"]);
         assert_eq!((&*local_member.data_dir, &*local_member.certificates_dir), ("/srv/data", "/srv/pki"));

@@ -109,7 +109,7 @@ mod tests {
         ] {
             let containers = json!([{"command": flags.split(' ').collect::<Vec<_>>()}]);
             let pod = json!({"spec": {"containers": containers, "terminationGracePeriodSeconds": pod_grace}});
-            let found = Drain::of(&Manifest { component: Component::ApiServer, pod, written: Default::default() });
+            let found = Drain::of(&Manifest::of(Component::ApiServer, &pod));
             assert_eq!(found, Drain { grace: Duration::from_secs(grace), audits, is_verbose }, "{flags}");
         }
     }

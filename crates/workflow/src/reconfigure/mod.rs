@@ -130,12 +130,12 @@ impl Work {
         let mut wanted = if has_file { wanted::merge(stored, &context.documents)? } else { stored.clone() };
         wanted::refuse_unsafe(stored, &wanted)?;
         let configuration = |wanted: &Stored| live.configuration(&wanted.cluster, &wanted.kubelet);
+        let observed = live.observe(&live.as_stored()).await?;
         if options.import_edits {
             let plan = NodePlan::direct(live, configuration(&wanted), SCOPE).await?.plan;
-            status::import_edits(&mut wanted.cluster, &context.node, &live.observe(&live.as_stored()).await?, &plan);
+            status::import_edits(&mut wanted.cluster, &context.node, &observed, &plan);
         }
-        let retired =
-            configuration(stored).retired_by(&configuration(&wanted), &live.observe(&live.as_stored()).await?)?;
+        let retired = configuration(stored).retired_by(&configuration(&wanted), &observed)?;
         wanted.retired.extend(retired);
         let scope = Scope { policy: Policy { discards_edits: options.discard_edits, ..SCOPE.policy }, ..SCOPE };
         let (cluster, extras) = (&wanted.cluster, wanted.extras);

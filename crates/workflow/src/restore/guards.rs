@@ -177,7 +177,7 @@ mod tests {
             "--listen-peer-urls=https://[::]:2380",
         ];
         let pod = json!({"spec": {"containers": [{"command": command}]}});
-        let etcd = Manifest { component: Component::Etcd, pod, written: Default::default() };
+        let etcd = Manifest::of(Component::Etcd, &pod);
         assert_eq!(refuse_lost_address(&etcd, &[[10, 0, 0, 1].into()]), Ok(()));
         assert!(refuse_lost_address(&etcd, &[[10, 0, 0, 2].into()]).unwrap_err().to_string().contains("10.0.0.1"));
     }

@@ -85,7 +85,7 @@ impl Keys {
             let Some(path) = on_host(pod, inside) else { return Ok(None) };
             Ok::<_, Failure>(read(&path)?.map(|content| File { path, content }))
         };
-        let manifest = Manifest { component: Component::ApiServer, pod: pod.clone(), written: Default::default() };
+        let manifest = Manifest::of(Component::ApiServer, pod);
         let named = |flag| manifest.flag(flag).map_or(Ok(None), file);
         let mut verifying = String::new();
         for word in render::pods::words(&pod["spec"]["containers"][0]) {

@@ -113,7 +113,7 @@ impl<'a> Restore<'a> {
                 (host.node().clone(), host.manifest(Component::Etcd)?, Some(host))
             }
         };
-        let before = Manifest { component: Component::Etcd, pod, written: Default::default() };
+        let before = Manifest::of(Component::Etcd, &pod);
         Directories::of(&before).map_err(|failure| failure.line("a restore cannot tell where its data belongs"))?;
         guards::refuse_lost_address(&before, &host::net::local_addresses()?)?;
         guards::refuse_older_etcd(snapshot, &before)?;

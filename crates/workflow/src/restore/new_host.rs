@@ -155,8 +155,7 @@ impl<'a> NewHost<'a> {
     fn edited(&self, component: Component) -> Result<Option<Value>> {
         let Some(file) = self.snapshot.files.get(&component.manifest_path()) else { return Ok(None) };
         let pod = yaml::from_slice(&file.content)?;
-        let members =
-            node::manifest::Manifest { component, pod: pod.clone(), written: Default::default() }.joined_members();
+        let members = node::manifest::Manifest::of(component, &pod).joined_members();
         Ok((pod != self.rendered(component, &self.saved.node, members)?).then_some(pod))
     }
 

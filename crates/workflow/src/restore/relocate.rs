@@ -95,7 +95,7 @@ mod tests {
         let manifest = |words: &[&str]| {
             let command = [&["etcd", "--name=b", "--initial-advertise-peer-urls=B"], words].concat();
             let pod = json!({"spec": {"containers": [{"command": command}]}});
-            Manifest { component: Component::Etcd, pod, written: Default::default() }
+            Manifest::of(Component::Etcd, &pod)
         };
         let alone = as_only_member(manifest(&["--initial-cluster=a=A,b=B", "--initial-cluster-state=existing"]));
         assert_eq!(alone.unwrap().pod, manifest(&["--initial-cluster=b=B"]).pod);

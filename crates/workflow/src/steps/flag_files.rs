@@ -72,7 +72,7 @@ fn paths(pod: &Value) -> Vec<(&'static str, String)> {
     if !pod["spec"]["initContainers"].is_null() {
         return Vec::new();
     }
-    let manifest = Manifest { component: Component::ApiServer, pod: pod.clone(), written: Default::default() };
+    let manifest = Manifest::of(Component::ApiServer, pod);
     let path = |flag| node::etcd::on_host(pod, manifest.flag(flag).filter(|value| !value.is_empty())?);
     FLAGS.into_iter().filter_map(|flag| Some((flag, path(flag)?))).collect()
 }

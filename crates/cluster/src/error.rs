@@ -45,6 +45,8 @@ pub enum Error {
         "the certificate key does not decrypt {0} of the kubeadm-certs Secret: it is wrong, or from another upload"
     )]
     WrongCertificateKey(String),
+    #[error("{node} cannot be drained: {why}")]
+    Drain { node: String, why: String },
     #[error(transparent)]
     Render(#[from] render::Error),
     #[error(transparent)]
@@ -91,7 +93,7 @@ fn advice(message: &str) -> String {
 }
 
 /// The innermost error, which is the one that says something: "Connection refused" rather than "client error".
-pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
+pub fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;
     }

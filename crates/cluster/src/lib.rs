@@ -5,10 +5,12 @@
 
 mod api;
 pub mod discovery;
+pub mod drain;
 mod error;
 pub mod etcd;
 pub mod events;
 mod lease;
+pub mod manifests;
 mod members;
 pub mod nodes;
 pub mod serving;
@@ -19,7 +21,7 @@ pub mod tokens;
 mod wait;
 
 pub use api::{Access, Api, ObjectRef, Store};
-pub use error::{Error, RAISE_QUOTA, Result};
+pub use error::{Error, RAISE_QUOTA, Result, root_cause};
 pub use lease::{Lease, LeaseState};
 pub use members::{api_servers, etcd_endpoints, server_version};
 pub use wait::{Deadline, POLL};

@@ -102,6 +102,53 @@ pub(crate) fn path_type(text: &str) -> Verdict {
     require(types.contains(&text), text, &format!("one of {}", types.join(", ")))
 }
 
+/// `ssh` takes a word that starts with a dash for an option, and puts the others into a `ProxyCommand` unquoted.
+fn is_ssh_word(text: &str, others: &str) -> bool {
+    !text.is_empty() && !text.starts_with('-') && text.chars().all(|c| c.is_ascii_alphanumeric() || others.contains(c))
+}
+
+pub(crate) fn ssh_address(text: &str) -> Verdict {
+    let ok = is_ssh_word(text, "-_.") || text.parse::<IpAddr>().is_ok();
+    require(ok, text, "a host's name, address or SSH alias; a user and a port go under ssh")
+}
+
+pub(crate) fn ssh_user(text: &str) -> Verdict {
+    require(is_ssh_word(text, "-_.@"), text, "a user's name")
+}
+
+pub(crate) fn node_ips(text: &str) -> Verdict {
+    match &text.split(',').map(|one| advertise_address(one.trim())).collect::<Result<Vec<_>, _>>()?[..] {
+        [one] => Ok(one.clone()),
+        [one, other] if one.contains(':') != other.contains(':') => Ok(format!("{one},{other}")),
+        _ => Err("must be one address, or one of each family".to_owned()),
+    }
+}
+
+pub(crate) fn label_key(text: &str) -> Verdict {
+    let (prefix, name) = text.split_once('/').unwrap_or(("a", text));
+    require(names::is_subdomain(prefix) && names::is_label_part(name), text, "a key such as zone or example.com/zone")
+}
+
+pub(crate) fn label_value(text: &str) -> Verdict {
+    let what = "a label's value: at most 63 letters, digits, '-', '_' and '.'";
+    require(text.is_empty() || names::is_label_part(text), text, what)
+}
+
+pub(crate) fn file_path(text: &str) -> Verdict {
+    let is_plain = absolute_path(text)?.split('/').skip(1).all(|part| !["", ".", ".."].contains(&part));
+    require(is_plain, text, "a file's full path, with no '//', '.', '..' or final '/'")
+}
+
+pub(crate) fn file_mode(text: &str) -> Verdict {
+    require(u32::from_str_radix(text, 8).is_ok_and(|mode| mode <= 0o777), text, "a mode such as \"0644\"")
+}
+
+pub(crate) fn count_or_percentage(text: &str) -> Verdict {
+    let (number, most) = text.strip_suffix('%').map_or((text, u32::MAX), |number| (number, 100));
+    let ok = number.parse().is_ok_and(|number: u32| (1..=most).contains(&number));
+    require(ok, text, "a number from 1, or a percentage from 1% to 100%")
+}
+
 // The rules below quote nothing: a URL may hold a password, and a pin is easily swapped with the certificate key.
 
 pub(crate) fn ca_pin(text: &str) -> Verdict {

@@ -13,6 +13,11 @@ pub(crate) fn is_subdomain(name: &str) -> bool {
     name.len() <= 253 && name.split('.').all(|label| is_joined(label, is_lower_alphanumeric, "-"))
 }
 
+/// A label's value, or the part of its key after the prefix.
+pub(crate) fn is_label_part(text: &str) -> bool {
+    text.len() <= 63 && is_joined(text, |c| c.is_ascii_alphanumeric(), "-_.")
+}
+
 /// Starts and ends with a `letter`, and has only letters and `joiners` between.
 fn is_joined(text: &str, letter: fn(char) -> bool, joiners: &str) -> bool {
     text.starts_with(letter) && text.ends_with(letter) && text.chars().all(|c| letter(c) || joiners.contains(c))

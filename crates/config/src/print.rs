@@ -132,7 +132,7 @@ impl Documents {
             migrated.push(json!(self.reset(host)?));
         }
         migrated.extend([Kind::Upgrade, Kind::Extras].into_iter().filter_map(|kind| self.get(kind, "").cloned()));
-        let left_out = [Kind::Kubelet, Kind::KubeProxy].into_iter().filter(|&kind| self.has(kind));
+        let left_out = [Kind::Kubelet, Kind::KubeProxy, Kind::Fleet].into_iter().filter(|&kind| self.has(kind));
         Ok(Migrated { yaml: stream(&migrated), left_out: left_out.collect() })
     }
 }

@@ -8,8 +8,8 @@ mod meanings;
 mod reference;
 
 use crate::{
-    ApiEndpoint, CertificateKey, ClusterConfiguration, EncryptionAlgorithm, Endpoint, PullPolicy, Subnets, TaintEffect,
-    Token, TokenUsage, UnmountFlag,
+    ApiEndpoint, CertificateKey, ClusterConfiguration, EncryptionAlgorithm, Endpoint, PullPolicy, Role, Subnets,
+    TaintEffect, Token, TokenUsage, UnmountFlag,
     checks::{self, Verdict, parses},
 };
 
@@ -187,6 +187,17 @@ pub(crate) const EXTRAS: Shape = Shape::Object(&[
     object("snapshots", &[ENABLED, text("every", checks::period), field("keep", Shape::Count(u32::MAX as u64))]),
 ]);
 
+pub(crate) const FLEET: Shape = Shape::Object(&[
+    API_VERSION,
+    KIND,
+    SSH,
+    field("hosts", Shape::List(&Shape::Object(FLEET_HOST))).required(),
+    field("files", Shape::List(&Shape::Object(FLEET_FILE))),
+    field("manifests", WORDS),
+    object("rollout", ROLLOUT).filled(),
+    text("bundle", checks::any),
+]);
+
 pub(crate) const ARG: Shape = Shape::Object(&[text("name", checks::flag_name).required(), VALUE]);
 pub(crate) const LEAF_VALIDITY: Field = text("certificateValidityPeriod", checks::period).or("8760h").v1beta4();
 pub(crate) const CA_VALIDITY: Field = text("caCertificateValidityPeriod", checks::period).or("87600h").v1beta4();
@@ -263,6 +274,35 @@ const UPGRADE_PLAN: &[Field] = &[
     ETCD_UPGRADE,
     IGNORE_PREFLIGHT_ERRORS,
     switch("printConfig"),
+];
+
+const SSH: Field = object(
+    "ssh",
+    &[text("user", checks::ssh_user), field("port", Shape::Count(u16::MAX as u64)), text("identityFile", checks::any)],
+);
+
+const FLEET_HOST: &[Field] = &[
+    text("address", checks::ssh_address).required(),
+    text("role", parses::<Role>).required(),
+    text("name", checks::node_name),
+    text("nodeIP", checks::node_ips),
+    field("labels", Shape::Map(&Shape::Text(checks::label_value))),
+    field("taints", Shape::List(&Shape::Object(TAINT))),
+    SSH,
+];
+
+const FLEET_FILE: &[Field] = &[
+    text("from", checks::any).required(),
+    text("to", checks::file_path).required(),
+    field("roles", Shape::List(&Shape::Text(parses::<Role>))),
+    text("mode", checks::file_mode).or("0600"),
+];
+
+const ROLLOUT: &[Field] = &[
+    text("maxUnavailable", checks::count_or_percentage).or("10%"),
+    text("drainTimeout", checks::period).or("10m"),
+    text("readyTimeout", checks::period).or("10m"),
+    switch("force"),
 ];
 
 const ENV_SOURCE: &[Field] = &[

@@ -110,7 +110,7 @@ fn default_route_interface(family: Family, line: &str) -> Option<&str> {
 }
 
 /// Go's `IsGlobalUnicast`, which private ranges pass.
-fn is_global(address: IpAddr) -> bool {
+pub fn is_global(address: IpAddr) -> bool {
     let local = match address {
         IpAddr::V4(v4) => v4.is_link_local() || v4.is_broadcast(),
         IpAddr::V6(v6) => v6.is_unicast_link_local(),

@@ -19,6 +19,7 @@ pub fn command(name: &'static str) -> Command {
         .arg_required_else_help(false)
         .args(globals::arguments())
         .subcommands([
+            commands::fleet::command(),
             commands::init::command(),
             commands::join::command(),
             commands::reset::command(),
@@ -75,6 +76,7 @@ pub fn run(mut arguments: impl Iterator<Item = OsString>) -> Result<ExitCode> {
 
 async fn dispatch(program: Program, name: &str, matches: &ArgMatches) -> Result {
     match name {
+        "fleet" => Box::pin(commands::fleet::run(matches)).await,
         "init" => commands::init::run(program, matches).await,
         "join" => commands::join::run(program, matches).await,
         "reset" => commands::reset::run(program, matches).await,

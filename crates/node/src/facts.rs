@@ -130,13 +130,6 @@ pub fn read_patches(directory: &str, report: &dyn Report) -> Result<Patches> {
 mod tests {
     use super::*;
 
-    struct Quiet;
-
-    impl Report for Quiet {
-        fn say(&self, _: &str) {}
-        fn warn(&self, _: &str) {}
-    }
-
     #[test]
     fn a_file_that_is_no_patch_is_not_opened() {
         let directory = tempfile::tempdir().unwrap();
@@ -144,7 +137,7 @@ mod tests {
         for (name, target) in [(".#etcd.yaml", "nowhere"), ("backup.tar", "/dev/zero")] {
             std::os::unix::fs::symlink(target, directory.path().join(name)).unwrap();
         }
-        let patches = read_patches(directory.path().to_str().unwrap(), &Quiet).unwrap();
+        let patches = read_patches(directory.path().to_str().unwrap(), &crate::Silent).unwrap();
         assert_eq!(patches.files(), ["etcd.yaml"].into());
     }
 }

@@ -29,4 +29,4 @@ pub mod units;
 pub mod watch;
 
 pub use failure::{Failure, Result};
-pub use report::{Delays, Report};
+pub use report::{Delays, Report, Silent};

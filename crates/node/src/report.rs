@@ -21,6 +21,15 @@ pub trait Report {
     }
 }
 
+/// Drops everything, for work whose result is all that matters.
+pub struct Silent;
+
+impl Report for Silent {
+    fn say(&self, _: &str) {}
+
+    fn warn(&self, _: &str) {}
+}
+
 /// Explains a wait that goes on, saying each reason once.
 pub struct Delays<'a> {
     report: &'a dyn Report,

@@ -5,6 +5,16 @@ use serde_json::{Value, json};
 
 /// Whether the `own` EncryptionConfiguration reads all that the `saved` one could. `None` is no encryption.
 pub fn can_decrypt(own: Option<&[u8]>, saved: Option<&[u8]>) -> bool {
+    has_providers(own, saved, usize::MAX)
+}
+
+/// Whether the `own` EncryptionConfiguration reads what the `other` one writes, which it does with its first key.
+pub fn reads_new_writes(own: &[u8], other: &[u8]) -> bool {
+    has_providers(Some(own), Some(other), 1)
+}
+
+/// Whether `own` has the first `count` providers that `saved` has for each resource.
+fn has_providers(own: Option<&[u8]>, saved: Option<&[u8]>, count: usize) -> bool {
     let parse = |file: Option<&[u8]>| file.map_or(Some(Value::Null), |file| yaml::from_slice(file).ok());
     let (Some(own), Some(saved)) = (parse(own), parse(saved)) else {
         return own == saved;
@@ -13,7 +23,7 @@ pub fn can_decrypt(own: Option<&[u8]>, saved: Option<&[u8]>) -> bool {
     let mut resources = entries.flat_map(|entry| list(&entry["resources"])).filter_map(Value::as_str);
     resources.all(|resource| {
         let available = providers(&own, resource);
-        providers(&saved, resource).iter().all(|needed| available.contains(needed))
+        providers(&saved, resource).iter().take(count).all(|needed| available.contains(needed))
     })
 }
 

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use crate::cache::Cache;
 use crate::{Debian, Result, files, tool};
 
-const PACKAGES: &str = "busybox-static,conntrack,containerd,containernetworking-plugins,curl,dbus,docker-registry,\
-    etcd-client,etcd-server,haproxy,iproute2,iptables,jq,nftables,openssl,procps,runc,systemd";
+const PACKAGES: &str = "busybox-static,ca-certificates,conntrack,containerd,containernetworking-plugins,curl,dbus,docker-registry,\
+    etcd-client,etcd-server,haproxy,iproute2,iptables,jq,nftables,openssh-server,openssl,procps,runc,sudo,systemd";
 /// Debian enables every server that it installs, and a host has no console.
 const UNITS: [&str; 3] = [
     "enable containerd",
-    "disable docker-registry etcd haproxy nftables",
+    "disable docker-registry etcd haproxy nftables ssh",
     "mask console-getty getty.target systemd-logind timers.target",
 ];
 

@@ -61,11 +61,19 @@ pub struct Journal {
     pub etcd: Option<node::etcd::LocalEtcdMember>,
 }
 
+/// The command that sets a node up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Command {
+    /// `init`.
     Init,
+    /// `join`.
     Join,
+}
+
+/// The `init` or `join` that was begun on this host and has not finished.
+pub fn unfinished_setup() -> Result<Option<Command>> {
+    Ok(Journal::current()?.filter(|journal| journal.state != State::Finished).map(|journal| journal.command))
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -27,5 +27,6 @@ mod steps;
 mod unfinished;
 pub mod upgrade;
 
+pub use journal::{Command as Setup, unfinished_setup};
 pub use phase::{Phase, Selection, Timing};
 pub use run::{Program, Run, lock_host};

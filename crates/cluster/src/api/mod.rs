@@ -24,12 +24,14 @@ use http::{
     header::{ACCEPT, CONTENT_TYPE},
 };
 pub use object_ref::ObjectRef;
+pub(crate) use object_ref::escape;
 use serde_json::Value;
 pub use watch::Store;
 
 use crate::{Error, Result, error::root_cause, wait::Deadline};
 
 const JSON: &str = "application/json";
+const APPLY_QUERY: &str = "fieldManager=kubewright&force=true&fieldValidation=Strict";
 const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1";
 /// How many members of a collection are asked for at once, as kubectl does.
 const PAGE: usize = 500;
@@ -175,6 +177,23 @@ impl Api {
         self.send(Method::PUT, "/debug/flags/v", Some(&level.into())).await.map(drop)
     }
 
+    /// Server-side apply at `path`, which takes over the fields that others manage. Returns the resulting object.
+    pub(crate) async fn apply(&self, path: &str, object: &Value, dry_run: bool) -> Result<Value> {
+        let path = format!("{path}?{APPLY_QUERY}{}", if dry_run { "&dryRun=All" } else { "" });
+        self.exchange(Method::PATCH, &path, Some(object)).await
+    }
+
+    /// Asks for a pod's eviction. A PodDisruptionBudget refuses with 429.
+    pub(crate) async fn evict(&self, pod: &Value) -> Result<()> {
+        let metadata = &pod["metadata"];
+        let eviction = serde_json::json!({
+            "apiVersion": "policy/v1", "kind": "Eviction",
+            "metadata": {"namespace": metadata["namespace"], "name": metadata["name"]},
+            "deleteOptions": {"preconditions": {"uid": metadata["uid"]}},
+        });
+        self.send(Method::POST, &(ObjectRef::pod(pod).path() + "/eviction"), Some(&eviction)).await.map(drop)
+    }
+
     pub(crate) async fn edit_through(
         &self,
         address: &ObjectRef,
@@ -272,7 +291,11 @@ impl Api {
             return Err(Error::Refused { request: name, code: 429, message });
         }
         let bytes = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-        let content = if method == Method::PATCH { "application/merge-patch+json" } else { JSON };
+        let content = match *method {
+            Method::PATCH if path.contains(APPLY_QUERY) => "application/apply-patch+yaml",
+            Method::PATCH => "application/merge-patch+json",
+            _ => JSON,
+        };
         let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content).header(ACCEPT, accept);
         let request = request.body(bytes.into()).map_err(|_| Error::BadUrl(path.to_owned()))?;
         let lost = |error: kube::Error| self.unreachable(root_cause(&error));
@@ -310,7 +333,10 @@ fn unless<T>(code: u16, result: Result<T>) -> Result<Option<T>> {
 fn reason(body: &[u8]) -> String {
     let status: Value = serde_json::from_slice(body).unwrap_or_default();
     if let Some(message) = status["message"].as_str() {
-        return message.to_owned();
+        // Only a cause names the budget that refuses an eviction.
+        let causes = status["details"]["causes"].as_array().into_iter().flatten();
+        let budgets = causes.filter(|cause| cause["reason"] == "DisruptionBudget");
+        return Vec::from_iter([message].into_iter().chain(budgets.filter_map(|it| it["message"].as_str()))).join(" ");
     }
     let text = String::from_utf8_lossy(body);
     let failing: Vec<_> = text.lines().filter(|line| !line.starts_with("[+]")).take(3).collect();

@@ -30,6 +30,11 @@ impl ObjectRef {
         Self::new("v1", "Node", None, name)
     }
 
+    /// The address of a pod from a list, whose members do not name their kind.
+    pub fn pod(pod: &Value) -> Self {
+        Self { api_version: "v1".to_owned(), kind: "Pod".to_owned(), ..Self::of(pod) }
+    }
+
     /// The address that an object gives for itself.
     pub fn of(object: &Value) -> Self {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
@@ -59,7 +64,7 @@ impl fmt::Display for ObjectRef {
 }
 
 /// Keeps a user's text inside one path segment or query value.
-pub(super) fn escape(text: &str) -> String {
+pub(crate) fn escape(text: &str) -> String {
     let keep = |byte: u8| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte);
     text.bytes().map(|byte| if keep(byte) { char::from(byte).to_string() } else { format!("%{byte:02X}") }).collect()
 }

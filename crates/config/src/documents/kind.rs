@@ -18,13 +18,14 @@ words! {
         Kubelet = "KubeletConfiguration",
         KubeProxy = "KubeProxyConfiguration",
         Extras = "Extras",
+        Fleet = "Fleet",
     }
 }
 
 pub(crate) const V1BETA3: &str = "kubeadm.k8s.io/v1beta3";
 
 impl Kind {
-    pub(crate) const ALL: [Self; 8] = [
+    pub(crate) const ALL: [Self; 9] = [
         Self::Init,
         Self::Cluster,
         Self::Join,
@@ -33,6 +34,7 @@ impl Kind {
         Self::Kubelet,
         Self::KubeProxy,
         Self::Extras,
+        Self::Fleet,
     ];
 
     /// The current `apiVersion` of this kind.
@@ -41,7 +43,7 @@ impl Kind {
             Self::Init | Self::Cluster | Self::Join | Self::Reset | Self::Upgrade => ApiVersion::V1Beta4.as_str(),
             Self::Kubelet => "kubelet.config.k8s.io/v1beta1",
             Self::KubeProxy => "kubeproxy.config.k8s.io/v1alpha1",
-            Self::Extras => ExtrasVersion::V1Alpha1.as_str(),
+            Self::Extras | Self::Fleet => ExtrasVersion::V1Alpha1.as_str(),
         }
     }
 
@@ -56,6 +58,7 @@ impl Kind {
             Self::Join => schema::JOIN,
             Self::Reset => schema::RESET,
             Self::Extras => schema::EXTRAS,
+            Self::Fleet => schema::FLEET,
             Self::Upgrade => schema::UPGRADE,
             Self::Kubelet | Self::KubeProxy => Shape::Any,
         }

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod draft;
+mod fleet;
 mod node;
 mod stored;
 mod version;
@@ -119,6 +120,9 @@ impl Documents {
 
     /// `config validate`: resolves every document of the file, and takes strict warnings for mistakes.
     pub fn validate(&self, host: &HostFacts) -> Result<(), Problems> {
+        if self.has(Kind::Fleet) {
+            return self.fleet().map(drop);
+        }
         // A file is often checked far from the host that it is for, so having no route here is not its fault.
         let host = &HostFacts { ipv4: host.ipv4.or(Some(Ipv4Addr::new(192, 0, 2, 1))), ..host.clone() };
         let mut problems = Problems::default();

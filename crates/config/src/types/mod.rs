@@ -2,6 +2,7 @@
 
 mod cluster;
 mod extras;
+mod fleet;
 mod init;
 mod join;
 mod node;
@@ -10,6 +11,7 @@ mod upgrade;
 
 pub use cluster::*;
 pub use extras::*;
+pub use fleet::*;
 pub use init::*;
 pub use join::*;
 pub use node::*;

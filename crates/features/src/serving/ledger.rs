@@ -223,6 +223,21 @@ pub async fn declare(api: &Api, node: &str, addresses: BTreeSet<Name>) -> Result
     }
 }
 
+/// [`declare`] for many nodes in one write. Each entry replaces what other nodes of the list had of it.
+pub async fn declare_all(api: &Api, nodes: &BTreeMap<String, BTreeSet<Name>>) -> Result {
+    loop {
+        let mut record = Record::fetch(api).await?;
+        let uids = Vec::from_iter(nodes.keys().map(|node| record.ledger.entries.get(node)?.node_uid.clone()));
+        nodes.keys().for_each(|node| record.ledger.remove(node));
+        for ((node, addresses), node_uid) in nodes.iter().zip(uids) {
+            record.ledger.set(node, Entry { addresses: addresses.clone(), origin: Origin::Declared, node_uid })?;
+        }
+        if record.store(api).await?.is_some() {
+            return Ok(());
+        }
+    }
+}
+
 /// Removes a node's entry, even a damaged one, and says whether it had one.
 pub async fn forget(api: &Api, node: &str) -> Result<bool> {
     let mut had_one = false;

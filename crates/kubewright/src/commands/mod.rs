@@ -6,6 +6,7 @@ pub mod completion;
 pub mod config;
 pub mod doctor;
 pub mod etcd;
+pub mod fleet;
 pub mod init;
 pub mod join;
 pub mod kubeconfig;

@@ -35,13 +35,16 @@ pub fn command() -> Command {
     ]);
     let status =
         flags::command("status", "Show what this node is, and how it differs from its desired state", &["output"]);
+    let serve = Command::new("serve").about("Answer a fleet command, which starts this over SSH").hide(true);
     phases::group("node", "Show this node, or manage others from a control plane")
-        .subcommands([addresses, remove, status])
+        .subcommands([addresses, remove, status, serve])
 }
 
 pub async fn run(matches: &ArgMatches) -> Result {
     let (_, given) = phases::chosen(matches);
-    if matches.subcommand_name() == Some("status") {
+    if matches.subcommand_name() == Some("serve") {
+        return Box::pin(fleet::serve::run()).await;
+    } else if matches.subcommand_name() == Some("status") {
         let (format, status) = (Format::of(given)?, workflow::status::run(&Terminal::for_data()).await?);
         return format.print(&[&status], || describe(&status));
     } else if given.text("name").is_none() && given.0.contains_id("name") {

@@ -10,6 +10,7 @@ mod assets;
 mod callers;
 mod differential;
 mod doctor;
+mod fleet;
 mod ha;
 mod init;
 mod interop;

@@ -9,7 +9,8 @@ use serde_json::Value;
 use super::{Files, Service};
 use crate::{Result, state};
 
-const PATH: &str = "/var/lib/kubelet/kubewright/node.json";
+/// Where the record is.
+pub const RECORD: &str = "/var/lib/kubelet/kubewright/node.json";
 
 /// A node that kubeadm made has an empty record until a command first changes it.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
@@ -32,7 +33,7 @@ pub struct Applied {
 
 impl NodeRecord {
     pub fn load(files: &dyn Files) -> Result<Self> {
-        files.read(PATH)?.map_or(Ok(Self::default()), |file| state::decode(Path::new(PATH), &file.content))
+        files.read(RECORD)?.map_or(Ok(Self::default()), |file| state::decode(Path::new(RECORD), &file.content))
     }
 
     /// Stores the record as `change` leaves it.
@@ -40,7 +41,7 @@ impl NodeRecord {
         let before = Self::load(files)?;
         let mut after = before.clone();
         change(&mut after.services);
-        if after == before { Ok(()) } else { files.write(PATH, state::encode(&after)?.as_bytes(), PRIVATE) }
+        if after == before { Ok(()) } else { files.write(RECORD, state::encode(&after)?.as_bytes(), PRIVATE) }
     }
 
     /// Call this before a render is written, so that a kill cannot make its settings look like hand edits.

@@ -3,6 +3,7 @@
 //! A change is tried on this node before it is stored, so a configuration that does not work never reaches another.
 
 mod extras;
+pub mod preview;
 mod proxy;
 mod wanted;
 
@@ -34,6 +35,7 @@ const SCOPE: Scope = Scope {
 };
 
 /// The flags of `reconfigure`.
+#[derive(Default)]
 pub struct Options {
     /// Whether `--config` was given.
     pub has_file: bool,

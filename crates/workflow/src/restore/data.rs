@@ -149,13 +149,6 @@ fn move_into(directory: &Path, entries: &[PathBuf]) -> Result {
 mod tests {
     use super::*;
 
-    struct Silent;
-
-    impl Report for Silent {
-        fn say(&self, _: &str) {}
-        fn warn(&self, _: &str) {}
-    }
-
     #[test]
     fn the_log_is_exchanged_with_the_database_wherever_it_lies() {
         for wal in ["fast/wal", "etcd/wal", "etcd/member/log"] {
@@ -170,7 +163,7 @@ mod tests {
             write(staged.member().join("snap/db"), "new");
             write(staged.member().join("wal/0-0.wal"), "new");
             staged.move_log(wal_dir.clone()).unwrap();
-            staged.put_in_place(&Silent).unwrap();
+            staged.put_in_place(&node::Silent).unwrap();
 
             assert_eq!(files::list(&wal_dir).unwrap(), [wal_dir.join("0-0.wal")], "{wal}");
             for file in [data_dir.join("member/snap/db"), wal_dir.join("0-0.wal")] {

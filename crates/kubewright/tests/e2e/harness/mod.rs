@@ -14,6 +14,7 @@ mod lab;
 mod meter;
 mod process;
 pub mod stand_ins;
+pub mod workstation;
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -22,6 +23,7 @@ pub use host::Host;
 pub use lab::Lab;
 pub use meter::{Meter, Outage};
 pub use process::{Outcome, Running};
+pub use workstation::Workstation;
 
 /// The Kubernetes version that hosts start with.
 pub const CURRENT: &str = "1.34.3";

@@ -1,0 +1,134 @@
+//! `node serve`: a host's end of a `fleet` command. It reads requests from standard input, and answers several at once.
+//!
+//! When the connection ends, what is changing the host is finished, and all else is dropped.
+
+mod child;
+mod configure;
+mod connection;
+mod credentials;
+mod images;
+mod inspect;
+mod install;
+mod kubelet;
+mod lock;
+mod nodes;
+mod packages;
+mod prepare;
+mod runtime;
+mod survey;
+mod upgrade;
+
+use std::{cell::RefCell, time::Duration};
+
+use cluster::{Api, drain};
+use config::Timeouts;
+use futures::{StreamExt, stream::FuturesUnordered};
+use host::files;
+use node::{Failure, Report, Result};
+use render::paths::ADMIN_CONF;
+use serde_json::{Value, json};
+use workflow::Setup;
+
+use self::{child::Child, connection::Connection, lock::FleetLock};
+use crate::protocol::{self, Call, Hello, Request};
+
+/// Serves one connection.
+pub async fn run() -> Result {
+    let (connection, mut calls) =
+        Connection::open(&Hello { protocol: protocol::VERSION, identity: lock::identity()? })?;
+    let (lock, mut kept, mut dropped) = (RefCell::new(None), FuturesUnordered::new(), FuturesUnordered::new());
+    let serve = async |Call { id, request }| {
+        let caller = connection.caller(id);
+        caller.done(Box::pin(answer(request, &caller, &lock)).await);
+    };
+    loop {
+        tokio::select! {
+            call = calls.recv() => match call {
+                Some(call) if call.request.outlasts_connection() => kept.push(serve(call)),
+                Some(call) => dropped.push(serve(call)),
+                None => break,
+            },
+            Some(()) = kept.next() => {}
+            Some(()) = dropped.next() => {}
+        }
+    }
+    drop(dropped);
+    while kept.next().await.is_some() {}
+    Ok(())
+}
+
+async fn answer(request: Request, report: &dyn Report, lock: &RefCell<Option<FleetLock>>) -> Result<Value> {
+    match request {
+        Request::Inspect { settings, files } => return Ok(json!(Box::pin(inspect::host(&settings, &files)).await?)),
+        Request::MissingImages { settings, images } => return Ok(json!(images::missing(&settings, images).await?)),
+        Request::Doctor => return Ok(json!(Box::pin(workflow::doctor::run(None, &node::Silent)).await?)),
+        Request::Survey { documents, manifests } => {
+            // Another control plane is asked next, so this one gives up early.
+            let api = node::admin::connect(ADMIN_CONF, Duration::ZERO).await?.with_retry(patience());
+            return Ok(json!(Box::pin(survey::cluster(&api, documents, &manifests)).await?));
+        }
+        Request::CreateCredentials { control_plane } => {
+            return Ok(json!(credentials::create(&admin().await?, control_plane).await?));
+        }
+        Request::AwaitReady { nodes, timeout, has_network } => {
+            return Ok(json!(nodes::await_ready(&admin().await?, nodes, timeout, has_network, report).await?));
+        }
+        Request::Kubeconfig => return Ok(json!(String::from_utf8(files::read(ADMIN_CONF)?)?)),
+
+        Request::Lock { holder } => drop(lock.replace(Some(FleetLock::acquire(&holder, report).await?))),
+        // The connection has stored it.
+        Request::Upload { .. } => {}
+        Request::Prepare { settings, files, kubelet, pause } => {
+            prepare::run(&settings, &files, kubelet.as_ref(), &pause, report).await?;
+        }
+        Request::ImportImages { settings, name } => images::import(&settings, &name, report)?,
+        Request::PullImages { settings, images } => images::pull(&settings, &images, report).await?,
+        Request::SetUp { command, documents } => {
+            let words: &[&str] = if command == Setup::Init { &["init", "--skip-token-print"] } else { &["join"] };
+            Child::installed(words).config(Some(documents)).run(report).await?;
+        }
+        Request::Configure { settings, files, documents } => {
+            configure::run(&settings, &files, documents, report).await?
+        }
+        Request::Upgrade { settings, version, part } => {
+            upgrade::control_plane(&admin().await?, &settings, &version, part, report).await?
+        }
+        Request::FetchKubelet { version } => kubelet::fetch(&version, report)?,
+        Request::SwitchKubelet { settings, version, timeout } => {
+            upgrade::kubelet(&settings, &version, timeout, report).await?
+        }
+        Request::Reset { settings, ends_cluster } => {
+            let reset = Child::own(&["reset", "--force"]).flag("cri-socket", settings.cri_socket);
+            reset.flag("allow-quorum-loss", Some(ends_cluster)).run(report).await?;
+        }
+        Request::DeleteCredentials => credentials::delete(&admin().await?).await?,
+        Request::Declare(entries) => nodes::declare(&admin().await?, &entries).await?,
+        Request::Mark(marks) => nodes::mark(&admin().await?, &marks).await?,
+        Request::ApplyManifests { objects, timeout } => {
+            cluster::manifests::apply(&admin().await?.with_retry(Duration::ZERO), &objects, timeout).await?;
+        }
+        Request::Drain { node, timeout, force } => {
+            let drain =
+                drain::Drain { node: &node, timeout, force, waiting: &|why| report.say(&format!("draining: {why}")) };
+            let fix = "make room for it elsewhere, or delete it; rollout.force deletes such pods";
+            drain.run(&admin().await?).await.map_err(|error| match error {
+                cluster::Error::Drain { .. } => Failure::from(error).line(fix),
+                other => other.into(),
+            })?;
+        }
+        Request::Uncordon { node } => drain::uncordon(&admin().await?, &node).await?,
+        Request::RemoveNode { node, was_reset } => {
+            let options = workflow::node_remove::Options { kubeconfig: None, allow_quorum_loss: false, yes: was_reset };
+            Box::pin(workflow::node_remove::run(&node, options, report)).await?;
+        }
+    }
+    Ok(Value::Null)
+}
+
+async fn admin() -> Result<Api> {
+    node::admin::connect(ADMIN_CONF, patience()).await
+}
+
+fn patience() -> Duration {
+    Timeouts::default().kubernetes_api_call.as_std()
+}

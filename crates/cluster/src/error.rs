@@ -82,7 +82,7 @@ impl Error {
 /// A line to add to a refusal whose cause the API server does not explain.
 fn advice(message: &str) -> String {
     if message.contains(ETCD_FULL) {
-        format!("\n  etcd is full: {RAISE_QUOTA}")
+        format!("\n  etcd is full: run 'kubewright etcd defrag', or {RAISE_QUOTA}")
     } else if message.contains(r#"User "kubernetes-admin" cannot"#) {
         "\n  admin.conf gets its RBAC from the ClusterRoleBinding kubeadm:cluster-admins; if that was deleted, add \
          --kubeconfig /etc/kubernetes/super-admin.conf"

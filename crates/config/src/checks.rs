@@ -182,3 +182,16 @@ pub(crate) fn discovery_file(text: &str) -> Verdict {
         Some(_) => Err("must be a path or an https:// URL".to_owned()),
     }
 }
+
+pub(crate) fn backup_place(text: &str) -> Verdict {
+    let bucket = text.strip_prefix("s3://").and_then(|rest| rest.split('/').next());
+    let is_bucket = bucket.is_some_and(|it| !it.is_empty() && !it.contains(['@', ':'])) && !text.contains(['?', '#']);
+    match is_bucket || text == crate::Snapshots::NOWHERE || absolute_path(text).is_ok() {
+        true => Ok(text.to_owned()),
+        false => Err("must be an absolute path, s3://BUCKET/PREFIX with no credentials in it, or none".to_owned()),
+    }
+}
+
+pub(crate) fn age_recipient(text: &str) -> Verdict {
+    crate::age_recipient(text).map(|_| text.trim().to_owned()).map_err(|error| error.0)
+}

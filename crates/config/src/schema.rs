@@ -184,7 +184,9 @@ pub(crate) const EXTRAS: Shape = Shape::Object(&[
     object("servingCertificates", &[ENABLED, switch("pinFirstRequest")]),
     object("renewal", &[ENABLED]),
     object("balancer", &[ENABLED, switch("kubeProxy")]),
-    object("snapshots", &[ENABLED, text("every", checks::period), field("keep", Shape::Count(u32::MAX as u64))]),
+    object("snapshots", SNAPSHOTS),
+    object("etcdMaintenance", &[ENABLED]),
+    object("virtualIP", &[ENABLED, text("address", checks::advertise_address), text("interface", checks::any)]),
 ]);
 
 pub(crate) const FLEET: Shape = Shape::Object(&[
@@ -274,6 +276,15 @@ const UPGRADE_PLAN: &[Field] = &[
     ETCD_UPGRADE,
     IGNORE_PREFLIGHT_ERRORS,
     switch("printConfig"),
+];
+
+const SNAPSHOTS: &[Field] = &[
+    ENABLED,
+    text("every", checks::period),
+    field("keep", Shape::Count(u32::MAX as u64)),
+    text("copyTo", checks::backup_place),
+    field("recipients", Shape::List(&Shape::Text(checks::age_recipient))),
+    switch("allowUnencryptedCopies"),
 ];
 
 const SSH: Field = object(

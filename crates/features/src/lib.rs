@@ -5,7 +5,9 @@
 pub mod agent;
 pub mod balancer;
 pub mod daemon;
+pub mod maintenance;
 pub mod renewal;
 pub mod selfhosting;
 pub mod serving;
 pub mod snapshot;
+pub mod virtual_ip;

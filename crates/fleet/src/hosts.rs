@@ -121,17 +121,22 @@ impl<'a, S: Session> Hosts<'a, S> {
                 }
             }
         }
+        Ok(hosts.inspected(spec).await)
+    }
+
+    /// Asks each host what it is now.
+    pub async fn inspected(mut self, spec: &Spec) -> Self {
         let inspect = async |host: Host<'a, S>| {
             let request = Request::Inspect { settings: spec.settings.clone(), files: spec.digests(host.spec.role) };
             (host.get(request).await, host)
         };
-        for (state, host) in each(std::mem::take(&mut hosts.reached), AT_ONCE, inspect).await {
+        for (state, host) in each(std::mem::take(&mut self.reached), AT_ONCE, inspect).await {
             match state {
-                Ok(state) => hosts.reached.push(Host { state, ..host }),
-                Err(failure) => hosts.missing.push((host.spec, failure)),
+                Ok(state) => self.reached.push(Host { state, ..host }),
+                Err(failure) => self.missing.push((host.spec, failure)),
             }
         }
-        Ok(hosts)
+        self
     }
 
     /// The hosts that are control planes already.

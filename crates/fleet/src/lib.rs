@@ -13,6 +13,7 @@ mod marks;
 mod plan;
 mod programs;
 mod protocol;
+pub mod restore;
 pub mod retire;
 pub mod serve;
 mod spec;

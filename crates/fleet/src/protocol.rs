@@ -107,6 +107,23 @@ pub enum Request {
         timeout: Duration,
     },
     Doctor,
+    /// Waits until this host's kube-proxy has heard of a [`Request::TouchEndpoints`].
+    AwaitProxy,
+    /// Runs `node change-address`. `others` has the old and new addresses of the other control planes that have moved.
+    ChangeAddress {
+        own: Option<IpAddr>,
+        others: BTreeMap<IpAddr, IpAddr>,
+    },
+    /// Stops this host's control plane for good. Its data stays.
+    StopControlPlane,
+    /// Restores the uploaded snapshot on this host.
+    Restore {
+        settings: Settings,
+        name: Option<String>,
+        address: Option<IpAddr>,
+    },
+    /// Moves the data of a stopped etcd member to where `reset` keeps it.
+    SetDataAside,
     Reset {
         settings: Settings,
         ends_cluster: bool,
@@ -123,6 +140,7 @@ pub enum Request {
         control_plane: bool,
     },
     DeleteCredentials,
+    TouchEndpoints,
     Declare(BTreeMap<String, BTreeSet<Name>>),
     Mark(BTreeMap<String, Wanted>),
     ApplyManifests {
@@ -227,6 +245,8 @@ pub struct Membership {
     pub version: Option<Version>,
     /// Whether an `upgrade` or `reconfigure` was interrupted.
     pub interrupted: bool,
+    /// The address that it was set up with, if the host no longer has that, or a change of it is unfinished.
+    pub lost_address: Option<IpAddr>,
     /// What `reconfigure` would do.
     pub pending: Vec<String>,
     /// Why that is unknown.
@@ -293,6 +313,8 @@ impl Request {
                 | Self::Configure { .. }
                 | Self::Upgrade { .. }
                 | Self::SwitchKubelet { .. }
+                | Self::ChangeAddress { .. }
+                | Self::Restore { .. }
                 | Self::Reset { .. }
                 | Self::CreateCredentials { .. }
                 | Self::RemoveNode { .. }

@@ -64,7 +64,10 @@ impl Spec {
     }
 
     pub(crate) fn has_endpoint(&self) -> bool {
-        self.documents.get(Kind::Cluster, "controlPlaneEndpoint").is_some()
+        self.documents
+            .get(Kind::Cluster, "controlPlaneEndpoint")
+            .or(self.documents.get(Kind::Extras, "virtualIP.address"))
+            .is_some()
     }
 
     /// The file's ClusterConfiguration, or else `stored`, or else the default. It is for finding out the images.

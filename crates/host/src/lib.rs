@@ -8,6 +8,7 @@ pub mod cri;
 mod error;
 pub mod files;
 pub mod kubelet;
+pub mod link;
 pub mod lock;
 pub mod mounts;
 pub mod net;

@@ -55,7 +55,9 @@ pub fn default_address_of(family: Family) -> Result<Option<IpAddr>> {
         // A kernel with IPv6 turned off has no table for it.
         Family::V6 => optional(files::read_text("/proc/net/ipv6_route"))?.unwrap_or_default(),
     };
-    Ok(choose(family, &table, &assigned()?))
+    let (mut own, borrowed) = (assigned()?, crate::link::last_borrowed());
+    own.retain(|assigned| Some(assigned.address) != borrowed);
+    Ok(choose(family, &table, &own))
 }
 
 struct Assigned {

@@ -48,6 +48,7 @@ const FLAGS: &[(&str, Kind, &str)] = &[
     ("feature-gates", List("NAME=BOOL"), "kubeadm's feature gates"),
     ("force", Switch, "Do not ask for confirmation; in an upgrade, also ignore kubelet version skew"),
     ("groups", List("GROUPS"), "The groups that the token's bearer is in [default: system:bootstrappers:kubeadm:default-node-token]"),
+    ("identity", Text("FILE"), "The age private key of an encrypted snapshot"),
     ("ignore-preflight-errors", List("CHECKS"), "Checks whose errors count as warnings, or 'all'"),
     ("image-repository", Text("REPOSITORY"), "Where the control-plane images come from [default: registry.k8s.io]"),
     ("kubeconfig", Text("FILE"), "The kubeconfig for talking to the cluster [default: /etc/kubernetes/admin.conf]"),

@@ -26,6 +26,7 @@ pub mod self_hosted;
 pub mod state;
 pub mod this_node;
 pub mod units;
+pub mod virtual_ip;
 pub mod watch;
 
 pub use failure::{Failure, Result};

@@ -36,6 +36,7 @@ impl Restarter<'_> {
     pub async fn restart(&self, component: Component) -> Result {
         let runtime = Runtime::connect(&self.node.cri_socket).await?;
         if let Some(old) = running(&runtime, self.node, component).await? {
+            self.spare_virtual_ip(component).await;
             runtime.stop_container(&old.id, GRACE).await?;
             // Removing the sandbox resets the kubelet's back-off, but loses the exited container. Do so only if needed.
             if old.attempt > 0 && Timestamp::now().duration_since(old.created_at) < BACK_OFF_MEMORY {
@@ -43,6 +44,12 @@ impl Restarter<'_> {
             }
         }
         self.until_ready(component).await
+    }
+
+    async fn spare_virtual_ip(&self, component: Component) {
+        if matches!(component, Component::Etcd | Component::ApiServer) {
+            crate::virtual_ip::hand_over().await;
+        }
     }
 
     async fn until_ready(&self, component: Component) -> Result {

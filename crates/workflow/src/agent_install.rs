@@ -52,12 +52,16 @@ pub async fn run(run: Run, kubeconfig: &str) -> Result {
         defaults.serving_certificates.enabled = ca.authority.is_some() && (usual || kubelet[BOOTSTRAP_FIELD] == true);
         defaults.renewal.enabled = true;
         defaults.snapshots.enabled = cluster.etcd.local().is_some();
+        defaults.etcd_maintenance.enabled = defaults.snapshots.enabled;
         // With ControlPlaneKubeletLocalMode off, the operator wants kubelets to use the endpoint.
         defaults.balancer.enabled |= cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
     }
     let extras = document.over(defaults);
-    live.stored.replace(api, &Stored { extras, ..live.stored.clone() }).await?;
-    agent::install(context, api, &cluster, extras).await?;
+    if extras.virtual_ip != live.stored.extras.virtual_ip {
+        return Err(Failure::new("'kubewright reconfigure' changes a cluster's virtual IP; nothing was changed"));
+    }
+    live.stored.replace(api, &Stored { extras: extras.clone(), ..live.stored.clone() }).await?;
+    agent::install(context, api, &cluster, &extras).await?;
     if extras.serving_certificates.enabled {
         request_certificates(live).await?;
     }

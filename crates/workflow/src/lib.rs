@@ -3,10 +3,12 @@
 //! This crate decides what happens in which order, and what the operator is told. It parses no command line and owns
 //! no terminal.
 
+pub mod address;
 pub mod after_renewal;
 pub mod agent_install;
 pub mod assets;
 mod context;
+pub mod defrag;
 mod difference;
 pub mod doctor;
 pub mod etcd_members;

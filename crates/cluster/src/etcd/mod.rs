@@ -3,6 +3,7 @@
 mod keys;
 mod quorum;
 mod snapshot;
+mod space;
 
 use std::{
     fmt,
@@ -63,6 +64,10 @@ pub struct Status {
     pub version: String,
     /// The size of its database in bytes.
     pub size: i64,
+    /// How much of that holds data. Defragmenting gives the rest back.
+    pub in_use: i64,
+    /// The revision of its last write.
+    pub revision: i64,
 }
 
 /// A member, and its answer or the reason for its silence.
@@ -102,7 +107,15 @@ impl Etcd {
     pub async fn status(&self, endpoint: &str) -> Result<Status> {
         let status = self.call(endpoint, READ_TIMEOUT, async |client| client.status().await).await?;
         let id = status.header().map(|header| header.member_id()).unwrap_or_default();
-        Ok(Status { id, leader: status.leader(), version: status.version().to_owned(), size: status.db_size() })
+        let revision = status.header().map(|header| header.revision()).unwrap_or_default();
+        Ok(Status {
+            id,
+            leader: status.leader(),
+            version: status.version().to_owned(),
+            size: status.db_size(),
+            in_use: status.raft_used_db_size(),
+            revision,
+        })
     }
 
     /// Lists the members and asks each for its status.
@@ -143,6 +156,13 @@ impl Etcd {
     /// Removes a member.
     pub async fn remove(&self, endpoint: &str, id: u64) -> Result<()> {
         self.call(endpoint, CHANGE_TIMEOUT, async |client| client.member_remove(id).await).await.map(drop)
+    }
+
+    /// Tells all members where one of them is reached from now on.
+    pub async fn set_peer_url(&self, endpoint: &str, id: u64, url: &str) -> Result<()> {
+        self.call(endpoint, CHANGE_TIMEOUT, async |client| client.member_update(id, [url.to_owned()]).await)
+            .await
+            .map(drop)
     }
 
     /// Has the leader, at `endpoint`, hand over to another member.

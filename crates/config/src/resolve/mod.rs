@@ -76,6 +76,9 @@ impl Documents {
         let written = self.get(Kind::Init, "localAPIEndpoint.bindPort").and_then(Value::as_u64);
         let port = written.and_then(|port| u16::try_from(port).ok()).filter(|&port| port != 0);
         let port = port.unwrap_or(ApiEndpoint::DEFAULT_PORT);
+        let virtual_ip = self.extras().ok().and_then(|extras| extras.over(crate::Extras::NONE).virtual_ip);
+        let by_default = virtual_ip.map(|it| std::net::SocketAddr::new(it.address, port).into());
+        cluster.control_plane_endpoint = cluster.control_plane_endpoint.or(by_default);
         cluster.control_plane_endpoint =
             cluster.control_plane_endpoint.map(|endpoint| endpoint.with_default_port(port));
         Ok(cluster)
@@ -114,6 +117,18 @@ impl Documents {
         draft.settle();
         if draft.is("balancer.kubeProxy", true) && draft.is("balancer.enabled", false) {
             draft.refuse("balancer.kubeProxy", "kube-proxy cannot use a balancer that is not enabled");
+        }
+        let copies = draft.get("snapshots.copyTo").is_some_and(|place| place != crate::Snapshots::NOWHERE);
+        if copies
+            && draft.list("snapshots.recipients").is_empty()
+            && !draft.is("snapshots.allowUnencryptedCopies", true)
+        {
+            let message = "a snapshot holds the cluster's keys: list recipients, or set allowUnencryptedCopies";
+            draft.refuse("snapshots.copyTo", message);
+        }
+        if (draft.has("virtualIP.interface") || draft.is("virtualIP.enabled", true)) && !draft.has("virtualIP.address")
+        {
+            draft.refuse("virtualIP.address", "is required");
         }
         draft.finish("")
     }

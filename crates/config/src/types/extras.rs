@@ -1,5 +1,7 @@
 //! What kubewright does beyond kubeadm, and the document that chooses it.
 
+use std::net::IpAddr;
+
 use serde::{Deserialize, Serialize};
 
 use super::is_default;
@@ -15,7 +17,7 @@ words! {
 }
 
 /// The extras of a cluster. Serialised, it is a complete `Extras` document.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", tag = "kind")]
 pub struct Extras {
     /// The version of the wire form.
@@ -23,11 +25,17 @@ pub struct Extras {
     /// Signed kubelet serving certificates and their approver.
     pub serving_certificates: ServingCertificates,
     /// Leaf certificates renew themselves.
-    pub renewal: Renewal,
+    pub renewal: Switch,
     /// Every kubelet reaches every API server.
     pub balancer: Balancer,
     /// Regular snapshots of etcd.
     pub snapshots: Snapshots,
+    /// etcd is compacted and defragmented when it needs to be.
+    #[serde(default)]
+    pub etcd_maintenance: Switch,
+    /// An address that one control plane holds.
+    #[serde(rename = "virtualIP", default, skip_serializing_if = "Option::is_none")]
+    pub virtual_ip: Option<VirtualIp>,
 }
 
 impl Extras {
@@ -40,9 +48,18 @@ impl Extras {
         Self {
             api_version: ExtrasVersion::V1Alpha1,
             serving_certificates: ServingCertificates { enabled, pin_first_request: true },
-            renewal: Renewal { enabled },
+            renewal: Switch { enabled },
             balancer: Balancer { enabled, kube_proxy: false },
-            snapshots: Snapshots { enabled, every: Duration::from_hours(6), keep: 8 },
+            snapshots: Snapshots {
+                enabled,
+                every: Duration::from_hours(6),
+                keep: 8,
+                copy_to: None,
+                recipients: Vec::new(),
+                allow_unencrypted_copies: false,
+            },
+            etcd_maintenance: Switch { enabled },
+            virtual_ip: None,
         }
     }
 }
@@ -57,10 +74,10 @@ pub struct ServingCertificates {
     pub pin_first_request: bool,
 }
 
-/// The renewal of leaf certificates.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// An extra that has no settings.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Renewal {
+pub struct Switch {
     /// Whether it is on.
     pub enabled: bool,
 }
@@ -76,7 +93,7 @@ pub struct Balancer {
 }
 
 /// Regular snapshots of etcd.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Snapshots {
     /// Whether it is on.
@@ -85,10 +102,34 @@ pub struct Snapshots {
     pub every: Duration,
     /// How many are kept.
     pub keep: u32,
+    /// A directory or an `s3://` URL that gets a copy of each.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub copy_to: Option<String>,
+    /// The age public keys to encrypt to.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recipients: Vec<String>,
+    /// Whether copies are made even with no recipients.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_unencrypted_copies: bool,
+}
+
+impl Snapshots {
+    /// The `copyTo` that turns copies off.
+    pub const NOWHERE: &str = "none";
+}
+
+/// An address that one control plane holds, and announces on its link.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VirtualIp {
+    /// The address.
+    pub address: IpAddr,
+    /// The interface, if not the one whose network has the address.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interface: Option<String>,
 }
 
 /// An `Extras` document as written: what it leaves out is `None`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ExtrasDocument {
     /// See [`Extras::serving_certificates`].
@@ -96,26 +137,41 @@ pub struct ExtrasDocument {
     pub serving_certificates: ServingCertificatesDocument,
     /// See [`Extras::renewal`].
     #[serde(default, skip_serializing_if = "is_default")]
-    pub renewal: RenewalDocument,
+    pub renewal: SwitchDocument,
     /// See [`Extras::balancer`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub balancer: BalancerDocument,
     /// See [`Extras::snapshots`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub snapshots: SnapshotsDocument,
+    /// See [`Extras::etcd_maintenance`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub etcd_maintenance: SwitchDocument,
+    /// See [`Extras::virtual_ip`].
+    #[serde(rename = "virtualIP", default, skip_serializing_if = "is_default")]
+    pub virtual_ip: VirtualIpDocument,
 }
 
 impl ExtrasDocument {
     /// `defaults`, with whatever this document says in their place.
     pub fn over(&self, defaults: Extras) -> Extras {
-        let Extras { api_version, serving_certificates: serving, renewal, balancer, snapshots } = defaults;
+        let Extras {
+            api_version,
+            serving_certificates: serving,
+            renewal,
+            balancer,
+            snapshots,
+            etcd_maintenance,
+            virtual_ip,
+        } = defaults;
+        let (own, written_ip) = (self.snapshots.clone(), self.virtual_ip.clone());
         Extras {
             api_version,
             serving_certificates: ServingCertificates {
                 enabled: self.serving_certificates.enabled.unwrap_or(serving.enabled),
                 pin_first_request: self.serving_certificates.pin_first_request.unwrap_or(serving.pin_first_request),
             },
-            renewal: Renewal { enabled: self.renewal.enabled.unwrap_or(renewal.enabled) },
+            renewal: Switch { enabled: self.renewal.enabled.unwrap_or(renewal.enabled) },
             balancer: Balancer {
                 enabled: self.balancer.enabled.unwrap_or(balancer.enabled),
                 kube_proxy: self.balancer.kube_proxy.unwrap_or(balancer.kube_proxy),
@@ -124,7 +180,14 @@ impl ExtrasDocument {
                 enabled: self.snapshots.enabled.unwrap_or(snapshots.enabled),
                 every: self.snapshots.every.unwrap_or(snapshots.every),
                 keep: self.snapshots.keep.unwrap_or(snapshots.keep),
+                copy_to: own.copy_to.or(snapshots.copy_to).filter(|place| place != Snapshots::NOWHERE),
+                recipients: own.recipients.unwrap_or(snapshots.recipients),
+                allow_unencrypted_copies: own.allow_unencrypted_copies.unwrap_or(snapshots.allow_unencrypted_copies),
             },
+            etcd_maintenance: Switch { enabled: self.etcd_maintenance.enabled.unwrap_or(etcd_maintenance.enabled) },
+            virtual_ip: (written_ip.address.map(|address| VirtualIp { address, interface: written_ip.interface }))
+                .or(virtual_ip)
+                .filter(|_| written_ip.enabled != Some(false)),
         }
     }
 }
@@ -141,11 +204,11 @@ pub struct ServingCertificatesDocument {
     pub pin_first_request: Option<bool>,
 }
 
-/// [`Renewal`] as written.
+/// [`Switch`] as written.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub struct RenewalDocument {
-    /// See [`Renewal::enabled`].
+pub struct SwitchDocument {
+    /// See [`Switch::enabled`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub enabled: Option<bool>,
 }
@@ -163,7 +226,7 @@ pub struct BalancerDocument {
 }
 
 /// [`Snapshots`] as written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SnapshotsDocument {
     /// See [`Snapshots::enabled`].
@@ -175,4 +238,27 @@ pub struct SnapshotsDocument {
     /// See [`Snapshots::keep`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub keep: Option<u32>,
+    /// See [`Snapshots::copy_to`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub copy_to: Option<String>,
+    /// See [`Snapshots::recipients`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub recipients: Option<Vec<String>>,
+    /// See [`Snapshots::allow_unencrypted_copies`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub allow_unencrypted_copies: Option<bool>,
+}
+
+/// [`VirtualIp`] as written.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct VirtualIpDocument {
+    /// False takes a cluster's virtual IP away.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enabled: Option<bool>,
+    /// See [`VirtualIp::address`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub address: Option<IpAddr>,
+    /// See [`VirtualIp::interface`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub interface: Option<String>,
 }

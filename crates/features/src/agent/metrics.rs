@@ -24,6 +24,13 @@ pub static VERDICTS: Metric = metric("approver_verdicts_total", "verdict", "Verd
 pub static PENDING: Metric = metric("approver_pending_requests", "", "CSRs that this approver leaves pending.");
 pub static LAST_SNAPSHOT: Metric =
     metric("last_snapshot_timestamp_seconds", "", "When the newest scheduled snapshot was taken.");
+pub static LAST_COPY: Metric =
+    metric("last_snapshot_copy_timestamp_seconds", "", "When the newest snapshot that has a verified copy was taken.");
+pub static ETCD_SIZE: Metric = metric("etcd_database_bytes", "", "The size of this host's etcd database.");
+pub static ETCD_IN_USE: Metric = metric("etcd_database_in_use_bytes", "", "How much of it holds data.");
+pub static ETCD_QUOTA: Metric = metric("etcd_quota_bytes", "", "The size at which etcd refuses writes.");
+pub static DEFRAGMENTATIONS: Metric = metric("etcd_defragmentations_total", "", "Rounds by this process.");
+pub static VIRTUAL_IP: Metric = metric("virtual_ip_holder", "", "1 if this node holds the virtual IP.");
 pub static CHECKPOINT_ACTIVE: Metric =
     metric("checkpoint_active", "component", "1 if a static pod stands in for a self-hosted one.");
 pub static JOB_FAILING: Metric = metric("agent_job_failing", "job_name", "1 if a job's last round failed.");

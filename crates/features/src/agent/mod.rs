@@ -144,7 +144,12 @@ fn ca_pins(cluster: &ClusterConfiguration) -> Result<Vec<String>> {
 
 /// Whether any of these extras is the agent's job.
 pub fn is_needed(extras: &Extras) -> bool {
-    extras.serving_certificates.enabled || extras.renewal.enabled || extras.snapshots.enabled
+    let Extras { serving_certificates, renewal, snapshots, etcd_maintenance, virtual_ip, .. } = extras;
+    serving_certificates.enabled
+        || renewal.enabled
+        || snapshots.enabled
+        || etcd_maintenance.enabled
+        || virtual_ip.is_some()
 }
 
 /// Gives the agent its RBAC, identity and unit, and returns once it runs. `admin` is an administrator's client.
@@ -152,7 +157,7 @@ pub async fn install(
     admin: &Api,
     node: &Node,
     cluster: &ClusterConfiguration,
-    extras: Extras,
+    extras: &Extras,
     timeout: Duration,
     report: &dyn Report,
 ) -> Result {
@@ -162,7 +167,7 @@ pub async fn install(
 
     identify_cluster(admin, cluster).await?;
     let before = Settings::load().ok();
-    let settings = Settings::new(node, cluster, extras)?;
+    let settings = Settings::new(node, cluster, extras.clone())?;
     let changed = before.as_ref() != Some(&settings);
     settings.store()?;
     if settings.pki().load_ca(&CA)?.authority.is_some() {

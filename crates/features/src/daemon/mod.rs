@@ -14,10 +14,10 @@ use tokio::{
 
 use crate::{
     agent::{Settings, context::Agent},
-    renewal,
+    maintenance, renewal,
     selfhosting::checkpointer,
     serving::approver,
-    snapshot,
+    snapshot, virtual_ip,
 };
 
 const CA_CHECK_EVERY: Duration = Duration::from_secs(2);
@@ -81,6 +81,8 @@ async fn work(state: &State) -> Result<Infallible> {
         never = checkpointer::run(&agent) => Ok(never),
         never = renewal::restarts::run(&agent) => Ok(never),
         never = snapshot::job::run(&agent) => Ok(never),
+        never = maintenance::job::run(&agent) => Ok(never),
+        never = virtual_ip::job::run(&agent) => Ok(never),
         never = approver::run(&agent) => Ok(never),
         never = follow_settings(&agent) => Ok(never),
         never = agent.record_events(events) => Ok(never),

@@ -98,7 +98,7 @@ impl Snapshot {
             snapshot.unpack(file)?;
         } else if start.get(16..) != Some(&BOLT_MAGIC.to_le_bytes()) {
             return Err(Failure::new(format!("{} is neither kubewright's snapshot nor etcd's", path.display()))
-                .line("if it is compressed or encrypted, undo that first"));
+                .line("if it is compressed, undo that first"));
         } else if size % SECTOR == 0 {
             return Err(damaged(path, "it has no checksum at its end")
                 .line("it is cut short, or is a copy of member/snap/db, which cannot be verified"));

@@ -1,5 +1,6 @@
 //! Taking this host's scheduled snapshots. The files themselves say when the next is due, so a restart loses nothing.
 
+mod copies;
 mod superseded;
 
 use std::{convert::Infallible, time::Duration};
@@ -12,7 +13,7 @@ use crate::{
     agent::{context::Agent, metrics::LAST_SNAPSHOT},
     snapshot::{
         self, Output, Prepared,
-        schedule::{DIR, Series},
+        schedule::{DIR, Series, is_encrypted},
     },
 };
 
@@ -23,6 +24,7 @@ const LONGEST_BACK_OFF: Duration = Duration::from_hours(1);
 pub async fn run(agent: &Agent) -> Infallible {
     tokio::select! {
         never = schedule(agent) => never,
+        never = copies::run(agent) => never,
         never = superseded::run(agent) => never,
     }
 }
@@ -30,7 +32,7 @@ pub async fn run(agent: &Agent) -> Infallible {
 async fn schedule(agent: &Agent) -> Infallible {
     let (mut failures, mut complete) = (0, Ok(()));
     loop {
-        let (mut pause, snapshots) = (LOOK_EVERY, agent.settings().extras.snapshots);
+        let (mut pause, snapshots) = (LOOK_EVERY, agent.settings().extras.snapshots.clone());
         if snapshots.enabled {
             let result = round(agent, &mut complete).await;
             failures = if result.is_ok() { 0 } else { failures + 1 };
@@ -53,11 +55,13 @@ async fn round(agent: &Agent, complete: &mut Result) -> Result<Duration> {
     let (settings, now) = (agent.settings(), Timestamp::now());
     let identity = settings.cluster_identity()?;
     let (series, every) = (Series::new(DIR, &identity.snapshot_series), settings.extras.snapshots.every.as_std());
+    let encrypts = !settings.extras.snapshots.recipients.is_empty();
     if let Some(last) = series.times(now)?.pop() {
         agent.metrics.set(&LAST_SNAPSHOT, "", last.as_second());
         let age = now.duration_since(last).unsigned_abs();
-        if age < every {
-            return Ok(every - age);
+        // A change of the setting takes effect at once, so that there is something to copy.
+        if age < every && (is_encrypted(&series.path(last)) == encrypts || age < BUSY) {
+            return Ok((every - age).min(if age < BUSY { BUSY } else { every }));
         }
     }
     let stored = snapshot::configuration(agent.api().await.ok().as_deref()).await?;
@@ -67,7 +71,7 @@ async fn round(agent: &Agent, complete: &mut Result) -> Result<Duration> {
     host::files::make_dir(DIR, 0o700)?;
     let prepared = Prepared::new(stored, agent).await?;
     // Creating the file also clears what a killed save has left.
-    let output = Output::file(&series.path(now))?;
+    let output = Output::file(&series.new_path(now, encrypts))?.encrypted_to(&settings.extras.snapshots.recipients)?;
     series.make_room(prepared.size(), now)?;
     *complete = prepared.save(output).await?;
     tracing::info!("saved {}", series.path(now).display());

@@ -2,10 +2,13 @@
 
 mod archive;
 mod database;
+pub mod fetch;
 pub(crate) mod job;
 mod output;
+pub mod place;
 mod referred;
 pub mod room;
+mod s3;
 pub mod schedule;
 pub mod superseded;
 pub mod tarball;

@@ -10,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use age::stream::StreamWriter;
 use host::files::{PRIVATE, Pending};
 use node::{Failure, Result};
 
@@ -18,7 +19,13 @@ const STANDARD_OUTPUT: [&str; 4] = ["-", "/dev/stdout", "/dev/fd/1", "/proc/self
 /// A destination that is being written.
 pub struct Output {
     path: PathBuf,
-    sink: Sink,
+    is_file: bool,
+    writer: Writer,
+}
+
+enum Writer {
+    Plain(Sink),
+    Encrypted(Box<StreamWriter<Sink>>),
 }
 
 enum Sink {
@@ -29,7 +36,11 @@ enum Sink {
 impl Output {
     /// A file with mode 0600.
     pub fn file(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.into(), sink: Sink::File(Pending::create(path, PRIVATE)?) })
+        Ok(Self {
+            path: path.into(),
+            is_file: true,
+            writer: Writer::Plain(Sink::File(Pending::create(path, PRIVATE)?)),
+        })
     }
 
     /// What a user named: a file, a pipe, a device, or `-` for standard output.
@@ -55,7 +66,25 @@ impl Output {
             // The shell created the redirected file with the user's umask.
             stream.set_permissions(Permissions::from_mode(PRIVATE)).map_err(unwritable(path))?;
         }
-        Ok(Self { path: path.into(), sink: Sink::Stream(stream) })
+        Ok(Self::stream(path, stream))
+    }
+
+    /// A file that is open already. `name` is for messages.
+    pub fn stream(name: &Path, stream: File) -> Self {
+        Self { path: name.into(), is_file: false, writer: Writer::Plain(Sink::Stream(stream)) }
+    }
+
+    /// Encrypts all that follows to these age public keys, if there are any.
+    pub fn encrypted_to(self, recipients: &[String]) -> Result<Self> {
+        let keys = recipients.iter().map(|text| config::age_recipient(text)).collect::<Result<Vec<_>, _>>()?;
+        let writer = match self.writer {
+            Writer::Plain(sink) if !keys.is_empty() => {
+                let encryptor = age::Encryptor::with_recipients(keys.iter().map(AsRef::as_ref))?;
+                Writer::Encrypted(Box::new(encryptor.wrap_output(sink)?))
+            }
+            other => other,
+        };
+        Ok(Self { writer, ..self })
     }
 
     /// Refuses a remote location. `s3://bucket/x` and `host:/x` are valid local paths too, and nobody means them so.
@@ -64,7 +93,7 @@ impl Output {
         if first.contains(':') && (rest.starts_with('/') || !Path::new(first).is_dir()) {
             // The rest of a URL may hold a password.
             let place = first.split(':').next().unwrap_or_default();
-            return Err(Failure::new(format!("\"{place}:\" names a remote location, and snapshots are local files"))
+            return Err(Failure::new(format!("\"{place}:\" names a remote location, and only s3:// is known"))
                 .line("'etcd snapshot save -' writes to standard output, for a program that uploads it")
                 .line("for a local path, start the name with ./"));
         }
@@ -78,24 +107,45 @@ impl Output {
 
     /// The path of the file that it will become, unless it is a stream.
     pub fn path(&self) -> Option<&Path> {
-        matches!(self.sink, Sink::File(_)).then_some(&self.path)
+        self.is_file.then_some(&self.path)
     }
 
     /// Adds to the content.
     pub fn append(&mut self, content: &[u8]) -> Result {
-        match &mut self.sink {
-            Sink::File(file) => Ok(file.append(content)?),
-            Sink::Stream(stream) => stream.write_all(content).map_err(unwritable(&self.path)),
-        }
+        let written = match &mut self.writer {
+            Writer::Plain(sink) => sink.write_all(content),
+            Writer::Encrypted(writer) => writer.write_all(content),
+        };
+        written.map_err(unwritable(&self.path))
     }
 
     /// Ends it, durably where it is on a disk.
     pub fn commit(self) -> Result {
-        match self.sink {
+        let sink = match self.writer {
+            Writer::Plain(sink) => sink,
+            Writer::Encrypted(writer) => writer.finish().map_err(unwritable(&self.path))?,
+        };
+        match sink {
             Sink::File(file) => Ok(file.commit()?),
             Sink::Stream(stream) if is_regular(&stream) => stream.sync_all().map_err(unwritable(&self.path)),
             Sink::Stream(_) => Ok(()),
         }
+    }
+}
+
+impl Write for Sink {
+    fn write(&mut self, content: &[u8]) -> io::Result<usize> {
+        match self {
+            Self::File(file) => match file.append(content) {
+                Err(host::Error::Io { cause, .. }) => Err(cause),
+                other => other.map(|()| content.len()).map_err(io::Error::other),
+            },
+            Self::Stream(stream) => stream.write(content),
+        }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
     }
 }
 

@@ -10,6 +10,8 @@ use super::room::{self, Spare};
 
 /// The directory of scheduled snapshots.
 pub const DIR: &str = "/var/lib/kubewright/snapshots";
+/// What the name of an encrypted snapshot ends in.
+pub const ENCRYPTED: &str = ".age";
 const TIME: &str = "%Y%m%dT%H%M%SZ";
 
 /// The scheduled snapshots of one cluster in one directory. No other file there is ever touched.
@@ -26,19 +28,34 @@ impl Series {
         Self { directory: directory.as_ref().to_owned(), prefix: format!("scheduled-{cluster}-") }
     }
 
-    /// The path for one that is taken at this time.
+    /// The path of the one that was taken at this time, or else for one that is taken then and not encrypted.
     pub fn path(&self, at: Timestamp) -> PathBuf {
-        self.directory.join(format!("{}{}.tar", self.prefix, at.strftime(TIME)))
+        Some(self.new_path(at, true)).filter(|path| path.exists()).unwrap_or_else(|| self.new_path(at, false))
+    }
+
+    /// The path for one that is taken at this time.
+    pub fn new_path(&self, at: Timestamp, encrypted: bool) -> PathBuf {
+        self.directory.join(self.name(at, "", encrypted))
+    }
+
+    /// A snapshot's file name. Control planes may copy to one place, so there `suffix` tells whose it is.
+    pub fn name(&self, at: Timestamp, suffix: &str, encrypted: bool) -> String {
+        format!("{}{}{suffix}.tar{}", self.prefix, at.strftime(TIME), if encrypted { ENCRYPTED } else { "" })
+    }
+
+    /// When the snapshot with this file name was taken, if it is of this series and has this `suffix`.
+    pub fn time_of(&self, name: &str, suffix: &str) -> Option<Timestamp> {
+        let text = name.strip_prefix(&self.prefix)?.split(['-', '.']).next()?;
+        let at = TimeZone::UTC.to_timestamp(DateTime::strptime(TIME, text).ok()?).ok()?;
+        (self.name(at, suffix, name.ends_with(ENCRYPTED)) == name).then_some(at)
     }
 
     /// When each snapshot was taken, oldest first. Times after `now` come from a wrong clock, and are ignored.
     pub fn times(&self, now: Timestamp) -> Result<Vec<Timestamp>> {
-        let time = |path: &PathBuf| {
-            let text = path.file_name()?.to_str()?.strip_prefix(&self.prefix)?.strip_suffix(".tar")?;
-            let at = TimeZone::UTC.to_timestamp(DateTime::strptime(TIME, text).ok()?).ok()?;
-            (at <= now && self.path(at) == *path).then_some(at)
-        };
-        Ok(files::list(&self.directory)?.iter().filter_map(time).collect())
+        let time = |path: &PathBuf| self.time_of(path.file_name()?.to_str()?, "").filter(|at| *at <= now);
+        let mut times = Vec::from_iter(files::list(&self.directory)?.iter().filter_map(time));
+        times.dedup();
+        Ok(times)
     }
 
     /// Deletes the oldest snapshots until `size` more bytes leave enough disk space for etcd and the kubelet.
@@ -74,6 +91,11 @@ impl Series {
         }
         Ok(())
     }
+}
+
+/// Whether a scheduled snapshot is encrypted.
+pub fn is_encrypted(path: &Path) -> bool {
+    path.to_string_lossy().ends_with(ENCRYPTED)
 }
 
 #[cfg(test)]

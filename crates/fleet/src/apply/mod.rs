@@ -1,7 +1,8 @@
 //! `fleet apply`: look, plan, ask, and take the steps.
 
+mod addresses;
 mod steps;
-mod supply;
+pub(crate) mod supply;
 
 use node::{Failure, Result};
 use serde::Serialize;
@@ -30,7 +31,7 @@ pub struct Options {
 pub struct Outcome {
     /// `unchanged`, `planned`, `done` or `failed`.
     pub result: &'static str,
-    kubernetes_version: config::Version,
+    kubernetes_version: Option<config::Version>,
     /// The plan.
     pub steps: Vec<StepOutcome>,
     /// What the operator should know, and no step changes.
@@ -64,7 +65,18 @@ pub struct HostFailure {
 /// Makes the cluster match `spec`. An error means that nothing was changed; later failures are in the outcome.
 pub async fn run(spec: &Spec, transport: &impl Transport, console: &dyn Console, options: Options) -> Result<Outcome> {
     let access = if options.dry_run { Access::Look } else { Access::Change };
-    let hosts = &Hosts::open(spec, &spec.fleet.hosts, transport, console, access).await?;
+    let mut hosts = Hosts::open(spec, &spec.fleet.hosts, transport, console, access).await?;
+    // Until these are repaired, there may be no API to plan the rest with.
+    if let Some(moves) = addresses::Moves::find(&hosts)? {
+        moves.describe().for_each(|line| console.say(&line));
+        if options.dry_run {
+            return Ok(moves.planned(spec));
+        }
+        confirm(console, options, "Change these addresses?").await?;
+        moves.carry_out(spec).await?;
+        hosts = hosts.inspected(spec).await;
+    }
+    let hosts = &hosts;
     let survey = Request::Survey { documents: spec.cluster_documents(), manifests: spec.manifests.clone() };
     let (leader, cluster) = hosts.survey(survey).await.map_err(|it| it.lines(other_clusters(hosts)))?.unzip();
     let programs = &Programs::of(spec);
@@ -80,9 +92,7 @@ pub async fn run(spec: &Spec, transport: &impl Transport, console: &dyn Console,
         console.say(&format!("{which} the file; nothing was changed"));
         return Ok(outcome.closed("unchanged"));
     }
-    if !options.dry_run && !options.yes && !console.confirm("Apply this plan?").await {
-        return Err(Failure::new("nothing was changed, as the answer was not yes").line("--yes goes on without asking"));
-    }
+    confirm(console, options, "Apply this plan?").await?;
     // A dry run downloads nothing, but does find what a bundle lacks.
     if !options.dry_run || programs.bundle.is_some() {
         supply::check(&facts, &plan, console).await.map_err(|failure| failure.line("nothing was changed"))?;
@@ -109,6 +119,13 @@ pub async fn run(spec: &Spec, transport: &impl Transport, console: &dyn Console,
     Ok(outcome.closed("done"))
 }
 
+async fn confirm(console: &dyn Console, options: Options, question: &str) -> Result {
+    if options.dry_run || options.yes || console.confirm(question).await {
+        return Ok(());
+    }
+    Err(Failure::new("nothing was changed, as the answer was not yes").line("--yes goes on without asking"))
+}
+
 impl Outcome {
     fn new<S: crate::hosts::Session>(plan: &Plan, facts: &Facts<S>) -> Self {
         let steps = plan.steps.iter().map(|step| {
@@ -120,7 +137,7 @@ impl Outcome {
             facts.hosts.missing.iter().map(|(host, why)| HostFailure { host: label(host), error: why.to_string() });
         Self {
             result: "planned",
-            kubernetes_version: plan.version.clone(),
+            kubernetes_version: Some(plan.version.clone()),
             steps: steps.collect(),
             notes: plan.notes.clone(),
             failures: failures.collect(),

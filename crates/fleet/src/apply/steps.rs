@@ -91,7 +91,7 @@ impl<'a, S: Session> Runner<'a, S> {
             Action::Join => return self.join(hosts).await,
             Action::Reconfigure(stores) => return Ok(self.reconfigure(hosts, *stores).await),
             Action::SwitchKubelet(version) => {
-                return Ok(self.rolling(hosts, async |host| self.switch_kubelet(host, version).await).await);
+                return Ok(self.switch_kubelets(hosts, version).await);
             }
             Action::Upgrade(version, part) => {
                 let request = Request::Upgrade { settings: settings(), version: version.clone(), part: *part };
@@ -138,15 +138,50 @@ impl<'a, S: Session> Runner<'a, S> {
             host.ask(Request::Configure { settings, files, documents }).await
         };
         let (first, rest) = hosts.split_at(usize::from(stores).min(hosts.len()));
-        let mut failures = self.rolling(first, async |host| configure(host, spec.cluster_documents()).await).await;
-        // API servers start to verify kubelets only once the last one has a serving certificate.
-        let again = Vec::from_iter(hosts.iter().copied().filter(|it| stores && self.host(*it).spec.is_control_plane()));
-        for round in [rest, &again] {
+        // Some changes have a second round, which needs the first on every node: a new endpoint, and the verification
+        // of kubelets. Where there is none, the second finds nothing to do.
+        for _ in 0..=usize::from(stores) {
+            let mut failures = self.rolling(first, async |host| configure(host, spec.cluster_documents()).await).await;
             if failures.is_empty() {
-                failures = self.rolling(round, async |host| configure(host, None).await).await;
+                failures = self.rolling(rest, async |host| configure(host, None).await).await;
+            }
+            if !failures.is_empty() {
+                return failures;
             }
         }
-        failures
+        Vec::new()
+    }
+
+    /// Each control plane's turn may restart its API server, which costs every kube-proxy behind it its watches.
+    async fn switch_kubelets(&self, hosts: &[usize], version: &Version) -> Failures {
+        let (first, workers) = hosts.split_at(hosts.partition_point(|it| self.host(*it).spec.is_control_plane()));
+        let switch = async |host: &Host<S>| {
+            let has_workloads = self.facts.node(host).is_some_and(|node| node.marks.taints.is_empty());
+            if host.spec.is_control_plane() && has_workloads {
+                self.await_proxies().await;
+            }
+            self.switch_kubelet(host, version).await
+        };
+        let failures = self.rolling(first, &switch).await;
+        if !failures.is_empty() || workers.is_empty() {
+            return failures;
+        }
+        self.await_proxies().await;
+        self.rolling(workers, &switch).await
+    }
+
+    /// A host that fails here fails its own step too.
+    async fn await_proxies(&self) {
+        let nodes = self.facts.hosts.reached.iter().filter(|host| host.member().is_some());
+        let touch = async {
+            while self.leader.ask(Request::TouchEndpoints).await.is_ok() {
+                tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+            }
+        };
+        tokio::select! {
+            _ = each(nodes, AT_ONCE, async |host| host.ask(Request::AwaitProxy).await) => {}
+            () = touch => {}
+        }
     }
 
     async fn switch_kubelet(&self, host: &Host<'_, S>, version: &Version) -> Result {

@@ -214,7 +214,7 @@ impl<'a, S: Session> Facts<'a, S> {
     }
 
     /// The Node of a host that has joined, or begun to.
-    fn node(&self, host: &Host<S>) -> Option<&'a crate::protocol::NodeState> {
+    pub fn node(&self, host: &Host<S>) -> Option<&'a crate::protocol::NodeState> {
         self.cluster?.nodes.get(host.name()).filter(|_| host.state.node.is_some())
     }
 

@@ -39,6 +39,11 @@ impl Child {
         self
     }
 
+    pub fn word(mut self, word: impl Display) -> Self {
+        self.command.arg(word.to_string());
+        self
+    }
+
     pub fn ignoring(self, settings: &Settings) -> Self {
         self.flag("ignore-preflight-errors", Some(settings.ignored_checks.join(",")))
     }

@@ -63,6 +63,10 @@ async fn membership(settings: &Settings, digests: &BTreeMap<String, String>) -> 
     let (mut membership, node) = (on_disk()?, node::this_node::read()?);
     let local = node::engine::LocalNode::new(&node, None, paths::ADMIN_CONF, Default::default(), &node::Silent);
     membership.interrupted = node::engine::is_unfinished(&local)?;
+    membership.lost_address = workflow::address::lost()?;
+    if membership.lost_address.is_some() {
+        return Ok(membership);
+    }
     let ask = async {
         // This tries each API server once, so that an outage is not waited for.
         let api = node::admin::connect(paths::KUBELET_CONF, Duration::ZERO).await?;

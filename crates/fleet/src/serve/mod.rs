@@ -14,7 +14,10 @@ mod lock;
 mod nodes;
 mod packages;
 mod prepare;
+mod proxy;
+mod restore;
 mod runtime;
+mod static_pods;
 mod survey;
 mod upgrade;
 
@@ -101,6 +104,20 @@ async fn answer(request: Request, report: &dyn Report, lock: &RefCell<Option<Fle
             let reset = Child::own(&["reset", "--force"]).flag("cri-socket", settings.cri_socket);
             reset.flag("allow-quorum-loss", Some(ends_cluster)).run(report).await?;
         }
+        Request::AwaitProxy => proxy::await_change(report).await?,
+        Request::TouchEndpoints => proxy::touch_endpoints(&admin().await?).await?,
+        Request::ChangeAddress { own, others } => {
+            let mut change = Child::installed(&["node", "change-address", "--yes"]);
+            change = own.into_iter().fold(change, Child::word);
+            others
+                .iter()
+                .fold(change, |change, (old, new)| change.flag("moved", Some(format!("{old}={new}"))))
+                .run(report)
+                .await?;
+        }
+        Request::StopControlPlane => restore::stop_control_plane().await?,
+        Request::Restore { settings, name, address } => restore::run(&settings, name, address, report).await?,
+        Request::SetDataAside => restore::set_data_aside(report)?,
         Request::DeleteCredentials => credentials::delete(&admin().await?).await?,
         Request::Declare(entries) => nodes::declare(&admin().await?, &entries).await?,
         Request::Mark(marks) => nodes::mark(&admin().await?, &marks).await?,

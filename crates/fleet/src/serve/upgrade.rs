@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use cluster::{Api, ObjectRef};
+use cluster::{Api, Deadline, ObjectRef};
 use config::Version;
 use host::{files, systemd};
-use node::{Failure, Report, Result, kubelet::KubeletMonitor};
+use node::{Failure, Report, Result, etcd::LocalEtcdMember, kubelet::KubeletMonitor, lease::DisruptionLease};
 use render::{objects::KUBE_SYSTEM, paths};
 use serde_json::{Value, json};
 
-use super::{child::Child, kubelet::Kubelet, nodes};
+use super::{child::Child, kubelet::Kubelet, nodes, static_pods::StaticPods};
 use crate::protocol::{Settings, UpgradePart};
 
 /// On the Namespace `kube-system` from an upgrade's first step to its last, so that any later run finishes it.
@@ -53,10 +53,28 @@ pub async fn control_plane(
 
 /// Gives a drained node its new kubelet. If the Node does not become Ready with that, it gets the old one back.
 pub async fn kubelet(settings: &Settings, version: &Version, timeout: Duration, report: &dyn Report) -> Result {
-    let kubelet = Kubelet::find()?;
-    let old_version = kubelet.version();
     let old_files = KUBELET_FILES.into_iter().map(files::read_optional).collect::<Result<Vec<_>, _>>()?;
     upgrade_node(settings).run(report).await?;
+    let switch = Box::pin(switch(version, old_files, timeout, report));
+    if node::pods::local_api_server().is_none() {
+        return switch.await;
+    }
+    // The new kubelet may restart etcd.
+    let (api, holder) =
+        (node::admin::connect(paths::ADMIN_CONF, timeout).await?, format!("{} (fleet)", host::net::hostname()));
+    let lease = DisruptionLease::acquire(&api, paths::ADMIN_CONF, &holder, timeout, report).await?;
+    let work = async {
+        if let Some(member) = LocalEtcdMember::on_this_host()? {
+            Deadline::after(timeout).retry(async || member.check_may_stop().await, |_| true).await?;
+        }
+        switch.await
+    };
+    lease.hold_during(work).await
+}
+
+async fn switch(version: &Version, old_files: Vec<Option<Vec<u8>>>, timeout: Duration, report: &dyn Report) -> Result {
+    let kubelet = Kubelet::find()?;
+    let old_version = kubelet.version();
     kubelet.keep()?;
     report.say(&format!("starting the kubelet {version}"));
     let switch = async {
@@ -84,7 +102,12 @@ async fn restart(version: Option<&Version>, timeout: Duration) -> Result {
     let node = node::inputs::read()?;
     // A package may have changed the unit.
     systemd::daemon_reload()?;
+    let pods = StaticPods::note(&node).await?;
+    node::virtual_ip::hand_over().await;
     node::kubelet::restart_and_wait(&node, config::Timeouts::default().kubelet_health_check, &node::Silent).await?;
+    if node.local_api_endpoint.is_some() {
+        pods.settle(&node, timeout).await?;
+    }
     let (api, address) =
         (node::admin::connect(paths::KUBELET_CONF, timeout).await?, ObjectRef::node(&node.registered_name()));
     let is_ready = async || {

@@ -169,7 +169,9 @@ impl State {
                 Ok(Value::Null)
             }
             Request::Upload { .. } => Ok(json!(std::mem::replace(&mut host.has_next_kubelet, true))),
-            Request::Lock { .. } | Request::PullImages { .. } => Ok(Value::Null),
+            Request::Lock { .. } | Request::PullImages { .. } | Request::AwaitProxy | Request::TouchEndpoints => {
+                Ok(Value::Null)
+            }
             Request::Doctor => {
                 Ok(json!({"findings": [{"severity": "failure", "cause": "its disk is full", "fix": "df"}]}))
             }

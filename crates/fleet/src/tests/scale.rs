@@ -4,7 +4,8 @@ use super::*;
 
 /// The calls, the bytes sent, and the peak of memory, for a creation, a run with nothing to do and an upgrade.
 fn cost(hosts: usize) -> [u64; 3] {
-    let (world, runtime) = (World::default(), tokio::runtime::Builder::new_current_thread().build().unwrap());
+    let (world, runtime) =
+        (World::default(), tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap());
     let memory = allocation_counter::measure(|| {
         for (version, result) in [("v1.33.4", "done"), ("v1.33.4", "unchanged"), ("v1.34.3", "done")] {
             assert_eq!(runtime.block_on(apply(&world, &file(3, hosts - 3, version))).unwrap().result, result);

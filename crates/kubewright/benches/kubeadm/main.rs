@@ -23,7 +23,7 @@ struct Arguments {
     /// The build of kubewright to measure
     #[arg(long)]
     binary: PathBuf,
-    /// How often each tool runs [default: 7, and 3 for an upgrade]
+    /// How often each tool runs [default: 7, and 3 for an upgrade or a fleet]
     #[arg(long)]
     runs: Option<usize>,
     /// What to measure [default: all]
@@ -40,6 +40,8 @@ enum Part {
     Floor,
     /// upgrade apply on one control plane
     Upgrade,
+    /// fleet apply on three control planes and three workers, beside a script
+    Fleet,
     /// The agent and the balancer, with nothing to do
     Idle,
 }
@@ -48,7 +50,7 @@ impl Part {
     fn runs(self, asked: Option<usize>) -> usize {
         match self {
             Self::Idle => 1,
-            Self::Upgrade => asked.unwrap_or(3),
+            Self::Upgrade | Self::Fleet => asked.unwrap_or(3),
             _ => asked.unwrap_or(7),
         }
     }
@@ -63,6 +65,7 @@ impl Part {
             }
             Self::Floor => TOOLS.into_iter().for_each(|tool| bench.floor(tool)),
             Self::Upgrade => TOOLS.into_iter().for_each(|tool| bench.upgrade(tool)),
+            Self::Fleet => TOOLS.into_iter().for_each(|tool| bench.fleet(tool)),
             Self::Idle => bench.idle(),
         }
     }

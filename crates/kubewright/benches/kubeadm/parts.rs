@@ -6,9 +6,12 @@ use node::pki::KeyPool;
 use pki::{KeyAlgorithm, PrivateKey};
 
 use crate::{
-    harness::{CURRENT, Host, IGNORE, Lab, Meter, PREVIOUS, eventually, secs},
+    harness::{CURRENT, Host, IGNORE, Lab, Meter, PREVIOUS, Workstation, eventually, secs, workstation::HOME},
     results::Results,
-    steps::{CERTIFICATE_KEY, OWN_CONFIG, assert_etcd, await_ready, configure, init_with_upload, worker_join_in},
+    steps::{
+        CERTIFICATE_KEY, OWN_CONFIG, assert_etcd, await_ready, configure, init_with_upload, mend_corefile,
+        worker_join_in,
+    },
 };
 
 /// Seconds for the work that one step has set off to die down before the next.
@@ -123,6 +126,40 @@ impl Bench {
         self.results.add("`upgrade apply`, s", tool, upgraded.seconds);
         self.results.add("The API's outage in it, s", tool, meter.stop()[0].total.as_secs_f64());
         assert_eq!(host.json("kubectl get --raw /version")["gitVersion"], format!("v{CURRENT}"));
+    }
+
+    pub fn fleet(&mut self, tool: Tool) {
+        let names = ["cp-1", "cp-2", "cp-3", "worker-1", "worker-2", "worker-3", "worker-4"];
+        let lab = self.lab(&names, &format!("--control-planes 3 --workers 4 --kubernetes-version {PREVIOUS}"));
+        let ([hosts @ .., own], names) = (names.map(|name| lab.host(name)), &names[..6]);
+        let (cp, desk) = (&hosts[0], Workstation::new(own, &hosts));
+        desk.make_bundle();
+        desk.0.write(&format!("{HOME}/fleet.sh"), include_str!("fleet.sh"));
+        let mut measure = |name: &str, version: &str, script: &str| {
+            desk.write_file(names, "bundle: bundle\nrollout: {maxUnavailable: 100%}", |text| {
+                text.replace(PREVIOUS, version)
+            });
+            let outcome = match tool {
+                Tool::Kubeadm => desk.spawn(&format!("bash fleet.sh {script}")).wait(),
+                Tool::Kubewright => desk.fleet("apply --yes --v=1"),
+            };
+            std::fs::File::create(format!("/tmp/bench-{tool}-{}.log", script.len()))
+                .map(|mut f| std::io::Write::write_all(&mut f, outcome.to_string().as_bytes()))
+                .ok();
+            outcome.success();
+            self.results.add(name, tool, outcome.elapsed.as_secs_f64());
+            await_ready(cp, names);
+        };
+        measure("Fleet of six hosts: creation, s", PREVIOUS, "create");
+        if tool == Tool::Kubeadm {
+            mend_corefile(cp);
+        }
+        cp.kubectl("-n kube-system rollout status deployment coredns --timeout 3m");
+        sleep(secs(SETTLE));
+        if tool == Tool::Kubewright {
+            measure("The same, with nothing to do, s", PREVIOUS, "");
+        }
+        measure("The same, upgrade, s", CURRENT, &format!("upgrade {CURRENT}"));
     }
 
     pub fn idle(&mut self) {

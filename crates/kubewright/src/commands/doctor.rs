@@ -42,6 +42,7 @@ fn text(diagnosis: &Diagnosis) -> String {
         let severity = if finding.severity == Severity::Failure { "FAILURE" } else { "WARNING" };
         text += &format!("[{severity} {}] {}\n  fix: {}\n", finding.check, finding.cause, finding.fix);
     }
+    text.extend(diagnosis.virtual_ip_holder.as_ref().map(|holder| format!("The virtual IP is on {holder}\n")));
     for (label, checks) in [("Skipped", &diagnosis.skipped), ("Passed", &diagnosis.passed)] {
         if !checks.is_empty() {
             text += &format!("{label}: {}\n", checks.join(", "));

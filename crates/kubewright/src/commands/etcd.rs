@@ -14,13 +14,19 @@ use crate::{
 
 pub fn command() -> Command {
     let members = output::attach(flags::command("members", "Show etcd's members, with their size and health", &[]));
-    phases::group("etcd", "Look after the cluster's etcd, from a control plane")
-        .subcommands([members, super::snapshot::command()])
+    let defrag = flags::command("defrag", "Compact and defragment each member in turn, and end a NOSPACE alarm", &[]);
+    phases::group("etcd", "Look after the cluster's etcd, from a control plane").subcommands([
+        members,
+        defrag,
+        super::snapshot::command(),
+    ])
 }
 
 pub async fn run(matches: &ArgMatches) -> Result {
     if let Some(snapshot) = matches.subcommand_matches("snapshot") {
-        return super::snapshot::run(snapshot).await;
+        return Box::pin(super::snapshot::run(snapshot)).await;
+    } else if matches.subcommand_name() == Some("defrag") {
+        return workflow::defrag::run(&crate::terminal::Terminal::default()).await;
     }
     let format = Format::of(phases::chosen(matches).1)?;
     let listing = workflow::etcd_members::list().await?;
@@ -43,10 +49,7 @@ fn row(listing: &Listing, health: &Health) -> [String; 7] {
         role.to_owned(),
         member.peer_urls.join(","),
         health.status.as_ref().map_or("<unknown>".to_owned(), |status| status.version.clone()),
-        health
-            .status
-            .as_ref()
-            .map_or("<unknown>".to_owned(), |status| format!("{}Mi", status.size.unsigned_abs().div_ceil(1 << 20))),
+        health.status.as_ref().map_or("<unknown>".to_owned(), |status| features::maintenance::mebibytes(status.size)),
         listing.problem(health).map_or("healthy".to_owned(), |why| format!("unhealthy: {why}")),
     ]
 }
@@ -66,5 +69,6 @@ fn object(listing: &Listing, health: &Health) -> Value {
         "alarms": raised.collect::<Vec<_>>(),
         "version": status.map(|status| &status.version),
         "databaseBytes": status.map(|status| status.size),
+        "databaseBytesInUse": status.map(|status| status.in_use),
     })
 }

@@ -3,6 +3,7 @@
 use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
+use features::snapshot::fetch::fetch;
 use fleet::{
     Console, Spec, Ssh, apply,
     bundle::{self, Arch},
@@ -43,6 +44,8 @@ pub fn command() -> Command {
         option("from", "VERSION", "Also get the releases that an upgrade from this one passes through"),
     ]);
     let host = Arg::new("host").value_name("HOST").required(true).help("Its address, or its Node's name");
+    let snapshot = Arg::new("snapshot").value_name("SNAPSHOT").required(true);
+    let snapshot = snapshot.help("A file or an S3 URL; or a directory or S3 prefix, for its newest");
     phases::group("fleet", "Run a whole cluster from one file, over SSH").subcommands([
         init,
         output::attach(leaf("apply", "Make the cluster match the file", &["dry-run", "yes"])),
@@ -51,6 +54,8 @@ pub fn command() -> Command {
         output::attach(leaf("doctor", "Run doctor on every host", &[])),
         leaf("remove", "Take one host out of the cluster, even a dead one", &["yes"]).arg(host),
         leaf("reset", "Delete the cluster from every host", &["yes"]),
+        leaf("restore", "Rebuild the cluster from a snapshot, on its old hosts or on new ones", &["identity", "yes"])
+            .arg(snapshot),
         bundle,
     ])
 }
@@ -89,6 +94,10 @@ pub async fn run(matches: &ArgMatches) -> Result {
         }
         "kubeconfig" => print(&inspect::kubeconfig(spec, ssh, console).await?),
         "remove" => Box::pin(retire::remove(spec, given.text("host").unwrap_or_default(), ssh, console, yes)).await,
+        "restore" => {
+            let from = Box::pin(fetch(given.text("snapshot").unwrap_or_default(), given.text("identity"))).await?;
+            Box::pin(fleet::restore::run(spec, &from, ssh, console, yes)).await?.check()
+        }
         "reset" => retire::reset(spec, ssh, console, yes).await,
         _ => {
             let options = bundle::Options {

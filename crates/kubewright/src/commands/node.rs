@@ -1,8 +1,8 @@
 //! `node`.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, net::IpAddr};
 
-use clap::{Arg, ArgAction, ArgMatches, Command};
+use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use config::Timeouts;
 use features::serving::{
     Name,
@@ -10,7 +10,7 @@ use features::serving::{
 };
 use node::{Failure, Result};
 use serde_json::json;
-use workflow::{node_remove, status::Status};
+use workflow::{Program, address, node_remove, status::Status};
 
 use crate::{
     flags::{self, Given},
@@ -35,15 +35,43 @@ pub fn command() -> Command {
     ]);
     let status =
         flags::command("status", "Show what this node is, and how it differs from its desired state", &["output"]);
+    let about = "Repair this node after its host has got another address, with the API down too";
+    let change_address = flags::command("change-address", about, &["dry-run", "yes"]).args([
+        Arg::new("address")
+            .value_name("ADDRESS")
+            .value_parser(value_parser!(IpAddr))
+            .help("[default: that of the default route]"),
+        Arg::new("moved")
+            .long("moved")
+            .value_name("OLD=NEW")
+            .action(ArgAction::Append)
+            .value_parser(parse_move)
+            .help("Another control plane has moved: the endpoint, or an etcd member that moves at the same time"),
+    ]);
     let serve = Command::new("serve").about("Answer a fleet command, which starts this over SSH").hide(true);
-    phases::group("node", "Show this node, or manage others from a control plane")
-        .subcommands([addresses, remove, status, serve])
+    phases::group("node", "Show this node, or manage others from a control plane").subcommands([
+        addresses,
+        change_address,
+        remove,
+        status,
+        serve,
+    ])
 }
 
 pub async fn run(matches: &ArgMatches) -> Result {
     let (_, given) = phases::chosen(matches);
     if matches.subcommand_name() == Some("serve") {
         return Box::pin(fleet::serve::run()).await;
+    } else if matches.subcommand_name() == Some("change-address") {
+        let (address, moved) = (given.0.get_one("address").copied(), given.0.get_many("moved").into_iter().flatten());
+        let options = address::Options {
+            address,
+            moved: moved.copied().collect(),
+            dry_run: given.switch("dry-run"),
+            yes: given.switch("yes"),
+        };
+        let run = crate::documents::start(Program::Kubewright, Default::default(), None, given)?;
+        return Box::pin(address::run(run, options)).await;
     } else if matches.subcommand_name() == Some("status") {
         let (format, status) = (Format::of(given)?, workflow::status::run(&Terminal::for_data()).await?);
         return format.print(&[&status], || describe(&status));
@@ -81,6 +109,11 @@ async fn addresses(name: Option<&str>, given: Given<'_>) -> Result {
         return Err(no_entry(name));
     }
     format.print(&[json!({"nodes": entries})], || table(["NODE", "ORIGIN", "ADDRESSES"], entries.iter().map(row)))
+}
+
+fn parse_move(text: &str) -> Result<(IpAddr, IpAddr), &'static str> {
+    let parsed = text.split_once('=').and_then(|(old, new)| Some((old.trim().parse().ok()?, new.trim().parse().ok()?)));
+    parsed.ok_or("it must be two IP addresses, as OLD=NEW")
 }
 
 fn describe(status: &Status) -> String {

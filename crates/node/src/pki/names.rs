@@ -72,11 +72,21 @@ impl Pki {
 
     /// Reissues a leaf with the configured SANs. The key stays, so a running server never sees a mismatched pair.
     pub fn rename(&self, entry: &Entry, node: &Node, now: Timestamp) -> Result<()> {
+        self.reissue(entry, &entry.spec(&self.cluster, node)?, now)
+    }
+
+    /// What a leaf on disk was issued for, if it exists.
+    pub fn spec_on_disk(&self, entry: &Entry) -> Result<Option<CertSpec>> {
+        Ok(read_chain(&self.cert_path(entry))?.map(|(certificate, _)| certificate.spec().clone()))
+    }
+
+    /// Issues a leaf again as `spec` says, for the same key.
+    pub fn reissue(&self, entry: &Entry, spec: &CertSpec, now: Timestamp) -> Result<()> {
         let (ca, path, key_path) =
             (self.load_ca(entry.issuer.unwrap_or(entry))?, self.cert_path(entry), self.key_path(entry));
         let Some(key) = read_key(&key_path)? else { return Err(Error::NoKey { public: path, key: key_path }) };
         let validity = Validity::starting(now, entry.lifetime(&self.cluster))?;
-        let certificate = ca.signer(path.display())?.issue(&entry.spec(&self.cluster, node)?, &key, validity)?;
+        let certificate = ca.signer(path.display())?.issue(spec, &key, validity)?;
         let text = match read(&path)? {
             Some(text) => pki::renewed_file(&text, &parse_chain(&path, &text)?.0, &certificate, &key),
             None => certificate.to_pem().into_bytes(),

@@ -52,6 +52,7 @@ impl Default for Stopped {
 impl Restarter<'_> {
     /// Ends a component's pod, which then stays away for some ten seconds.
     pub(crate) async fn stop(&self, component: Component) -> Result<Stopped> {
+        self.spare_virtual_ip(component).await;
         let ended = self.vacate(component).await?;
         let leader_lease = if ended == Ended::Now { self.own_lease(component).await } else { None };
         Ok(Stopped { ended, at: Instant::now(), leader_lease })

@@ -1,6 +1,7 @@
 //! etcd's quorum, members and alarms, asked of etcd itself.
 
 use cluster::etcd::Health;
+use features::maintenance;
 use node::{Result, etcd::EtcdConnection, manifest::Manifest};
 use render::pods::Component;
 
@@ -17,13 +18,30 @@ pub async fn check() -> Result<Vec<Finding>> {
     let mut findings = judge(&members);
     // Listing alarms needs a quorum.
     if let Some(leader) = members.iter().find(|health| health.leads()).and_then(Health::voting_endpoint) {
+        let in_use = members.iter().filter_map(|health| Some(health.status.as_ref().ok()?.in_use)).max().unwrap_or(0);
+        if let Some(quota) = maintenance::quota()?.filter(|quota| maintenance::is_nearly_full(in_use, *quota)) {
+            let usage = etcd.usage(leader).await?;
+            let size = |bytes: u64| maintenance::mebibytes(bytes.try_into().unwrap_or(i64::MAX));
+            let largest =
+                Vec::from_iter(usage.iter().take(3).map(|(resource, bytes)| format!("{resource} {}", size(*bytes))));
+            let (in_use, quota) = (maintenance::mebibytes(in_use), maintenance::mebibytes(quota));
+            findings.push(Finding::warning(
+                format!(
+                    "etcd uses {in_use} of its quota of {quota}; besides history, most goes to {}",
+                    largest.join(", ")
+                ),
+                format!("delete objects and run 'kubewright etcd defrag', or {}", cluster::RAISE_QUOTA),
+            ));
+        }
         for (id, alarm) in etcd.alarms(leader).await? {
             let member = members.iter().find(|health| health.member.id == id);
             let name = member.map_or_else(|| format!("{id:x}"), |health| health.member.label());
             findings.push(Finding::failure(
                 format!("etcd takes no writes: its member {name} has raised the alarm {alarm}"),
                 match alarm {
-                    "NOSPACE" if local_member.is_some() => cluster::RAISE_QUOTA.to_owned(),
+                    "NOSPACE" if local_member.is_some() => {
+                        format!("run 'kubewright etcd defrag'; if live data fills the quota, {}", cluster::RAISE_QUOTA)
+                    }
                     "NOSPACE" => format!("raise each member's --quota-backend-bytes, then run: {}", disarm(leader)?),
                     _ => format!("take {name} out of etcd, join it again with no data, and run: {}", disarm(leader)?),
                 },

@@ -2,6 +2,7 @@
 //!
 //! It changes nothing and takes no lock. A check that needs the runtime or the API is skipped where that is down.
 
+mod addresses;
 mod bundle;
 mod certificates;
 mod control_plane;
@@ -40,6 +41,9 @@ pub struct Diagnosis {
     pub passed: Vec<&'static str>,
     /// The checks that could not be made, for a reason that is among the findings.
     pub skipped: Vec<&'static str>,
+    /// On a control plane, who holds the virtual IP: a Node's name, or else a hardware address.
+    #[serde(rename = "virtualIPHolder", skip_serializing_if = "Option::is_none")]
+    pub virtual_ip_holder: Option<String>,
 }
 
 /// One thing that is wrong.
@@ -88,6 +92,7 @@ pub async fn run(bundle: Option<&Path>, report: &dyn Report) -> Result<Diagnosis
 
     let mut diagnosis = Diagnosis { node_name: context.node.registered_name(), ..Diagnosis::default() };
     let mut note = |check, findings| diagnosis.note(check, findings);
+    note("address", Some(addresses::own()));
     note("runtime", Some(Ok(services::runtime(context, &status))));
     note("kubelet", Some(services::kubelet(context).await));
     note("cgroup-driver", status.as_ref().ok().map(services::cgroup_driver));
@@ -115,6 +120,10 @@ pub async fn run(bundle: Option<&Path>, report: &dyn Report) -> Result<Diagnosis
     note("versions", given(api, async |api| nodes::versions(context, api).await).await);
     note("clocks", given(api, async |api| nodes::clocks(context, api).await).await);
 
+    if let Some(holder) = addresses::virtual_ip_holder(context).await {
+        diagnosis.virtual_ip_holder = holder.as_ref().ok().cloned();
+        diagnosis.note("virtual-ip", Some(Ok(Vec::from_iter(holder.err()))));
+    }
     diagnosis.healthy = diagnosis.findings.iter().all(|finding| finding.severity == Severity::Warning);
     if let Some(path) = bundle {
         bundle::write(path, context, runtime, &diagnosis).await?;

@@ -17,7 +17,7 @@ use super::Finding;
 use crate::journal::Journal;
 
 /// The jobs whose failure no other check shows. The others mostly fail because the API does.
-const VITAL_JOBS: [&str; 3] = ["agent", "renewal", "snapshots"];
+const VITAL_JOBS: [&str; 5] = ["agent", "renewal", "snapshots", "snapshot-copies", "virtual-ip"];
 
 pub fn records() -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
@@ -55,12 +55,15 @@ fn failing_jobs(healthz: &str) -> Vec<Finding> {
     healthz.split("[-]").filter_map(finding).collect()
 }
 
-/// Verifies the newest scheduled snapshot, which is the one that a restore would take.
+/// Verifies the newest scheduled snapshot, which is the one that a restore would take, unless it is encrypted.
 pub fn newest_snapshot() -> Result<Vec<Finding>> {
     let Some(settings) = agent::Settings::cached()? else { return Ok(Vec::new()) };
     let Ok(identity) = settings.cluster_identity() else { return Ok(Vec::new()) };
     let series = Series::new(DIR, &identity.snapshot_series);
     let Some(path) = series.times(Timestamp::now())?.pop().map(|at| series.path(at)) else { return Ok(Vec::new()) };
+    if features::snapshot::schedule::is_encrypted(&path) {
+        return Ok(Vec::new());
+    }
     let fix = format!("rm {}; systemctl restart {}", path.display(), agent::UNIT.name);
     Ok(Vec::from_iter(Snapshot::open(&path).err().map(|failure| Finding::failure(failure.to_string(), fix))))
 }

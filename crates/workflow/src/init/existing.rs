@@ -37,7 +37,7 @@ impl Init {
         let run = Run { program: run.program, documents, phase: None, report: run.report.clone() };
         let mut init = Self::new(&run, &resolved, Options::default())?;
         (init.cluster, init.kubelet.document, init.extras) =
-            (saved.cluster.clone(), saved.kubelet.clone(), saved.extras);
+            (saved.cluster.clone(), saved.kubelet.clone(), saved.extras.clone());
         // The host may have etcd's data, or the remains of a first try.
         init.context.resuming = true;
         Ok(init)

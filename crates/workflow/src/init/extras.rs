@@ -49,6 +49,7 @@ pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) ->
     defaults.renewal.enabled = ours && had_renewal;
     // Whoever runs an external etcd backs it up.
     defaults.snapshots.enabled = defaults.renewal.enabled && cluster.etcd.local().is_some();
+    defaults.etcd_maintenance.enabled = defaults.snapshots.enabled;
     // With ControlPlaneKubeletLocalMode off, the operator wants kubelets to use the endpoint.
     defaults.balancer.enabled = resolved.extras.balancer.kube_proxy == Some(true)
         || ours && cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
@@ -63,8 +64,8 @@ pub async fn start_agent(init: &mut Init) -> Result {
     // When phases run one by one, the extras may not be stored yet. Create them, but never overwrite them.
     let objects = render::objects::extras_config(&init.extras);
     futures::future::try_join_all(objects.iter().map(|object| api.create(object))).await?;
-    let extras = cluster::stored::Stored::fetch(api).await.map_or(init.extras, |stored| stored.extras);
-    agent::install(&init.context, api, &init.cluster, extras).await
+    let extras = cluster::stored::Stored::fetch(api).await.map_or(init.extras.clone(), |stored| stored.extras);
+    agent::install(&init.context, api, &init.cluster, &extras).await
 }
 
 pub async fn wait_for_certificate(init: &mut Init) -> Result {

@@ -13,13 +13,20 @@ use render::{
 };
 
 use super::Init;
-use crate::steps::{control_plane, kubelet, preflight::Preflight};
+use crate::steps::{
+    control_plane, kubelet,
+    preflight::{Preflight, virtual_ip_finding},
+};
 
 pub async fn preflight(init: &mut Init) -> Result {
     init.context.say("[preflight] Running pre-flight checks");
     let preflight = Preflight::new(&init.context, &init.config.node_registration);
     preflight.run(vec![Check::IsPrivilegedUser], Vec::new()).await?;
-    let (checks, findings) = preflight.control_plane_checks(&init.cluster, true).await?;
+    let (checks, mut findings) = preflight.control_plane_checks(&init.cluster, true).await?;
+    // After a restore or an interrupted run, this cluster may have the address already.
+    if let Some(virtual_ip) = init.extras.virtual_ip.as_ref().filter(|_| !init.context.resuming) {
+        findings.extend(features::virtual_ip::check_unused(virtual_ip).await.err().map(virtual_ip_finding));
+    }
     let (more_checks, more_findings) = preflight.version_checks(&init.cluster)?;
     let ports = preflight.loopback_port_checks(&init.cluster, &init.extras)?;
     let checks = [checks, ports, preflight.host_checks(), more_checks].concat();

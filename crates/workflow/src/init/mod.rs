@@ -200,6 +200,11 @@ pub async fn run(run: Run, options: Options) -> Result<Outcome> {
     let mut timings = schedule.take(|path| path == "preflight").run(&mut init).await?;
     init.refuse_orphaned_etcd_data()?;
     journal.store()?;
+    // No agent runs yet, and the endpoint may lead to the virtual IP.
+    let _held = match init.extras.virtual_ip.as_ref().filter(|_| !repeated) {
+        Some(virtual_ip) => Some(features::virtual_ip::hold(virtual_ip).await?),
+        None => None,
+    };
     let result = schedule.run(&mut init).await;
     timings.extend(journal.close(phases, result)?);
     Ok(Outcome::new(&init, if repeated { "unchanged" } else { "done" }, timings))
@@ -209,7 +214,7 @@ impl Init {
     fn new(run: &Run, resolved: &config::Init, options: Options) -> Result<Self> {
         let (mut config, cluster) = (resolved.init.clone(), resolved.cluster.clone());
         let (registration, patches) = (&config.node_registration, config.patches.as_ref());
-        let node = node::facts::node(registration, Some(config.local_api_endpoint), patches, &*run.report)?;
+        let mut node = node::facts::node(registration, Some(config.local_api_endpoint), patches, &*run.report)?;
         let kubelet = render::kubelet::cluster_config(&cluster, resolved.kubelet.as_ref());
         let kube_proxy = render::kube_proxy::cluster_config(&cluster, &node, resolved.kube_proxy.as_ref())?;
         (cluster.release_warnings().iter())
@@ -224,10 +229,14 @@ impl Init {
         if options.upload_certs && config.certificate_key.is_none() {
             config.certificate_key = Some(node::secrets::certificate_key()?);
         }
+        if extras.virtual_ip.is_some() {
+            features::virtual_ip::pin_node_ip(&mut node);
+        }
         let context = RunContext::new(run, node, config.timeouts, config.dry_run.then_some("init"))?;
         let issuing =
             Issuing::new(&context, &cluster, options.kubeconfig_dir.as_deref().unwrap_or(paths::KUBERNETES_DIR))?;
-        let mut init = Self { context, options, config, cluster, kubelet, kube_proxy, extras, issuing, api: None };
+        let mut init =
+            Self { context, options, config, cluster, kubelet, kube_proxy, extras: extras.clone(), issuing, api: None };
         init.set_extras(resolved, extras);
         Ok(init)
     }
@@ -237,7 +246,7 @@ impl Init {
         self.extras = extras;
         self.cluster = resolved.cluster.clone();
         self.kubelet = render::kubelet::cluster_config(&self.cluster, resolved.kubelet.as_ref());
-        if extras.serving_certificates.enabled {
+        if self.extras.serving_certificates.enabled {
             render::serving::request_certificates(&mut self.kubelet);
             render::serving::verify_kubelets(&mut self.cluster);
         }
@@ -266,13 +275,13 @@ impl Init {
             let key = resolved.init.certificate_key.clone().or_else(|| earlier.certificate_key.clone());
             self.config.certificate_key = key.or(self.config.certificate_key.take());
             if earlier.state != State::Failed {
-                self.set_extras(resolved, earlier.extras);
+                self.set_extras(resolved, earlier.extras.clone());
             }
         }
         Ok(Journal {
             tokens: self.tokens().cloned().collect(),
             certificate_key: self.config.certificate_key.clone(),
-            extras: self.extras,
+            extras: self.extras.clone(),
             ..Journal::next(earlier, Command::Init, config, &self.context.node, CA.cert_path(&self.cluster))
         })
     }

@@ -13,7 +13,7 @@ pub async fn start(join: &mut Join) -> Result {
         return Ok(());
     }
     let admin = node::admin::connect(ADMIN_CONF, context.patience()).await?;
-    agent::install(context, &admin, &found.stored.cluster, found.stored.extras).await
+    agent::install(context, &admin, &found.stored.cluster, &found.stored.extras).await
 }
 
 pub async fn wait_for_certificate(join: &mut Join) -> Result {

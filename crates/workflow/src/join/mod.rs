@@ -177,7 +177,7 @@ pub async fn run(mut run: Run) -> Result<Outcome> {
     let mut timings = schedule.take(|path| path == "preflight").run(&mut join).await?;
     let found = join.found().await?;
     crate::steps::control_plane::validate(&join.context, &found.stored.cluster, &found.stored.kubelet)?;
-    journal.extras = found.stored.extras;
+    (journal.extras, journal.node) = (found.stored.extras.clone(), join.context.node.clone());
     if join.is_control_plane() {
         // Use the CA in certificatesDir: a control plane gets it first, and the kubelet's copy may be elsewhere.
         journal.ca_file = render::certificates::CA.cert_path(&found.stored.cluster);
@@ -245,6 +245,9 @@ impl Join {
         let found = discovery::find(&self.context, &self.config.discovery).await?;
         if !self.context.is_dry_run() {
             refuse_another_ca(&self.context, &self.config.ca_cert_path, &found.pins)?;
+        }
+        if found.stored.extras.virtual_ip.is_some() {
+            features::virtual_ip::pin_node_ip(&mut self.context.node);
         }
         Ok(self.found.insert(Rc::new(found)).clone())
     }

@@ -14,7 +14,10 @@ use render::paths;
 use super::{Join, discovery::DiscoveredCluster};
 use crate::{
     context::RunContext,
-    steps::{flag_files, preflight::Preflight},
+    steps::{
+        flag_files,
+        preflight::{Preflight, virtual_ip_finding},
+    },
 };
 
 pub async fn check(join: &mut Join) -> Result {
@@ -42,6 +45,8 @@ pub async fn check(join: &mut Join) -> Result {
         Pki::new(cluster, PkiDirectories::of(cluster)).check_shared()?;
     }
     let (more_checks, mut more_findings) = preflight.control_plane_checks(cluster, copied_by_hand).await?;
+    let virtual_ip = found.stored.extras.virtual_ip.as_ref();
+    more_findings.extend(virtual_ip.and_then(|it| features::virtual_ip::link_of(it).err()).map(virtual_ip_finding));
     // Between phases that are run one by one, the files may still be written.
     let will_run = |phase: &str| join.scheduled.iter().any(|path| path == phase);
     if will_run("kubelet-start") {

@@ -1,5 +1,7 @@
 //! Starting and stopping this node's part in the extras.
 
+use std::net::IpAddr;
+
 use cluster::stored::Stored;
 use config::gates;
 use features::{agent, balancer};
@@ -19,6 +21,8 @@ use crate::{
 pub struct Switches {
     agent: Option<bool>,
     balancer: Option<bool>,
+    /// The address to tell the kubelet, so that it does not take the virtual IP for its own.
+    node_ip: Option<IpAddr>,
 }
 
 impl Switches {
@@ -28,8 +32,11 @@ impl Switches {
         let running = agent::Settings::load().ok().map(|settings| settings.extras);
         let (on, routed) = (wanted.extras.balancer.enabled, kubelet_server()? == balancer::url());
         let differs = if on { !routed } else { routed || balancer::Settings::load().is_ok() };
+        let own = live.context.node.local_api_endpoint.zip(wanted.extras.virtual_ip.as_ref());
+        own.map(|(_, virtual_ip)| features::virtual_ip::link_of(virtual_ip)).transpose()?;
         Ok(Self {
-            agent: (running != needed.then_some(wanted.extras)).then_some(needed),
+            node_ip: own.filter(|_| node::kubelet::node_ips().is_empty()).map(|(own, _)| own.advertise_address),
+            agent: (running != needed.then(|| wanted.extras.clone())).then_some(needed),
             balancer: differs.then_some(on),
         })
     }
@@ -40,13 +47,23 @@ impl Switches {
             true => "start the node-local balancer, and restart the kubelet to use it",
             false => "restart the kubelet without the node-local balancer, and remove the balancer",
         });
-        agent.into_iter().chain(balancer).map(str::to_owned)
+        let node_ip = self.node_ip.map(|_| "restart the kubelet with --node-ip");
+        node_ip.into_iter().chain(agent).chain(balancer).map(str::to_owned)
     }
 
     pub async fn carry_out(&self, live: &Live, wanted: &Stored) -> Result {
         let context = &live.context;
+        if let Some(address) = self.node_ip {
+            let flags = String::from_utf8(files::read(paths::KUBELET_FLAGS_ENV)?)?;
+            files::write(
+                paths::KUBELET_FLAGS_ENV,
+                flags.replacen("ARGS=\"", &format!("ARGS=\"--node-ip={address} "), 1),
+                files::PUBLIC,
+            )?;
+            kubelet::restart(live).await?;
+        }
         match self.agent {
-            Some(true) => steps::agent::install(context, &live.api, &wanted.cluster, wanted.extras).await?,
+            Some(true) => steps::agent::install(context, &live.api, &wanted.cluster, &wanted.extras).await?,
             Some(false) => {
                 agent::remove()?;
                 context.say("[agent] The agent was removed");
@@ -67,7 +84,7 @@ impl Switches {
         }
         // Update the journal: a later `init phase` reads the extras from it.
         match Journal::current()?.filter(|journal| journal.extras != wanted.extras) {
-            Some(journal) => Journal { extras: wanted.extras, ..journal }.store(),
+            Some(journal) => Journal { extras: wanted.extras.clone(), ..journal }.store(),
             None => Ok(()),
         }
     }

@@ -2,6 +2,7 @@
 //!
 //! A change is tried on this node before it is stored, so a configuration that does not work never reaches another.
 
+pub(crate) mod endpoint;
 mod extras;
 pub mod preview;
 mod proxy;
@@ -63,6 +64,9 @@ struct Work {
     config_maps: Vec<&'static str>,
     proxy: proxy::Update,
     switches: extras::Switches,
+    clients: endpoint::Clients,
+    /// The SAN that every API server needs before the endpoint can change.
+    awaited_san: Option<String>,
     updates_dns: bool,
     updates_proxy: bool,
     /// Whether API servers are still to be told to verify kubelets.
@@ -70,13 +74,22 @@ struct Work {
 }
 
 /// Runs `reconfigure`. Killed at any point, it finishes when run again.
-pub async fn run(run: Run, options: Options) -> Result {
+pub async fn run(run: Run, mut options: Options) -> Result {
+    if Box::pin(round(&run, &options)).await? {
+        options.yes = true;
+        Box::pin(round(&run, &options)).await?;
+    }
+    Ok(())
+}
+
+/// Says whether a second round can follow at once.
+async fn round(run: &Run, options: &Options) -> Result<bool> {
     if options.has_file && !KINDS.iter().any(|kind| run.documents.has(*kind)) {
         return Err(Failure::new(format!("the file holds none of {}", KINDS.map(Kind::as_str).join(", "))));
     }
     let intent = if options.dry_run { Intent::Look } else { Intent::Change };
     let live =
-        Live::open(&run, intent, options.kubeconfig.as_deref(), options.patches.as_ref(), Timeouts::default()).await?;
+        Live::open(run, intent, options.kubeconfig.as_deref(), options.patches.as_ref(), Timeouts::default()).await?;
     let context = &live.context;
     if options.has_file {
         live.require_control_plane("reconfigure --config", "reconfigure")?;
@@ -88,7 +101,7 @@ pub async fn run(run: Run, options: Options) -> Result {
             .report
             .warn("warning: a node's own settings, in an InitConfiguration or JoinConfiguration, are not applied");
     }
-    let work = Work::new(&live, &options).await?;
+    let work = Work::new(&live, options).await?;
     let actions = work.actions();
     for difference in wanted::differences(&live.stored, &work.wanted).iter().chain(&work.proxy.differences) {
         context.say(format!("[reconfigure] {difference}"));
@@ -104,7 +117,7 @@ pub async fn run(run: Run, options: Options) -> Result {
     preflight.run(vec![Check::IsPrivilegedUser], work.node.findings.clone()).await?;
     if options.dry_run {
         context.say("[dryrun] Nothing was changed");
-        return Ok(());
+        return Ok(false);
     }
     if !actions.is_empty() && !options.yes && !live.confirm("[reconfigure] Are you sure you want to proceed?").await? {
         return Err(Failure::new("nothing was changed, as the answer was not yes").line("--yes goes on without asking"));
@@ -114,6 +127,17 @@ pub async fn run(run: Run, options: Options) -> Result {
         preflight.pull(&images, false).await?;
     }
     work.carry_out(&live).await?;
+    if let Some(san) = &work.awaited_san {
+        let goes_on = endpoint::all_have_san(&live.api, san).await?;
+        if !goes_on {
+            context.say(format!(
+                "[reconfigure] The endpoint changes once every API server has the SAN {san}. Run '{} reconfigure' on each \
+                 other control plane, and then this command again",
+                context.program
+            ));
+        }
+        return Ok(goes_on);
+    }
     context.say(match (actions.is_empty(), work.config_maps.is_empty()) {
         (true, _) => "[reconfigure] This node has the cluster's configuration already".to_owned(),
         (_, true) => "[reconfigure] This node now has the cluster's configuration".to_owned(),
@@ -122,7 +146,7 @@ pub async fn run(run: Run, options: Options) -> Result {
             context.program
         ),
     });
-    Ok(())
+    Ok(false)
 }
 
 impl Work {
@@ -131,6 +155,8 @@ impl Work {
         let has_file = KINDS.iter().any(|kind| context.documents.has(*kind));
         let mut wanted = if has_file { wanted::merge(stored, &context.documents)? } else { stored.clone() };
         wanted::refuse_unsafe(stored, &wanted)?;
+        endpoint::check(live, &wanted).await?;
+        let awaited_san = endpoint::first_round(live, &mut wanted).await?;
         let configuration = |wanted: &Stored| live.configuration(&wanted.cluster, &wanted.kubelet);
         let observed = live.observe(&live.as_stored()).await?;
         if options.import_edits {
@@ -140,7 +166,7 @@ impl Work {
         let retired = configuration(stored).retired_by(&configuration(&wanted), &observed)?;
         wanted.retired.extend(retired);
         let scope = Scope { policy: Policy { discards_edits: options.discard_edits, ..SCOPE.policy }, ..SCOPE };
-        let (cluster, extras) = (&wanted.cluster, wanted.extras);
+        let (cluster, extras) = (&wanted.cluster, &wanted.extras);
         cluster.release_warnings().iter().for_each(|warning| context.report.warn(&format!("warning: {warning}")));
         let mut all_upgraded = false;
         if live.is_control_plane() {
@@ -158,7 +184,7 @@ impl Work {
         let changes = [
             (*cluster != stored.cluster, objects::KUBEADM_CONFIG),
             (wanted.kubelet != stored.kubelet, objects::KUBELET_CONFIG),
-            (extras != stored.extras, objects::EXTRAS_CONFIG),
+            (*extras != stored.extras, objects::EXTRAS_CONFIG),
         ];
         let config_maps = changes.into_iter().filter_map(|(changes, name)| changes.then_some(name)).collect();
         let proxy_image = |it: &Stored| images::kubernetes(&it.cluster, "kube-proxy");
@@ -177,6 +203,8 @@ impl Work {
             config_maps,
             proxy: proxy::Update::new(live, &wanted).await?,
             switches: extras::Switches::new(live, &wanted)?,
+            clients: endpoint::Clients::find(live, &wanted)?,
+            awaited_san,
             updates_dns,
             updates_proxy,
             verifies: live.is_control_plane()
@@ -197,6 +225,7 @@ impl Work {
                     .iter()
                     .map(|name| format!("store the {}", cluster::ObjectRef::system("ConfigMap", name))),
             )
+            .chain(self.clients.actions())
             .chain(self.switches.actions())
             .chain(when(self.verifies, "restart kube-apiserver to verify kubelets, if all have signed certificates"))
             .collect()
@@ -222,7 +251,11 @@ impl Work {
         }
         rollouts.check(live).await?;
         self.proxy.carry_out(live).await?;
+        if self.wanted.cluster.control_plane_endpoint != live.stored.cluster.control_plane_endpoint {
+            endpoint::publish(&live.api, &live.context.node.cluster_url(&self.wanted.cluster)?).await?;
+        }
         live.stored.replace(&live.api, &self.wanted).await?;
+        self.clients.carry_out(live).await?;
         self.node.announce_etcd_outlook(live);
         self.switches.carry_out(live, &self.wanted).await?;
         if self.verifies || self.node.plan.restarts(Service::Kubelet) && self.wanted.extras.serving_certificates.enabled

@@ -3,7 +3,7 @@
 use config::{Patches, Timeouts};
 use node::Result;
 
-use super::{Options, Work, proxy, wanted};
+use super::{Options, Work, endpoint, proxy, wanted};
 use crate::{
     Run,
     live::{Intent, Live},
@@ -14,6 +14,7 @@ pub async fn changes(run: &Run) -> Result<Vec<String>> {
     let live = Live::open(run, Intent::Look, None, None, Timeouts::default()).await?;
     let wanted = wanted::merge(&live.stored, &run.documents)?;
     wanted::refuse_unsafe(&live.stored, &wanted)?;
+    endpoint::check(&live, &wanted).await?;
     let proxy = proxy::Update::new(&live, &wanted).await?.differences;
     Ok(wanted::differences(&live.stored, &wanted).iter().chain(&proxy).map(ToString::to_string).collect())
 }

@@ -29,8 +29,10 @@ impl Update {
     pub async fn new(live: &Live, wanted: &Stored) -> Result<Self> {
         let (node, document) = (&live.context.node, live.context.documents.get(Kind::KubeProxy, ""));
         let leaves_balancer = live.stored.extras.balancer.kube_proxy && !wanted.extras.balancer.kube_proxy;
+        let moves = wanted.cluster.control_plane_endpoint != live.stored.cluster.control_plane_endpoint;
+        let new_server = leaves_balancer || moves && !wanted.extras.balancer.kube_proxy;
         let mut update = Self::default();
-        if document.is_none() && !leaves_balancer || wanted.cluster.proxy.disabled {
+        if document.is_none() && !new_server || wanted.cluster.proxy.disabled {
             return Ok(update);
         }
         let Some(stored) = live.api.get(&ObjectRef::system("ConfigMap", NAME)).await? else {
@@ -49,7 +51,7 @@ impl Update {
             let named = |document: &Value| json!({Kind::KubeProxy.as_str(): document});
             update.differences = difference::between(&named(&old), &named(&config.document));
         }
-        for (key, changes) in [(CONFIG, !update.differences.is_empty()), (KUBECONFIG, leaves_balancer)] {
+        for (key, changes) in [(CONFIG, !update.differences.is_empty()), (KUBECONFIG, new_server)] {
             update.entries.extend(changes.then(|| (key.to_owned(), data[key].clone())));
             update.replaced.extend(changes.then(|| (key.to_owned(), stored["data"][key].clone())));
         }

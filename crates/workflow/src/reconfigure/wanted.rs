@@ -15,7 +15,6 @@ use crate::difference::{self, Difference};
 const FIXED: &[(&str, &str)] = &[
     ("ClusterConfiguration.kubernetesVersion", "'upgrade apply' changes that"),
     ("ClusterConfiguration.networking", "Services, pods and tokens keep the addresses and names that they have"),
-    ("ClusterConfiguration.controlPlaneEndpoint", "every node and every user's kubeconfig has the old one"),
     ("ClusterConfiguration.certificatesDir", "the keys would have to move on every control plane at once"),
     ("ClusterConfiguration.clusterName", "kubeconfigs and cloud resources are named by it"),
     ("ClusterConfiguration.etcd.local.dataDir", "etcd would start with no data"),
@@ -48,7 +47,11 @@ pub fn merge(stored: &Stored, documents: &Documents) -> Result<Stored> {
     if let Some(asked) = asked.filter(|asked| *asked != (stored.kubelet[BOOTSTRAP_FIELD] == true)) {
         wanted.extras.serving_certificates.enabled = asked;
     }
-    wanted.extras = documents.extras()?.over(wanted.extras);
+    wanted.extras = documents.extras()?.over(wanted.extras.clone());
+    if let (None, Some(virtual_ip)) = (&wanted.cluster.control_plane_endpoint, &wanted.extras.virtual_ip) {
+        let port = node::pods::local_api_server().map_or(config::ApiEndpoint::DEFAULT_PORT, |own| own.port());
+        wanted.cluster.control_plane_endpoint = Some(std::net::SocketAddr::new(virtual_ip.address, port).into());
+    }
     follow_serving_certificates(stored, &mut wanted, asked == Some(true));
     Ok(wanted)
 }
@@ -102,6 +105,20 @@ pub fn refuse_unsafe(stored: &Stored, wanted: &Stored) -> Result {
                 "ClusterConfiguration.featureGates.{gate} cannot be turned off: each node was set up with it"
             ));
         }
+    }
+    let (endpoint, address) =
+        (&stored.cluster.control_plane_endpoint, |it: &Stored| Some(it.extras.virtual_ip.as_ref()?.address));
+    if endpoint.is_some() && wanted.cluster.control_plane_endpoint.is_none() {
+        lines.push("ClusterConfiguration.controlPlaneEndpoint can change, but not be taken away".to_owned());
+    }
+    let leads_to = |address| {
+        let found = endpoint.iter().flat_map(|it| std::net::ToSocketAddrs::to_socket_addrs(&it.to_string()));
+        found.flatten().any(|it| it.ip() == address)
+    };
+    if let Some(old) = address(stored).filter(|old| address(wanted) != Some(*old) && leads_to(*old)) {
+        lines.push(format!(
+            "Extras.virtualIP: the controlPlaneEndpoint leads to {old}; change that in a run of its own"
+        ));
     }
     let same_etcd = match (stored.cluster.etcd.external(), wanted.cluster.etcd.external()) {
         (Some(old), Some(new)) => new.endpoints.iter().any(|endpoint| old.endpoints.contains(endpoint)),

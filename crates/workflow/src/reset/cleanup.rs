@@ -34,6 +34,7 @@ pub async fn clean(reset: &mut Reset) -> Result {
         reset.begin_deleting(ResetRecord::load())?;
         // Remove the agent first, since it may restart the kubelet.
         features::agent::remove()?;
+        features::virtual_ip::release().await?;
         if node::kubelet::is_managed()? {
             host::systemd::stop(node::kubelet::UNIT)?;
         }

@@ -10,11 +10,11 @@ mod new_host;
 mod relocate;
 mod tool;
 
-use std::{path::Path, time::Duration};
+use std::time::Duration;
 
 use cluster::Deadline;
 use config::{Timeouts, yaml};
-use features::snapshot::{Snapshot, superseded};
+use features::snapshot::{Snapshot, fetch::fetch, superseded};
 use host::{cri::Runtime, systemd};
 use new_host::NewHost;
 use node::{
@@ -39,6 +39,8 @@ pub use tool::Tool;
 pub struct Options {
     /// What turns the snapshot into a data directory.
     pub tool: Tool,
+    /// `--identity`.
+    pub identity: Option<String>,
     /// `--yes`.
     pub yes: bool,
     /// `--dry-run`.
@@ -48,10 +50,11 @@ pub struct Options {
 }
 
 /// Restores a snapshot. Killed at any point, it finishes when run again.
-pub async fn run(run: Run, file: &Path, options: Options) -> Result {
-    let snapshot = Snapshot::open(file).map_err(untouched)?;
-    run.report.say(&format!("[restore] Verified {}, from {:.0}", file.display(), snapshot.created()));
-    let mut restore = Restore::plan(&run, &snapshot, &options).await.map_err(untouched)?;
+pub async fn run(run: Run, file: &str, options: Options) -> Result {
+    let fetched = Box::pin(fetch(file, options.identity.as_deref())).await.map_err(untouched)?;
+    let snapshot = &fetched.snapshot;
+    run.report.say(&format!("[restore] Verified {}, from {:.0}", fetched.name, snapshot.created()));
+    let mut restore = Restore::plan(&run, snapshot, &options).await.map_err(untouched)?;
     restore.describe()?;
     if options.dry_run {
         return Ok(());

@@ -126,7 +126,7 @@ impl<'a> NewHost<'a> {
 
         let config = json!({"restoredFrom": self.snapshot.id});
         let journal = Journal::next(None, Command::Init, config, self.node(), CA.cert_path(&saved.cluster));
-        Journal { extras: saved.extras, ..journal }.close(Vec::new(), Ok(()))
+        Journal { extras: saved.extras.clone(), ..journal }.close(Vec::new(), Ok(()))
     }
 
     /// Gives the kubelet the hand edits of its saved configuration, but for those that identify the old host.

@@ -6,6 +6,8 @@ use node::{Failure, Result, manifest::Manifest};
 use render::Node;
 use serde_json::Value;
 
+use crate::address::readdress;
+
 /// Copies the operator's settings from `old` to `new`. `new` keeps the facts of its own host.
 pub fn node(old: &Node, new: &mut Node) -> Result {
     let (from, to) = addresses(old, new)?;
@@ -60,16 +62,6 @@ fn addresses(old: &Node, new: &Node) -> Result<(IpAddr, IpAddr)> {
         .line("name one of this host's addresses with --apiserver-advertise-address"));
     }
     Ok((from, to))
-}
-
-/// Replaces an address where it stands whole, and not as part of a longer one.
-fn readdress(text: &str, from: IpAddr, to: IpAddr) -> String {
-    let within = |c: char| c.is_ascii_hexdigit() || c == '.' || c == ':' && from.is_ipv6();
-    let replace = |piece: &str| {
-        let (word, end) = piece.split_at(piece.find(|c| !within(c)).unwrap_or(piece.len()));
-        if word.parse() == Ok(from) { format!("{to}{end}") } else { piece.to_owned() }
-    };
-    text.split_inclusive(|c| !within(c)).map(replace).collect()
 }
 
 #[cfg(test)]

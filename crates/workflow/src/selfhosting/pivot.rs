@@ -61,7 +61,7 @@ pub(super) async fn carry_out(
     if !selfhosting::is_self_hosted() && systemd::state(features::agent::UNIT.name)?.exists() {
         systemd::restart(features::agent::UNIT.name)?;
     }
-    features::agent::install(api, node, &stored.cluster, stored.extras, patience(), report).await?;
+    features::agent::install(api, node, &stored.cluster, &stored.extras, patience(), report).await?;
     let runtime = Runtime::connect(&node.cri_socket).await?;
     let lease = options.acquire_lease(api, node).await?;
     let work = async {

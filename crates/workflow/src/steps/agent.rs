@@ -17,7 +17,7 @@ const REFUSAL_LASTS: Duration = Duration::from_secs(4);
 /// A wait that lasts longer is announced.
 const SILENCE: Duration = Duration::from_secs(15);
 
-pub async fn install(context: &RunContext, admin: &Api, cluster: &ClusterConfiguration, extras: Extras) -> Result {
+pub async fn install(context: &RunContext, admin: &Api, cluster: &ClusterConfiguration, extras: &Extras) -> Result {
     features::agent::install(admin, &context.node, cluster, extras, context.patience(), &*context.report).await
 }
 

@@ -263,6 +263,11 @@ async fn external_etcd(settings: &ExternalEtcd) -> Vec<Finding> {
     futures::future::join_all(urls.iter().map(check)).await.into_iter().flatten().collect()
 }
 
+/// The finding for a virtual IP that this host cannot hold.
+pub fn virtual_ip_finding(why: Failure) -> Finding {
+    error("VirtualIP", &why, "give virtualIP an unused address on the link that all control planes share")
+}
+
 /// A finding that stops the command.
 pub fn error(name: &str, message: &impl ToString, fix: &str) -> Finding {
     Finding { name: name.to_owned(), severity: Severity::Error, message: message.to_string(), fix: fix.to_owned() }

@@ -167,7 +167,7 @@ pub async fn finish(upgrade: &mut Upgrade) -> Result {
     }
     // Reinstalling writes the new version to the agent's settings, which restarts it with the current binary.
     if features::agent::is_needed(&live.stored.extras) && features::agent::Settings::load().is_ok() {
-        agent::install(&live.context, &live.api, cluster, live.stored.extras).await?;
+        agent::install(&live.context, &live.api, cluster, &live.stored.extras).await?;
     }
     Ok(())
 }

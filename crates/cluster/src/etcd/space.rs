@@ -1,0 +1,71 @@
+//! Giving a database's unused space back, and finding out what takes the rest. All of it works while etcd is full.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use etcd_client::{Client, CompactionOptions, GetOptions};
+
+use super::{CHANGE_TIMEOUT, Etcd};
+use crate::{Error, Result};
+
+/// Both read or write a whole database, of up to several gigabytes.
+const REWRITE_TIMEOUT: Duration = Duration::from_mins(10);
+/// Few enough that a page of the largest objects fits in memory.
+const PAGE: i64 = 50;
+
+impl Etcd {
+    /// Drops every member's history up to `revision`, and returns once this one has.
+    pub async fn compact(&self, endpoint: &str, revision: i64) -> Result<()> {
+        let compact =
+            async |client: &mut Client| client.compact(revision, Some(CompactionOptions::new().with_physical())).await;
+        match self.call(endpoint, REWRITE_TIMEOUT, compact).await {
+            Err(Error::Etcd { cause, .. }) if cause.contains("has been compacted") => Ok(()),
+            other => other.map(drop),
+        }
+    }
+
+    /// Rewrites one member's database. It serves nobody meanwhile.
+    pub async fn defragment(&self, endpoint: &str) -> Result<()> {
+        self.call(endpoint, REWRITE_TIMEOUT, async |client| client.defragment().await).await.map(drop)
+    }
+
+    /// The bytes that the present objects of each Kubernetes resource take, largest first.
+    pub async fn usage(&self, endpoint: &str) -> Result<Vec<(String, u64)>> {
+        let scan = async |client: &mut Client| {
+            let (mut keys, mut sizes) = (client.kv_client().max_decoding_message_size(usize::MAX), BTreeMap::new());
+            let mut from = vec![0];
+            loop {
+                let page = keys
+                    .get(from, Some(GetOptions::new().with_from_key().with_serializable().with_limit(PAGE)))
+                    .await?;
+                for pair in page.kvs() {
+                    *sizes.entry(resource(&String::from_utf8_lossy(pair.key()))).or_default() +=
+                        pair.value().len() as u64;
+                }
+                match page.kvs().last().filter(|_| page.more()) {
+                    Some(last) => from = [last.key(), &[0]].concat(),
+                    None => return Ok(Vec::from_iter(sizes)),
+                }
+            }
+        };
+        let mut sizes = self.call(endpoint, CHANGE_TIMEOUT * 6, scan).await?;
+        sizes.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
+        Ok(sizes)
+    }
+}
+
+fn resource(key: &str) -> String {
+    match key.split('/').collect::<Vec<_>>()[..] {
+        ["", _, group, resource, _, ..] if group.contains('.') => format!("{resource}.{group}"),
+        ["", _, resource, _, ..] => resource.to_owned(),
+        _ => "other keys".to_owned(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_key_names_its_resource() {
+        let keys = ["/registry/secrets/shop/a.b", "/registry/example.com/policies/shop/one", "compact_rev_key"];
+        assert_eq!(keys.map(super::resource), ["secrets", "policies.example.com", "other keys"]);
+    }
+}

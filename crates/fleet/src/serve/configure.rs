@@ -106,7 +106,7 @@ fn refuse_loss(path: &str, before: &[u8], next: &[u8]) -> Result {
     let on_host = |flag| node::etcd::on_host(&server.pod, server.flag(flag)?);
     let in_pki =
         |name: &&str| server.host_path("k8s-certs").is_some_and(|directory| paths::join(directory, name) == path);
-    if ["ca.key", "sa.key", "front-proxy-ca.key", "etcd/ca.key"].iter().any(|name| in_pki(&name)) {
+    if ["ca.key", "sa.key", "front-proxy-ca.key", "etcd/ca.key"].iter().any(in_pki) {
         return Err(Failure::new(format!(
             "{path} is one of the cluster's keys, and the file has another; it was not replaced"
         )));

@@ -42,6 +42,8 @@ enum Part {
     Upgrade,
     /// fleet apply on three control planes and three workers, beside a script
     Fleet,
+    /// The virtual IP's move, 20 times for each kind of fault
+    Failover,
     /// The agent and the balancer, with nothing to do
     Idle,
 }
@@ -49,7 +51,7 @@ enum Part {
 impl Part {
     fn runs(self, asked: Option<usize>) -> usize {
         match self {
-            Self::Idle => 1,
+            Self::Idle | Self::Failover => 1,
             Self::Upgrade | Self::Fleet => asked.unwrap_or(3),
             _ => asked.unwrap_or(7),
         }
@@ -66,6 +68,7 @@ impl Part {
             Self::Floor => TOOLS.into_iter().for_each(|tool| bench.floor(tool)),
             Self::Upgrade => TOOLS.into_iter().for_each(|tool| bench.upgrade(tool)),
             Self::Fleet => TOOLS.into_iter().for_each(|tool| bench.fleet(tool)),
+            Self::Failover => bench.failover(),
             Self::Idle => bench.idle(),
         }
     }

@@ -6,6 +6,7 @@ use node::pki::KeyPool;
 use pki::{KeyAlgorithm, PrivateKey};
 
 use crate::{
+    harness::virtual_ip::{self, Fault},
     harness::{CURRENT, Host, IGNORE, Lab, Meter, PREVIOUS, Workstation, eventually, secs, workstation::HOME},
     results::Results,
     steps::{
@@ -19,6 +20,7 @@ const SETTLE: u64 = 5;
 /// How many keys `init phase certs all` makes.
 const KEYS: usize = 11;
 const IDLE_WINDOW: u64 = 60;
+const FAILOVERS: usize = 20;
 const START_KUBELET: &str = "systemctl start kubelet";
 const CONTROLLERS_ANSWER: &str =
     "curl -skf --fail-early https://127.0.0.1:10257/healthz https://127.0.0.1:10259/readyz >/dev/null";
@@ -160,6 +162,20 @@ impl Bench {
             measure("The same, with nothing to do, s", PREVIOUS, "");
         }
         measure("The same, upgrade, s", CURRENT, &format!("upgrade {CURRENT}"));
+    }
+
+    pub fn failover(&mut self) {
+        let names = ["cp-1", "cp-2", "cp-3", "worker-1"];
+        let lab = self.lab(&names, "--control-planes 3 --workers 1");
+        let [hosts @ .., own] = names.map(|name| lab.host(name));
+        let desk = Workstation::new(own, &hosts);
+        desk.write_file(&names[..3], "", |text| virtual_ip::configured(&text));
+        desk.apply();
+        for fault in Fault::ALL.into_iter().flat_map(|fault| [fault; FAILOVERS]) {
+            let gap = fault.strike(&hosts, &desk.0).as_secs_f64();
+            eprintln!("{fault:?}: {gap:.2} s");
+            self.results.add(&format!("Failover, {fault:?}, s"), Tool::Kubewright, gap);
+        }
     }
 
     pub fn idle(&mut self) {

@@ -5,11 +5,13 @@
 pub mod harness;
 pub mod steps;
 
+mod addresses;
 mod agent;
 mod assets;
 mod callers;
 mod differential;
 mod doctor;
+mod etcd;
 mod fleet;
 mod ha;
 mod init;

@@ -86,7 +86,12 @@ fn an_upgrade_that_is_killed_drops_no_request_and_no_write() {
     desk.fleet("remove cp-3 --yes").success();
     assert_etcd(cp, &names[..2]);
     desk.fleet("reset --yes").failure("cp-3: could not connect");
-    [0, 1, 3, 4].into_iter().for_each(|index| assert_clean(&hosts[index]));
+    // Ending a cluster keeps its backups.
+    cp.run("ls /etc/kubernetes/tmp/kubeadm-backup-etcd-*/snapshot.db");
+    for host in [0, 1, 3, 4].map(|index| &hosts[index]) {
+        host.run("rm -r /etc/kubernetes/tmp");
+        assert_clean(host);
+    }
 }
 
 #[test]

@@ -14,8 +14,10 @@ mod lab;
 mod meter;
 mod process;
 pub mod stand_ins;
+pub mod virtual_ip;
 pub mod workstation;
 
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -35,6 +37,11 @@ pub const BUSYBOX: &str = "docker.io/library/busybox:sandbox";
 pub const CONFIG: &str = "/shared/cluster.yaml";
 /// What `init` and `join` need on a host without cgroup controllers.
 pub const IGNORE: &str = "--ignore-preflight-errors=SystemVerification";
+
+/// A program that `scripts/setup --soak` has put in the build directory.
+pub fn soak_tool(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/soak-tools/bin").join(name)
+}
 
 /// So many seconds.
 pub fn secs(seconds: u64) -> Duration {

@@ -1,0 +1,3 @@
+//! etcd's maintenance, and backups that outlive their hosts.
+
+mod soak;

@@ -70,6 +70,7 @@ impl Drain<'_> {
                     return Err(refuse(format!("after {:?}, {obstacle}", self.timeout)));
                 }
                 (deadline, overrules) = (Deadline::after(self.timeout), true);
+                continue;
             }
             (self.waiting)(&obstacle);
             tokio::time::sleep(ROUND).await;

@@ -31,7 +31,7 @@ pub struct Extras {
     /// Regular snapshots of etcd.
     pub snapshots: Snapshots,
     /// etcd is compacted and defragmented when it needs to be.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "is_default")]
     pub etcd_maintenance: Switch,
     /// An address that one control plane holds.
     #[serde(rename = "virtualIP", default, skip_serializing_if = "Option::is_none")]

@@ -46,10 +46,12 @@ impl Spool {
     }
 }
 
-/// Gets and verifies the snapshot that `written` names. A directory, or a URL that ends in `/`, means its newest.
+/// Gets and verifies the snapshot that `written` names. A directory or an S3 prefix means its newest.
 pub async fn fetch(written: &str, identity: Option<&str>) -> Result<Fetched> {
     let is_place = if Place::is_remote(written) {
-        written.ends_with('/') || written.matches('/').count() == 2
+        // Credentials that may only read objects cannot list.
+        let holds_snapshots = Place::open(written)?.list().await.is_ok_and(|entries| !entries.is_empty());
+        holds_snapshots || written.ends_with('/') || written.matches('/').count() == 2
     } else {
         Path::new(written).is_dir()
     };

@@ -7,10 +7,9 @@ use std::{
 };
 
 use host::files::{self, PRIVATE, Pending};
-use jiff::Timestamp;
 use node::{Failure, Result};
-use serde::Serialize;
 
+pub use super::s3::Entry;
 use super::s3::{Bucket, SCHEME};
 
 const PIECE: usize = 1 << 20;
@@ -21,17 +20,6 @@ pub enum Place {
     Directory(PathBuf),
     /// In any store that speaks S3.
     Bucket(Bucket),
-}
-
-/// One snapshot in a place.
-#[derive(Serialize)]
-pub struct Entry {
-    /// Its file name.
-    pub name: String,
-    /// Its size.
-    pub bytes: u64,
-    /// When it was written there.
-    pub modified: Timestamp,
 }
 
 impl Place {

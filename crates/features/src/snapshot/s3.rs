@@ -10,9 +10,8 @@ use object_store::{
     aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey},
     path::Path as Key,
 };
+use serde::Serialize;
 use tokio::io::AsyncReadExt;
-
-use super::place::Entry;
 
 pub const SCHEME: &str = "s3://";
 /// Lines of `AWS_NAME=VALUE`, for the agent, which has no shell. A variable of the environment wins.
@@ -20,6 +19,17 @@ const VARIABLES_FILE: &str = "/etc/kubewright/s3.env";
 /// At most two of these are in memory. S3 takes 10,000 parts.
 const PART: usize = 8 << 20;
 const PART_TIMEOUT: Duration = Duration::from_mins(5);
+
+/// One snapshot in a place.
+#[derive(Serialize)]
+pub struct Entry {
+    /// Its file name.
+    pub name: String,
+    /// Its size.
+    pub bytes: u64,
+    /// When it was written there.
+    pub modified: Timestamp,
+}
 
 /// A prefix in a bucket.
 pub struct Bucket {

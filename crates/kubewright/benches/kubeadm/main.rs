@@ -44,6 +44,8 @@ enum Part {
     Fleet,
     /// The virtual IP's move, 20 times for each kind of fault
     Failover,
+    /// An encrypted snapshot of a 2 GB database, saved to S3
+    Upload,
     /// The agent and the balancer, with nothing to do
     Idle,
 }
@@ -51,7 +53,7 @@ enum Part {
 impl Part {
     fn runs(self, asked: Option<usize>) -> usize {
         match self {
-            Self::Idle | Self::Failover => 1,
+            Self::Idle | Self::Failover | Self::Upload => 1,
             Self::Upgrade | Self::Fleet => asked.unwrap_or(3),
             _ => asked.unwrap_or(7),
         }
@@ -69,6 +71,7 @@ impl Part {
             Self::Upgrade => TOOLS.into_iter().for_each(|tool| bench.upgrade(tool)),
             Self::Fleet => TOOLS.into_iter().for_each(|tool| bench.fleet(tool)),
             Self::Failover => bench.failover(),
+            Self::Upload => bench.upload(),
             Self::Idle => bench.idle(),
         }
     }

@@ -6,11 +6,12 @@ use node::pki::KeyPool;
 use pki::{KeyAlgorithm, PrivateKey};
 
 use crate::{
+    harness::bucket,
     harness::virtual_ip::{self, Fault},
     harness::{CURRENT, Host, IGNORE, Lab, Meter, PREVIOUS, Workstation, eventually, secs, workstation::HOME},
     results::Results,
     steps::{
-        CERTIFICATE_KEY, OWN_CONFIG, assert_etcd, await_ready, configure, init_with_upload, mend_corefile,
+        CERTIFICATE_KEY, ETCDCTL, OWN_CONFIG, assert_etcd, await_ready, configure, init_with_upload, mend_corefile,
         worker_join_in,
     },
 };
@@ -21,6 +22,8 @@ const SETTLE: u64 = 5;
 const KEYS: usize = 11;
 const IDLE_WINDOW: u64 = 60;
 const FAILOVERS: usize = 20;
+/// An age public key whose private key was thrown away.
+const RECIPIENT: &str = "age1hw7gsfmygg2pqx3chd2dh3az3hlwnysu0mhs573p7sl4kxfrkftsvm969j";
 const START_KUBELET: &str = "systemctl start kubelet";
 const CONTROLLERS_ANSWER: &str =
     "curl -skf --fail-early https://127.0.0.1:10257/healthz https://127.0.0.1:10259/readyz >/dev/null";
@@ -178,6 +181,25 @@ impl Bench {
         }
     }
 
+    pub fn upload(&mut self) {
+        let lab = self.lab(&["cp-1"], "--workers 1");
+        let (cp, store) = (&lab.host("cp-1"), &lab.host("worker-1"));
+        let quota = "  local:\n    extraArgs: [{name: quota-backend-bytes, value: '4000000000'}]\n";
+        configure(cp, |config| config.replace("  local:\n", quota));
+        cp.run(&init_with_upload("kubewright"));
+        bucket::start(&lab, store);
+        cp.write("/etc/kubewright/s3.env", &bucket::variables(store));
+        cp.run(&format!(
+            "head -c 1400000 /dev/urandom >/root/blob; for n in {{1..1430}}; do {ETCDCTL} --command-timeout 1m put /filler/$n </root/blob; done"
+        ));
+        let saved =
+            timed(cp, &format!("kubewright etcd snapshot save s3://backups/large.tar.age --recipient {RECIPIENT}"));
+        let bytes = cp.json("kubewright etcd snapshot list s3://backups -o json")["snapshots"][0]["bytes"].as_f64();
+        self.results.add("Snapshot saved to S3, MB", Tool::Kubewright, bytes.unwrap() / 1e6);
+        self.results.add("The same, s", Tool::Kubewright, saved.seconds);
+        self.results.add("The same, peak memory, MB", Tool::Kubewright, saved.own_megabytes);
+    }
+
     pub fn idle(&mut self) {
         let lab = self.lab(&["cp-1", "cp-2", "cp-3"], "--control-planes 3");
         let [first, others @ ..] = &["cp-1", "cp-2", "cp-3"].map(|name| lab.host(name));
@@ -224,7 +246,7 @@ impl Bench {
 
     /// Bare hosts that have the binary to measure, and whose programs have been read from the disk before.
     fn lab(&self, names: &[&str], flags: &str) -> Lab {
-        let lab = Lab::up("bench", &format!("--bare {flags}"));
+        let lab = Lab::up(&format!("bench-{}", names.len()), &format!("--bare {flags}"));
         std::fs::copy(&self.binary, PathBuf::from(lab.status()["shared"].as_str().unwrap()).join("measured")).unwrap();
         for host in names.iter().map(|name| lab.host(name)) {
             host.run(

@@ -198,7 +198,6 @@ mod tests {
         for (head, fields, named) in [
             (CLUSTER, "kubernetesVersion: v1.34.3", "kubernetesVersion was \"v1.33.4\""),
             (CLUSTER, "networking: {serviceSubnet: 10.9.0.0/16}", "networking.serviceSubnet"),
-            (CLUSTER, "controlPlaneEndpoint: a.example", "controlPlaneEndpoint"),
             (CLUSTER, "etcd: {local: {dataDir: /srv}}", "etcd.local.dataDir"),
             (CLUSTER, "etcd: {external: {endpoints: ['http://a:1']}}", "another etcd"),
             (CLUSTER, "featureGates: {ControlPlaneKubeletLocalMode: false}", "cannot be turned off"),

@@ -1,6 +1,9 @@
 use crate::harness::virtual_ip::{self, ADDRESS, Client, Fault, holder, without_endpoint};
 use crate::harness::{CURRENT, Host, Lab, PREVIOUS, Workstation, eventually, secs};
-use crate::steps::{assert_etcd, await_ready, configure, init_with_upload, mend_corefile, worker_join, worker_join_in};
+use crate::steps::{
+    assert_etcd, await_ready, configure, control_plane_join, init_with_upload, mend_corefile, start_external_etcd,
+    with_external_etcd, worker_join, worker_join_in,
+};
 
 /// Gives a host the address that ends in `number`, and tells every host's resolver. Returns that address.
 fn renumber(host: &Host, number: u8, all: &[&Host]) -> String {
@@ -146,4 +149,19 @@ fn one_member_of_three_moves_and_then_every_host() {
     moved.iter().for_each(|(host, address)| assert_serves(second, host, address));
     assert_etcd(cp, &names[..3]);
     assert_eq!(desk.apply(), [""; 0]);
+}
+
+#[test]
+fn an_ipv6_virtual_ip_works_with_an_external_etcd() {
+    let lab = Lab::up("virtual-ipv6", "--bare --control-planes 2 --workers 1 --ip-family ipv6");
+    let [cp, second, store] = ["cp-1", "cp-2", "worker-1"].map(|name| lab.host(name));
+    let address = "fd00:77::200";
+    start_external_etcd(&store, &cp);
+    configure(&cp, |config| virtual_ip::configured(&with_external_etcd(config)).replace(ADDRESS, address));
+    cp.run(&init_with_upload("kubewright"));
+    second.run(&control_plane_join(&cp));
+    assert!(!cp.kubectl("get nodes -o json").contains(address));
+    cp.off();
+    let ask = format!("curl -skfm 1 https://[{address}]:6443/readyz");
+    eventually("cp-2 to serve the address", secs(30), || store.try_run(&ask).ok());
 }

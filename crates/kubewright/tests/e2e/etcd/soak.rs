@@ -1,7 +1,7 @@
 use std::{path::Path, time::Instant};
 
-use crate::harness::{Lab, Workstation, eventually, secs, soak_tool, virtual_ip, workstation::HOME};
-use crate::steps::{ETCDCTL, assert_etcd, ready_nodes, with_cluster_fields};
+use crate::harness::{Lab, Workstation, bucket, eventually, secs, soak_tool, virtual_ip, workstation::HOME};
+use crate::steps::{ETCDCTL, assert_etcd, ready_nodes};
 
 #[test]
 fn three_members_that_churn_has_filled_take_writes_again() {
@@ -9,8 +9,8 @@ fn three_members_that_churn_has_filled_take_writes_again() {
     let names = ["cp-1", "cp-2", "cp-3"];
     let hosts = names.map(|name| lab.host(name));
     let (cp, desk) = (&hosts[0], Workstation::new(lab.host("worker-1"), &hosts));
-    let quota = "etcd: {local: {extraArgs: [{name: quota-backend-bytes, value: '67108864'}]}}";
-    desk.write_file(&names, "", |text| with_cluster_fields(&text, quota));
+    let quota = "  local:\n    extraArgs: [{name: quota-backend-bytes, value: '67108864'}]\n";
+    desk.write_file(&names, "", |text| text.replace("  local:\n", quota));
     desk.apply();
     cp.run("head -c 700000 /dev/urandom >/root/blob");
     let fill = |name: &str| {
@@ -32,7 +32,10 @@ fn three_members_that_churn_has_filled_take_writes_again() {
     assert!(cp.run("curl -s 127.0.0.1:6446/metrics").contains("kubewright_etcd_quota_bytes 67108864"));
 
     // No defragmentation helps against live data.
-    fill("live-$n");
+    eventually("live data to fill the quota", secs(300), || {
+        fill("live-$RANDOM-$n");
+        !cp.try_run("kubewright etcd defrag").ok()
+    });
     cp.try_run("kubewright etcd defrag").failure("live data");
     let found = cp.try_run("kubewright doctor").stdout;
     assert!(found.contains("secrets") && found.contains("quota-backend-bytes"), "{found}");
@@ -46,12 +49,10 @@ fn a_cluster_whose_hosts_are_gone_comes_back_from_a_bucket() {
     let hosts = ["cp-1", "worker-1", "cp-2", "cp-3", "worker-2"].map(|name| lab.host(name));
     let ([cp, worker, new, ..], desk) = (&hosts, Workstation::new(lab.host("worker-3"), &hosts));
     let shared = lab.status()["shared"].as_str().unwrap().to_owned();
-    for program in [&soak_tool("weed"), Path::new("/usr/bin/age"), Path::new("/usr/bin/age-keygen")] {
-        std::fs::copy(program, Path::new(&shared).join(program.file_name().unwrap())).unwrap();
+    for program in ["age", "age-keygen"] {
+        std::fs::copy(Path::new("/usr/bin").join(program), Path::new(&shared).join(program)).unwrap();
     }
-    let variables =
-        "AWS_ACCESS_KEY_ID=backup\nAWS_SECRET_ACCESS_KEY=hidden-key\nAWS_ENDPOINT_URL=http://worker-3:8333\n";
-    desk.0.write(&format!("{HOME}/s3.env"), variables);
+    desk.0.write(&format!("{HOME}/s3.env"), &bucket::variables(&desk.0));
     let at_desk = |script: &str| desk.spawn(&format!("export $(<s3.env); {script}")).wait();
     let recipient = at_desk("/shared/age-keygen -o identity; /shared/age-keygen -y identity").success();
     let write = |names: &[&str]| {
@@ -76,13 +77,8 @@ fn a_cluster_whose_hosts_are_gone_comes_back_from_a_bucket() {
     eventually("a local snapshot", secs(180), || metric("last_snapshot_timestamp") > 0);
     eventually("the copy to fail", secs(60), || metric("agent_job_failing.*copies") == 1);
     let found = cp.try_run("kubewright doctor").stdout;
-    assert!(found.contains("s3://backups/shop") && !found.contains("hidden-key"), "{found}");
-    desk.0.run(&format!(
-        "systemd-run -p EnvironmentFile={HOME}/s3.env /shared/weed server -s3 -dir=/srv -ip=worker-3 -ip.bind=0.0.0.0 \
-            -master.volumeSizeLimitMB=64 -master.telemetry=false
-        until curl -s -o /dev/null worker-3:8333; do sleep 0.5; done
-        echo s3.bucket.create -name backups | /shared/weed shell -master worker-3:9333"
-    ));
+    assert!(found.contains("s3://backups/shop") && !found.contains(bucket::SECRET_KEY), "{found}");
+    bucket::start(&lab, &desk.0);
     eventually("a copy", secs(180), || metric("last_snapshot_copy_timestamp") > written);
 
     cp.run(&format!("kubewright etcd snapshot save s3://backups/by-hand/one.tar.age --recipient {recipient}"));

@@ -9,6 +9,7 @@
 //! assert!(cp.kubectl("get nodes").contains("worker-1"));
 //! ```
 
+pub mod bucket;
 mod host;
 mod lab;
 mod meter;

@@ -148,9 +148,6 @@ impl Bench {
                 Tool::Kubeadm => desk.spawn(&format!("bash fleet.sh {script}")).wait(),
                 Tool::Kubewright => desk.fleet("apply --yes --v=1"),
             };
-            std::fs::File::create(format!("/tmp/bench-{tool}-{}.log", script.len()))
-                .map(|mut f| std::io::Write::write_all(&mut f, outcome.to_string().as_bytes()))
-                .ok();
             outcome.success();
             self.results.add(name, tool, outcome.elapsed.as_secs_f64());
             await_ready(cp, names);

@@ -28,6 +28,7 @@ pub fn from_hosts(addresses: &[String], control_planes: usize) -> Result<String>
         "{}# A cluster needs a pod network. Download one, and list it here:\n# manifests: [kube-flannel.yml]\n---\n\
          apiVersion: {}\nkind: ClusterConfiguration\nkubernetesVersion: {}\n\
          # Nodes and users reach the API here. With several control planes, it should lead to any of them.\n\
+         # With no load balancer, delete this field, and give an Extras document a virtualIP.\n\
          controlPlaneEndpoint: {}\nnetworking:\n  podSubnet: 10.244.0.0/16\n",
         fleet(hosts),
         Kind::Cluster.api_version(),

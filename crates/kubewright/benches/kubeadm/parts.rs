@@ -173,7 +173,6 @@ impl Bench {
         desk.apply();
         for fault in Fault::ALL.into_iter().flat_map(|fault| [fault; FAILOVERS]) {
             let gap = fault.strike(&hosts, &desk.0).as_secs_f64();
-            eprintln!("{fault:?}: {gap:.2} s");
             self.results.add(&format!("Failover, {fault:?}, s"), Tool::Kubewright, gap);
         }
     }

@@ -4,5 +4,7 @@ mod commands {
     mod soak;
 }
 mod joining;
-mod outages;
+mod outages {
+    mod soak;
+}
 mod soak;

@@ -21,7 +21,7 @@ pub fn start(lab: &Lab, host: &Host) {
     host.write("/root/s3.env", &variables(host));
     host.run(
         "systemd-run -p EnvironmentFile=/root/s3.env /shared/weed server -s3 -dir=/srv -ip=$HOSTNAME -ip.bind=0.0.0.0 \
-            -master.volumeSizeLimitMB=1024 -master.telemetry=false
+            -master.volumeSizeLimitMB=1024 -volume.max=32 -master.telemetry=false
         timeout 120 sh -c 'until curl -s -o /dev/null localhost:8333; do sleep 0.5; done'
         echo s3.bucket.create -name backups | /shared/weed shell -master $HOSTNAME:9333",
     );

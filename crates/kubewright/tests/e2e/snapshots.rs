@@ -82,7 +82,7 @@ fn a_cluster_comes_back_in_place_and_on_a_new_host() {
          kubewright etcd snapshot save --etcd-only /dev/stdout >redirected; etcdutl snapshot status redirected
          {RESTORE} --dry-run piped; [[ $(stat -c %a redirected) == 600 && ! -e - ]]"
     ));
-    old.try_run("kubewright etcd snapshot save s3://bucket/x.tar").failure("remote location");
+    old.try_run("kubewright etcd snapshot save gs://bucket/x.tar").failure("remote location");
     old.run("truncate --size 200M /srv/encryption/large");
     old.try_run("kubewright etcd snapshot save /tmp/partial").failure("it lacks /srv/encryption");
     old.run("cd /srv/encryption; rm large; mv config.yaml /root/");

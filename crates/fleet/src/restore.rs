@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use features::snapshot::fetch::Fetched;
-use node::{Failure, Result};
+use node::Result;
 use pki::Certificate;
 use render::certificates::CA;
 
@@ -12,9 +12,10 @@ use crate::{
     apply::{self, Options, Outcome, supply},
     console::list,
     hosts::{AT_ONCE, Access, Host, Hosts, Transport, each},
-    plan::Facts,
+    plan::{Facts, release},
     programs::Programs,
     protocol::{ClusterState, Request},
+    retire::{confirm, untouched},
 };
 
 /// Rebuilds the cluster, on its old hosts or on new ones. Interrupted, it starts over when run again.
@@ -36,7 +37,6 @@ async fn restore_first(
     console: &dyn Console,
     yes: bool,
 ) -> Result {
-    let untouched = |why: String| Failure::new(why).line("nothing was changed");
     let saved = from
         .snapshot
         .contents
@@ -53,18 +53,15 @@ async fn restore_first(
     let mut control_planes = hosts.reached.iter().filter(|host| host.spec.is_control_plane());
     let (Some(first), false) = (control_planes.next(), hosts.missing.iter().any(|(host, _)| host.is_control_plane()))
     else {
-        return Err(untouched("a control plane does not answer, so its etcd member cannot be stopped".into())
+        return Err(untouched("a control plane does not answer, so its etcd member cannot be stopped")
             .lines(hosts.failures())
             .line("if that host is gone for good, take it out of the file"));
     };
     if let Some(host) = hosts.reached.iter().find(is_foreign) {
         return Err(untouched(format!("{} belongs to another cluster than the snapshot", host.label())));
     } else if saved.cluster.etcd.local().is_none() {
-        return Err(untouched("the snapshot is of an external etcd: restore it with etcd's own tools".into()));
-    } else if spec
-        .version()
-        .is_some_and(|wanted| (wanted.series(), wanted.patch()) < (version.series(), version.patch()))
-    {
+        return Err(untouched("the snapshot is of an external etcd: restore it with etcd's own tools"));
+    } else if spec.version().is_some_and(|wanted| release(&wanted) < release(version)) {
         return Err(untouched(format!(
             "the snapshot is of {version}, which is newer than the file's kubernetesVersion"
         )));
@@ -82,9 +79,7 @@ async fn restore_first(
         ));
     }
     console.say("The cluster is then made to match the file");
-    if !yes && !console.confirm("Restore?").await {
-        return Err(untouched("the answer was not yes".into()).line("--yes goes on without asking"));
-    }
+    confirm(console, yes, "Restore?").await?;
 
     let facts = &Facts { spec, hosts, cluster: None, programs: &Programs::of(spec) };
     let on_old = async |request: Request| {

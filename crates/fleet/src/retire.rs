@@ -126,13 +126,13 @@ pub async fn reset(spec: &Spec, transport: &impl Transport, console: &dyn Consol
     if failures.is_empty() { Ok(()) } else { Err(Failure::new("not every host was reset").lines(failures)) }
 }
 
-async fn confirm(console: &dyn Console, yes: bool, question: &str) -> Result {
+pub(crate) async fn confirm(console: &dyn Console, yes: bool, question: &str) -> Result {
     if yes || console.confirm(question).await {
         return Ok(());
     }
     Err(untouched("the answer was not yes").line("--yes goes on without asking"))
 }
 
-fn untouched(why: impl std::fmt::Display) -> Failure {
+pub(crate) fn untouched(why: impl std::fmt::Display) -> Failure {
     Failure::new(why.to_string()).line("nothing was changed")
 }

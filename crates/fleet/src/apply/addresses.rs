@@ -8,7 +8,7 @@ use super::{Outcome, StepOutcome};
 use crate::{
     Spec,
     hosts::{AT_ONCE, Host, Hosts, Session, each},
-    plan::other_clusters,
+    plan::{judge, other_clusters},
     protocol::{Need, Request},
 };
 
@@ -28,11 +28,11 @@ impl<'a, S: Session> Moves<'a, S> {
             let unknown = || host.blame(Failure::new(format!("it no longer has {old}: give it a nodeIP")));
             moved.push((host, old, new.ok_or_else(unknown)?));
         }
-        match other_clusters(hosts) {
-            _ if moved.is_empty() => Ok(None),
-            strangers if strangers.is_empty() => Ok(Some(Self { hosts, moved })),
-            strangers => Err(Failure::new("the file cannot be applied; nothing was changed").lines(strangers)),
+        if moved.is_empty() {
+            return Ok(None);
         }
+        judge(other_clusters(hosts))?;
+        Ok(Some(Self { hosts, moved }))
     }
 
     pub fn describe(&self) -> impl Iterator<Item = String> {

@@ -10,7 +10,8 @@ use features::serving::Name;
 use node::{Failure, Result};
 use workflow::Setup;
 
-pub(crate) use refusals::{other_clusters, removal_risk};
+pub(crate) use refusals::{judge, other_clusters, removal_risk};
+pub(crate) use upgrade::release;
 
 use crate::{
     Spec,

@@ -7,6 +7,7 @@ use host::{command, files, systemd};
 use node::{Failure, Report, Result, kubelet::UNIT};
 
 use super::{install, packages::Package};
+use crate::plan::release;
 
 /// Where the drop-in expects it.
 const DEFAULT_PATH: &str = "/usr/bin/kubelet";
@@ -75,7 +76,7 @@ impl Kubelet {
             None => install::uploaded("kubelet", &self.path)?,
         }
         match self.version() {
-            Some(found) if (found.series(), found.patch()) == (version.series(), version.patch()) => Ok(()),
+            Some(found) if release(&found) == release(version) => Ok(()),
             Some(found) => Err(Failure::new(format!("the new kubelet is {found}, not {version}"))),
             None => Err(Failure::new(format!("the new {} does not run on this host", self.path.display()))),
         }

@@ -10,7 +10,10 @@ use render::{objects::KUBE_SYSTEM, paths};
 use serde_json::{Value, json};
 
 use super::{child::Child, kubelet::Kubelet, nodes, static_pods::StaticPods};
-use crate::protocol::{Settings, UpgradePart};
+use crate::{
+    plan::release,
+    protocol::{Settings, UpgradePart},
+};
 
 /// On the Namespace `kube-system` from an upgrade's first step to its last, so that any later run finishes it.
 const ANNOTATION: &str = "kubewright.dev/upgrading-to";
@@ -113,10 +116,7 @@ async fn restart(version: Option<&Version>, timeout: Duration) -> Result {
     let is_ready = async || {
         let found = api.get(&address).await?.unwrap_or_default();
         let reported = nodes::describe(&found).kubelet;
-        if version
-            .zip(reported.as_ref())
-            .is_some_and(|(one, other)| (one.series(), one.patch()) != (other.series(), other.patch()))
-        {
+        if version.zip(reported.as_ref()).is_some_and(|(one, other)| release(one) != release(other)) {
             return Err(Failure::new("it still reports the other kubelet"));
         }
         nodes::obstacle(&found, false).map_or(Ok(()), |why| Err(Failure::new(why)))

@@ -51,6 +51,21 @@ pub async fn read(api: &Api) -> Result<ClusterInfo> {
     parse(&fetch(api).await?)
 }
 
+/// Changes the kubeconfig in `cluster-info`. The controller manager signs it again.
+pub async fn edit(api: &Api, change: impl Fn(&mut Kubeconfig)) -> Result<()> {
+    let edit = |info: &mut Value| {
+        let Ok(before) = Kubeconfig::parse(info["data"]["kubeconfig"].as_str().unwrap_or_default().as_bytes()) else {
+            return;
+        };
+        let mut after = before.clone();
+        change(&mut after);
+        if after != before {
+            info["data"]["kubeconfig"] = after.to_yaml().into();
+        }
+    };
+    api.edit(&address(), edit).await.map(drop)
+}
+
 async fn fetch(api: &Api) -> Result<Value> {
     api.get(&address()).await?.ok_or_else(|| Error::Missing(address()))
 }

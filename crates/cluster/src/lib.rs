@@ -13,6 +13,7 @@ mod lease;
 pub mod manifests;
 mod members;
 pub mod nodes;
+pub mod rewrite;
 pub mod serving;
 pub mod shared_certs;
 pub mod stored;

@@ -1,11 +1,13 @@
-//! The CertificateSigningRequests by which kubelets ask for serving certificates.
+//! The CertificateSigningRequests by which kubelets ask for their certificates.
+
+use std::time::Duration;
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use pki::{RequestError, SigningRequest};
 use render::serving::SIGNER;
 use serde_json::{Value, json};
 
-use crate::{Api, ObjectRef, Result};
+use crate::{Api, Deadline, Error, ObjectRef, Result};
 
 const API_VERSION: &str = "certificates.k8s.io/v1";
 const KIND: &str = "CertificateSigningRequest";
@@ -60,6 +62,32 @@ pub async fn obstacle(api: &Api, requester: &str) -> Result<Option<String>> {
         };
         Some(format!("its request {} is {state}: {}", newest["metadata"]["name"].as_str()?, why.as_str()?))
     }))
+}
+
+/// Asks `signer` to sign the PEM `request`, and waits up to `timeout` for the PEM certificate.
+pub async fn obtain(api: &Api, signer: &str, usage: &str, request: &str, timeout: Duration) -> Result<Vec<u8>> {
+    let name = format!("csr-{}", pki::sha256_hex(request).chars().take(16).collect::<String>());
+    let spec = json!({"signerName": signer, "usages": ["digital signature", usage], "request": BASE64_STANDARD.encode(request)});
+    api.create(&json!({"apiVersion": API_VERSION, "kind": KIND, "metadata": {"name": name}, "spec": spec})).await?;
+    let (address, deadline) = (address(&name), Deadline::after(timeout));
+    loop {
+        let object = api.get(&address).await?.unwrap_or_default();
+        if let Some(Ok(pem)) = object["status"]["certificate"].as_str().map(|text| BASE64_STANDARD.decode(text)) {
+            return Ok(pem);
+        }
+        let why = match decision(&object) {
+            Some(condition) if condition["type"] != "Approved" => {
+                condition["message"].as_str().unwrap_or("it was denied")
+            }
+            _ if !deadline.passed() => {
+                tokio::time::sleep(Duration::from_millis(250)).await;
+                continue;
+            }
+            Some(_) => "it is approved, but the controller manager has not signed it",
+            None => object["metadata"]["annotations"][PENDING].as_str().unwrap_or("nobody has approved it"),
+        };
+        return Err(Error::malformed(address, why));
+    }
 }
 
 /// What any CertificateSigningRequest asks to have signed.

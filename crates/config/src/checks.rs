@@ -192,6 +192,18 @@ pub(crate) fn backup_place(text: &str) -> Verdict {
     }
 }
 
+/// An API server takes any name in its encryption configuration, so a misspelt one would leave its objects in the clear.
+pub(crate) fn resource(text: &str) -> Verdict {
+    const CORE: &str = "configmaps endpoints events limitranges namespaces nodes persistentvolumeclaims persistentvolumes \
+                        pods podtemplates replicationcontrollers resourcequotas secrets serviceaccounts services";
+    let is_stored = match text.split_once('.') {
+        Some((_, "extensions" | "events.k8s.io" | "v1" | "core")) => false,
+        Some(_) => dns_name(text).is_ok() && text == text.to_lowercase(),
+        None => CORE.split(' ').any(|name| name == text),
+    };
+    require(is_stored, text, "a resource in the form of secrets, deployments.apps or widgets.example.com")
+}
+
 pub(crate) fn age_recipient(text: &str) -> Verdict {
     crate::age_recipient(text).map(|_| text.trim().to_owned()).map_err(|error| error.0)
 }

@@ -187,6 +187,8 @@ pub(crate) const EXTRAS: Shape = Shape::Object(&[
     object("snapshots", SNAPSHOTS),
     object("etcdMaintenance", &[ENABLED]),
     object("virtualIP", &[ENABLED, text("address", checks::advertise_address), text("interface", checks::any)]),
+    object("encryption", &[ENABLED, field("resources", Shape::List(&Shape::Text(checks::resource)))]),
+    text("profile", parses::<crate::Profile>),
 ]);
 
 pub(crate) const FLEET: Shape = Shape::Object(&[

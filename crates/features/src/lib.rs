@@ -7,6 +7,7 @@ pub mod balancer;
 pub mod daemon;
 pub mod maintenance;
 pub mod renewal;
+pub mod rotation;
 pub mod selfhosting;
 pub mod serving;
 pub mod snapshot;

@@ -45,7 +45,7 @@ pub struct Host<'a, S> {
     pub spec: &'a FleetHost,
     pub session: S,
     pub state: HostState,
-    console: &'a dyn Console,
+    pub console: &'a dyn Console,
 }
 
 /// The hosts of a file, in its order.

@@ -99,10 +99,16 @@ pub async fn status(spec: &Spec, transport: &impl Transport, console: &dyn Conso
     })
 }
 
-/// Runs `doctor` on every host.
-pub async fn doctor(spec: &Spec, transport: &impl Transport, console: &dyn Console) -> Result<Vec<HostDiagnosis>> {
+/// Runs `doctor` on every host, or with `audits` its audit.
+pub async fn doctor(
+    spec: &Spec,
+    audits: bool,
+    transport: &impl Transport,
+    console: &dyn Console,
+) -> Result<Vec<HostDiagnosis>> {
     let hosts = Hosts::open(spec, &spec.fleet.hosts, transport, console, Access::Look).await?;
-    let answers = each(&hosts.reached, AT_ONCE, async |host| (host.label(), host.get(Request::Doctor).await)).await;
+    let request = || if audits { Request::Audit } else { Request::Doctor };
+    let answers = each(&hosts.reached, AT_ONCE, async |host| (host.label(), host.get(request()).await)).await;
     let missing = hosts.missing.iter().map(|(host, why)| (label(host), Err(why.clone())));
     let entry = |(host, answer): (String, Result<Value>)| HostDiagnosis {
         host,

@@ -15,6 +15,7 @@ mod programs;
 mod protocol;
 pub mod restore;
 pub mod retire;
+pub mod rotate;
 pub mod serve;
 mod spec;
 mod ssh;

@@ -107,6 +107,10 @@ pub enum Request {
         timeout: Duration,
     },
     Doctor,
+    /// Runs `doctor --profile cis`.
+    Audit,
+    /// Runs `rotate`, and gives its [`workflow::rotate::Progress`].
+    Rotate(workflow::rotate::Options),
     /// Waits until this host's kube-proxy has heard of a [`Request::TouchEndpoints`].
     AwaitProxy,
     /// Runs `node change-address`. `others` has the old and new addresses of the other control planes that have moved.
@@ -238,6 +242,7 @@ pub enum Need {
 pub struct Membership {
     pub unfinished: Option<Setup>,
     pub control_plane: bool,
+    /// Those of its CAs, and of the CAs that it knows its cluster to have had.
     pub ca_pins: Vec<String>,
     /// Tells clusters that share a CA apart. It is unknown while the API is down.
     pub cluster_uid: Option<String>,
@@ -314,6 +319,7 @@ impl Request {
                 | Self::Upgrade { .. }
                 | Self::SwitchKubelet { .. }
                 | Self::ChangeAddress { .. }
+                | Self::Rotate(_)
                 | Self::Restore { .. }
                 | Self::Reset { .. }
                 | Self::CreateCredentials { .. }

@@ -45,9 +45,13 @@ async fn restore_first(
     let version = &saved.cluster.kubernetes_version;
     let ca =
         from.snapshot.files.get(&CA.cert_path(&saved.cluster)).map(|file| Certificate::chain_from_pem(&file.content));
-    let pins = Vec::from_iter(ca.transpose()?.iter().flatten().map(|ca| ca.pin().to_string()));
+    let mut pins = Vec::from_iter(ca.transpose()?.iter().flatten().map(|ca| ca.pin().to_string()));
 
     let hosts = &Hosts::open(spec, &spec.fleet.hosts, transport, console, Access::Change).await?;
+    // The CA may have been replaced since, which a control plane from that time knows.
+    let nodes =
+        hosts.reached.iter().filter_map(Host::member).filter(|node| node.ca_pins.iter().any(|it| pins.contains(it)));
+    pins = [pins.clone(), nodes.flat_map(|node| node.ca_pins.clone()).collect()].concat();
     let is_foreign =
         |host: &&Host<_>| host.member().is_some_and(|node| !node.ca_pins.iter().any(|pin| pins.contains(pin)));
     let mut control_planes = hosts.reached.iter().filter(|host| host.spec.is_control_plane());

@@ -3,6 +3,7 @@
 //! Everything here is synchronous except [`cri`] and [`preflight::run`]. This crate knows nothing of the cluster or of
 //! its configuration: callers say which paths, ports and units they mean.
 
+pub mod accounts;
 pub mod command;
 pub mod cri;
 mod error;

@@ -1,6 +1,6 @@
 //! Units, through `systemctl` and `journalctl`. A unit's name may leave out `.service`.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -89,6 +89,12 @@ pub fn daemon_reload() -> Result<()> {
 pub fn state(unit: &str) -> Result<UnitState> {
     let properties = "--property=LoadState,ActiveState,SubState,UnitFileState,NeedDaemonReload,NRestarts,InvocationID,MainPID,ExecMainCode,ExecMainStatus,ExecMainStartTimestampMonotonic";
     command::output("systemctl", &["show", properties, "--", unit]).map(|text| parse_state(&text))
+}
+
+/// The file that defines a unit, and its drop-ins.
+pub fn unit_files(unit: &str) -> Result<Vec<PathBuf>> {
+    let text = command::output("systemctl", &["show", "--value", "--property=FragmentPath,DropInPaths", "--", unit])?;
+    Ok(text.split_whitespace().map(PathBuf::from).collect())
 }
 
 /// The last `lines` that a unit logged at or after `since`, oldest first, with systemd's own remarks about it.

@@ -55,14 +55,18 @@ pub fn config() -> Result<Value> {
     parsed.map_err(|error| Failure::new(format!("{KUBELET_CONFIG}: {error}")))
 }
 
-/// The addresses that the kubelet is given with `--node-ip`.
-pub fn node_ips() -> Vec<std::net::IpAddr> {
+/// The last value that the kubelet's environment files give to `--name`.
+pub fn flag(name: &str) -> Option<String> {
     let texts = [KUBELET_FLAGS_ENV].into_iter().chain(USER_FLAGS).flat_map(files::read);
     let text = Vec::from_iter(texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())).join("\n");
     let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let last = lines.filter_map(|line| line.rsplit_once("--node-ip")).next_back().map_or("", |(_, rest)| rest);
-    let value = last.trim_start_matches(['=', ' ']).split([' ', '"', '\'']).next().unwrap_or_default();
-    value.split(',').filter_map(|address| address.parse().ok()).collect()
+    let (_, rest) = lines.filter_map(|line| line.rsplit_once(&format!("--{name}"))).next_back()?;
+    rest.trim_start_matches(['=', ' ']).split([' ', '"', '\'']).next().map(str::to_owned)
+}
+
+/// The addresses that the kubelet is given with `--node-ip`.
+pub fn node_ips() -> Vec<std::net::IpAddr> {
+    flag("node-ip").unwrap_or_default().split(',').filter_map(|address| address.parse().ok()).collect()
 }
 
 /// Changes `kubelet.conf`. The kubelet reads it when it next starts.

@@ -5,7 +5,7 @@ use std::time::Duration;
 use cluster::Deadline;
 use host::{
     files,
-    link::{self, Link, Neighbours},
+    link::{self, Neighbours},
 };
 use jiff::Timestamp;
 
@@ -17,14 +17,11 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 /// Keeps this host from holding the virtual IP for a while, and returns once another has it. If none takes it, as on
 /// the only control plane, the restart goes ahead regardless.
 pub async fn hand_over() {
-    let Some(address) = link::last_borrowed() else { return };
-    let is_here = || host::net::local_addresses().is_ok_and(|own| own.contains(&address));
+    let Some((address, link)) = link::last_borrowed_with_link() else { return };
+    let is_here = || link::is_here(address);
     let (was_here, deadline) = (is_here(), Deadline::after(TIMEOUT));
     files::write(REQUEST, Timestamp::now().to_string(), files::PRIVATE).ok();
-    let Some(Ok(neighbours)) = Link::find(address, None).ok().flatten().map(|link| Neighbours::open(&link, address))
-    else {
-        return;
-    };
+    let Ok(neighbours) = Neighbours::open(&link, address) else { return };
     while was_here && (neighbours.other_holder().is_none() || is_here()) && deadline.pause().await {
         neighbours.ask().ok();
     }

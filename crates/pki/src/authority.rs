@@ -68,6 +68,17 @@ impl Authority {
         self.issue_to(old.subject_der(), purpose, key.public_key_der(), validity)
     }
 
+    /// Certifies another CA's key and name, so that a client which trusts only this CA accepts that one's leaves.
+    pub fn cross_sign(&self, other: &Self, validity: Validity) -> Result<Certificate> {
+        let kept = [KeyUsage::OID, BasicConstraints::OID, SubjectKeyIdentifier::OID];
+        let mut extensions =
+            Vec::from_iter(kept.into_iter().filter_map(|oid| other.certificate.extension(oid).cloned()));
+        extensions.extend(self.key_identifier()?);
+        let draft =
+            Draft { subject: other.certificate.subject_der(), key: other.key.public_key_der(), validity, extensions };
+        draft.sign(self.certificate.subject_der(), &self.key)
+    }
+
     /// The CA's certificate.
     pub fn certificate(&self) -> &Certificate {
         &self.certificate
@@ -88,12 +99,15 @@ impl Authority {
         let mut extensions = vec![critical(&KeyUsage(KeyUsages::DigitalSignature | KeyUsages::KeyEncipherment))?];
         extensions.extend(usages);
         extensions.push(critical(&BasicConstraints { ca: false, path_len_constraint: None })?);
-        if let Some(id) = self.certificate.key_id() {
-            let key_identifier = Some(OctetString::new(id)?);
-            extensions.push(extension(&AuthorityKeyIdentifier { key_identifier, ..Default::default() })?);
-        }
+        extensions.extend(self.key_identifier()?);
         extensions.extend(names);
         Draft { subject, key, validity, extensions }.sign(self.certificate.subject_der(), &self.key)
+    }
+
+    fn key_identifier(&self) -> Result<Option<Extension>> {
+        let Some(id) = self.certificate.key_id() else { return Ok(None) };
+        let key_identifier = Some(OctetString::new(id)?);
+        extension(&AuthorityKeyIdentifier { key_identifier, ..Default::default() }).map(Some)
     }
 }
 

@@ -3,7 +3,8 @@ use std::net::IpAddr;
 
 use aws_lc_rs::signature::{self, UnparsedPublicKey, VerificationAlgorithm};
 use x509_cert::der::asn1::ObjectIdentifier;
-use x509_cert::ext::Extension;
+use x509_cert::der::{Decode, oid::AssociatedOid};
+use x509_cert::ext::{Extension, pkix::BasicConstraints};
 
 use crate::x509::{Parsed, parse};
 use crate::{CaPin, CertSpec, Error, PrivateKey, Result, Validity, asn1, pem_text};
@@ -59,6 +60,13 @@ impl Certificate {
     /// Whether the certificate may sign others.
     pub fn is_ca(&self) -> bool {
         self.0.is_ca
+    }
+
+    /// Whether its path length allows another CA below it.
+    pub fn may_sign_cas(&self) -> bool {
+        let constraints =
+            self.extension(BasicConstraints::OID).map(|it| BasicConstraints::from_der(it.extn_value.as_bytes()));
+        !constraints.is_some_and(|parsed| parsed.is_ok_and(|it| it.path_len_constraint == Some(0)))
     }
 
     /// Fails if Kubernetes' components would refuse the file that holds this certificate.

@@ -1,7 +1,94 @@
-//! Comparing two of the API server's EncryptionConfigurations.
+//! The API server's EncryptionConfiguration: the one that the extra `encryption` keeps, and comparing any two.
 
-use config::yaml;
+use std::collections::BTreeSet;
+
+use base64::prelude::*;
+use config::{Arg, ClusterConfiguration, yaml};
 use serde_json::{Value, json};
+
+/// The API server's flag that names the file.
+pub const FLAG: &str = "encryption-provider-config";
+/// The extra's file in `certificatesDir`.
+pub const FILE: &str = "kubewright-encryption.yaml";
+/// The file beside it with the keys that rotations have dropped. A snapshot of etcd's database alone needs them.
+pub const RETIRED_FILE: &str = "kubewright-encryption-retired.yaml";
+
+/// Where the extra keeps its file. The API server mounts that directory anyway, and a snapshot holds it.
+pub fn path(cluster: &ClusterConfiguration) -> String {
+    crate::paths::join(&cluster.certificates_dir, FILE)
+}
+
+/// The flag that names the extra's file.
+pub fn flag(cluster: &ClusterConfiguration) -> Arg {
+    Arg::new(FLAG, path(cluster))
+}
+
+/// A configuration with one entry for each resource, as the extra writes it. The default encrypts nothing.
+///
+/// It has no `Debug`, since it holds keys.
+#[derive(Clone, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Providers(std::collections::BTreeMap<String, Vec<Value>>);
+
+impl Providers {
+    /// Encrypts `resources` with `key`, and reads nothing else.
+    pub fn new(resources: BTreeSet<String>, key: &[u8; 32]) -> Self {
+        let name = format!("key-{}", pki::sha256_hex(key).chars().take(12).collect::<String>());
+        let provider = json!({"secretbox": {"keys": [{"name": name, "secret": BASE64_STANDARD.encode(key)}]}});
+        Self(resources.into_iter().map(|resource| (resource, vec![provider.clone()])).collect())
+    }
+
+    /// Reads a file, unless it is no EncryptionConfiguration.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let (config, mut parsed) = (yaml::from_slice(text).ok()?, Self::default());
+        for entry in config["resources"].as_array()? {
+            for resource in entry["resources"].as_array()? {
+                parsed.0.entry(resource.as_str()?.to_owned()).or_insert(entry["providers"].as_array()?.clone());
+            }
+        }
+        Some(parsed)
+    }
+
+    /// Writes as this one does, and also reads all that `other` reads.
+    pub fn also_reading(&self, other: &Self) -> Self {
+        let both = |resource: &String| {
+            let mut providers = self.of(resource);
+            providers.extend(other.of(resource).into_iter().filter(|it| !self.of(resource).contains(it)));
+            (resource.clone(), providers)
+        };
+        Self(self.0.keys().chain(other.0.keys()).map(both).collect())
+    }
+
+    /// The resources that it has an entry for.
+    pub fn resources(&self) -> impl Iterator<Item = &String> {
+        self.0.keys()
+    }
+
+    /// The resources that it writes encrypted.
+    pub fn encrypted(&self) -> BTreeSet<String> {
+        self.resources().filter(|it| self.of(it).first() != Some(&identity())).cloned().collect()
+    }
+
+    /// What a value in etcd begins with, for each secretbox key.
+    pub fn prefixes(&self) -> BTreeSet<String> {
+        let keys = self.0.values().flatten().flat_map(|provider| list(&provider["secretbox"]["keys"]));
+        keys.filter_map(|key| Some(format!("k8s:enc:secretbox:v1:{}:", key["name"].as_str()?))).collect()
+    }
+
+    /// The file's text. With no entries there is none: an API server refuses such a file.
+    pub fn to_yaml(&self) -> Option<String> {
+        let entries = Vec::from_iter(self.0.iter().map(|(name, all)| json!({"resources": [name], "providers": all})));
+        let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": entries});
+        (!self.0.is_empty()).then(|| yaml::to_string(&config))
+    }
+
+    fn of(&self, resource: &str) -> Vec<Value> {
+        self.0.get(resource).cloned().unwrap_or_else(|| vec![identity()])
+    }
+}
+
+fn identity() -> Value {
+    json!({"identity": {}})
+}
 
 /// Whether the `own` EncryptionConfiguration reads all that the `saved` one could. `None` is no encryption.
 pub fn can_decrypt(own: Option<&[u8]>, saved: Option<&[u8]>) -> bool {
@@ -11,6 +98,12 @@ pub fn can_decrypt(own: Option<&[u8]>, saved: Option<&[u8]>) -> bool {
 /// Whether the `own` EncryptionConfiguration reads what the `other` one writes, which it does with its first key.
 pub fn reads_new_writes(own: &[u8], other: &[u8]) -> bool {
     has_providers(Some(own), Some(other), 1)
+}
+
+/// The kind of provider with which any EncryptionConfiguration writes `resource`, such as `identity`.
+pub fn writer(config: &Value, resource: &str) -> String {
+    let first = providers(config, resource).into_iter().next().unwrap_or_default();
+    first[0].as_str().unwrap_or("identity").to_owned()
 }
 
 /// Whether `own` has the first `count` providers that `saved` has for each resource.

@@ -21,6 +21,7 @@ pub mod objects;
 pub mod patches;
 pub mod paths;
 pub mod pods;
+pub mod profile;
 pub mod removed_flags;
 pub mod selfhosting;
 pub mod serving;

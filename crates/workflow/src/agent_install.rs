@@ -33,6 +33,7 @@ const SCOPE: Scope = Scope {
     services: &[Service::Kubelet, Service::API_SERVER],
     etcd: false,
     forced: false,
+    backs_up: true,
     policy: Policy { upgrades: false, renews: false, discards_edits: false },
 };
 

@@ -121,7 +121,11 @@ impl Api {
 
     /// Stores an object that was read before, or returns nothing if someone else has changed it since.
     pub async fn replace(&self, object: &Value) -> Result<Option<Value>> {
-        unless(409, self.exchange(Method::PUT, &ObjectRef::of(object).path(), Some(object)).await)
+        unless(409, self.put(&ObjectRef::of(object).path(), object).await)
+    }
+
+    pub(crate) async fn put(&self, path: &str, object: &Value) -> Result<Value> {
+        self.exchange(Method::PUT, path, Some(object)).await
     }
 
     /// Applies a JSON merge patch, or returns nothing if that names a `resourceVersion` which is no longer the object's.
@@ -208,7 +212,7 @@ impl Api {
             if changed == stored {
                 return Ok(Some(stored));
             }
-            match unless(409, self.exchange(Method::PUT, &path, Some(&changed)).await) {
+            match unless(409, self.put(&path, &changed).await) {
                 Ok(None) => {}
                 // Admission runs before the conflict check, and rejects a kubelet's stale Node as a change of taints.
                 Err(error) if error.status() == Some(403) && self.get(address).await?.as_ref() != Some(&stored) => {}

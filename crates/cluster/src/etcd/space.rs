@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, time::Duration};
 
 use etcd_client::{Client, CompactionOptions, GetOptions};
 
-use super::{CHANGE_TIMEOUT, Etcd};
+use super::Etcd;
 use crate::{Error, Result};
 
-/// Both read or write a whole database, of up to several gigabytes.
+/// For reading or writing a whole database, of up to several gigabytes.
 const REWRITE_TIMEOUT: Duration = Duration::from_mins(10);
 /// Few enough that a page of the largest objects fits in memory.
 const PAGE: i64 = 50;
@@ -30,26 +30,32 @@ impl Etcd {
 
     /// The bytes that the present objects of each Kubernetes resource take, largest first.
     pub async fn usage(&self, endpoint: &str) -> Result<Vec<(String, u64)>> {
+        let mut sizes = BTreeMap::new();
+        self.scan(endpoint, "", |resource, _, value| *sizes.entry(resource).or_default() += value.len() as u64).await?;
+        let mut sizes = Vec::from_iter(sizes);
+        sizes.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
+        Ok(sizes)
+    }
+
+    /// Calls `visit` with the resource, key and value of each key under `prefix`, as that member has them.
+    pub async fn scan(&self, endpoint: &str, prefix: &str, mut visit: impl FnMut(String, &str, &[u8])) -> Result<()> {
         let scan = async |client: &mut Client| {
-            let (mut keys, mut sizes) = (client.kv_client().max_decoding_message_size(usize::MAX), BTreeMap::new());
-            let mut from = vec![0];
+            let mut keys = client.kv_client().max_decoding_message_size(usize::MAX);
+            let (mut from, end) = ([prefix.as_bytes(), &[0]].concat(), [prefix.as_bytes(), &[u8::MAX]].concat());
             loop {
-                let page = keys
-                    .get(from, Some(GetOptions::new().with_from_key().with_serializable().with_limit(PAGE)))
-                    .await?;
+                let options = GetOptions::new().with_range(end.clone()).with_serializable().with_limit(PAGE);
+                let page = keys.get(from, Some(options)).await?;
                 for pair in page.kvs() {
-                    *sizes.entry(resource(&String::from_utf8_lossy(pair.key()))).or_default() +=
-                        pair.value().len() as u64;
+                    let key = String::from_utf8_lossy(pair.key());
+                    visit(resource(&key), &key, pair.value());
                 }
                 match page.kvs().last().filter(|_| page.more()) {
                     Some(last) => from = [last.key(), &[0]].concat(),
-                    None => return Ok(Vec::from_iter(sizes)),
+                    None => return Ok(()),
                 }
             }
         };
-        let mut sizes = self.call(endpoint, CHANGE_TIMEOUT * 6, scan).await?;
-        sizes.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
-        Ok(sizes)
+        self.call(endpoint, REWRITE_TIMEOUT, scan).await
     }
 }
 

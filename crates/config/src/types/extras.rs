@@ -1,6 +1,6 @@
 //! What kubewright does beyond kubeadm, and the document that chooses it.
 
-use std::net::IpAddr;
+use std::{collections::BTreeSet, net::IpAddr};
 
 use serde::{Deserialize, Serialize};
 
@@ -13,6 +13,16 @@ words! {
     ExtrasVersion {
         #[default]
         V1Alpha1 = "kubewright.dev/v1alpha1",
+    }
+}
+
+words! {
+    /// A set of hardening settings.
+    #[derive(Default)]
+    Profile {
+        #[default]
+        None = "none",
+        Cis = "cis",
     }
 }
 
@@ -36,6 +46,12 @@ pub struct Extras {
     /// An address that one control plane holds.
     #[serde(rename = "virtualIP", default, skip_serializing_if = "Option::is_none")]
     pub virtual_ip: Option<VirtualIp>,
+    /// Encryption at rest.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encryption: Encryption,
+    /// The hardening settings that the cluster has.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub profile: Profile,
 }
 
 impl Extras {
@@ -60,6 +76,8 @@ impl Extras {
             },
             etcd_maintenance: Switch { enabled },
             virtual_ip: None,
+            encryption: Encryption { enabled: false, resources: Vec::new() },
+            profile: Profile::None,
         }
     }
 }
@@ -128,6 +146,24 @@ pub struct VirtualIp {
     pub interface: Option<String>,
 }
 
+/// Encryption at rest.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Encryption {
+    /// Whether it is on.
+    pub enabled: bool,
+    /// The resources as written. An empty list means Secrets.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: Vec<String>,
+}
+
+impl Encryption {
+    /// The resources that are to be encrypted.
+    pub fn wanted(&self) -> BTreeSet<String> {
+        let secrets = self.resources.is_empty().then(|| "secrets".to_owned());
+        self.resources.iter().cloned().chain(secrets).filter(|_| self.enabled).collect()
+    }
+}
+
 /// An `Extras` document as written: what it leaves out is `None`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -150,9 +186,24 @@ pub struct ExtrasDocument {
     /// See [`Extras::virtual_ip`].
     #[serde(rename = "virtualIP", default, skip_serializing_if = "is_default")]
     pub virtual_ip: VirtualIpDocument,
+    /// See [`Extras::encryption`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub encryption: EncryptionDocument,
+    /// See [`Extras::profile`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub profile: Option<Profile>,
 }
 
 impl ExtrasDocument {
+    /// [`Self::over`] for a user's document. One that turns a profile on also turns on the extras that the profile needs,
+    /// unless it says otherwise.
+    pub fn chosen_over(&self, mut defaults: Extras) -> Extras {
+        if self.profile == Some(Profile::Cis) && defaults.profile != Profile::Cis {
+            (defaults.encryption.enabled, defaults.serving_certificates.enabled) = (true, true);
+        }
+        self.over(defaults)
+    }
+
     /// `defaults`, with whatever this document says in their place.
     pub fn over(&self, defaults: Extras) -> Extras {
         let Extras {
@@ -163,6 +214,8 @@ impl ExtrasDocument {
             snapshots,
             etcd_maintenance,
             virtual_ip,
+            encryption,
+            profile,
         } = defaults;
         let (own, written_ip) = (self.snapshots.clone(), self.virtual_ip.clone());
         Extras {
@@ -188,6 +241,11 @@ impl ExtrasDocument {
             virtual_ip: (written_ip.address.map(|address| VirtualIp { address, interface: written_ip.interface }))
                 .or(virtual_ip)
                 .filter(|_| written_ip.enabled != Some(false)),
+            encryption: Encryption {
+                enabled: self.encryption.enabled.unwrap_or(encryption.enabled),
+                resources: self.encryption.resources.clone().unwrap_or(encryption.resources),
+            },
+            profile: self.profile.unwrap_or(profile),
         }
     }
 }
@@ -261,4 +319,15 @@ pub struct VirtualIpDocument {
     /// See [`VirtualIp::interface`].
     #[serde(default, skip_serializing_if = "is_default")]
     pub interface: Option<String>,
+}
+
+/// [`Encryption`] as written.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct EncryptionDocument {
+    /// See [`Encryption::enabled`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub enabled: Option<bool>,
+    /// See [`Encryption::resources`].
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub resources: Option<Vec<String>>,
 }

@@ -115,7 +115,7 @@ impl Renewer<'_> {
                 self.warn(
                     name,
                     "AuthorityAgeing",
-                    format!("nothing that {name} signs works after {end}: replace that CA"),
+                    format!("nothing that {name} signs works after {end}: 'kubewright rotate {name}' replaces it"),
                 );
             }
         }

@@ -14,7 +14,7 @@ use tokio::{
 use super::{
     LIFETIME, TICK,
     election::{Election, Step},
-    is_here, link_of,
+    link_of,
 };
 use crate::agent::{KUBECONFIG, context::Agent, metrics::VIRTUAL_IP};
 
@@ -58,7 +58,7 @@ async fn take_part(agent: &Agent, virtual_ip: VirtualIp) -> Result {
             return ended?;
         }
         agent.outcome("virtual-ip", Ok(()));
-        agent.metrics.set(&VIRTUAL_IP, "", is_here(virtual_ip.address).into());
+        agent.metrics.set(&VIRTUAL_IP, "", link::is_here(virtual_ip.address).into());
     }
     agent.metrics.clear(&VIRTUAL_IP);
     Ok(())
@@ -66,8 +66,8 @@ async fn take_part(agent: &Agent, virtual_ip: VirtualIp) -> Result {
 
 async fn elect(virtual_ip: &VirtualIp, server: &Server) -> Result<Infallible> {
     let (link, address) = (link_of(virtual_ip)?, virtual_ip.address);
-    let (neighbours, mut held) = (Neighbours::open(&link, address)?, is_here(address));
-    link::note_borrowed(address)?;
+    let (neighbours, mut held) = (Neighbours::open(&link, address)?, link::is_here(address));
+    link::note_borrowed(address, &link)?;
     // An agent that has restarted keeps the address until it has heard from its API server.
     server.last_ready.set(held.then(Instant::now));
     let mut election = Election::new(link.mac(), held);

@@ -6,7 +6,7 @@
 mod election;
 pub(crate) mod job;
 
-use std::{net::IpAddr, time::Duration};
+use std::time::Duration;
 
 use config::{Arg, VirtualIp};
 use host::link::{self, Link, Mac, Neighbours};
@@ -37,15 +37,10 @@ pub async fn other_holder(virtual_ip: &VirtualIp) -> Result<Option<Mac>> {
     Ok(None)
 }
 
-/// Whether this host has the address now.
-pub fn is_here(address: IpAddr) -> bool {
-    host::net::local_addresses().is_ok_and(|own| own.contains(&address))
-}
-
 /// Fails unless the address can become a virtual IP: it is on a local network, and nobody has it.
 pub async fn check_unused(virtual_ip: &VirtualIp) -> Result {
     let address = virtual_ip.address;
-    if is_here(address) && link::last_borrowed() != Some(address) {
+    if link::is_here(address) && link::last_borrowed() != Some(address) {
         return Err(Failure::new(format!("the virtual IP {address} is one of this host's own addresses")));
     }
     match other_holder(virtual_ip).await? {
@@ -57,7 +52,7 @@ pub async fn check_unused(virtual_ip: &VirtualIp) -> Result {
 /// Holds the address for as long as the returned value lives, as `init` does until there is an agent.
 pub async fn hold(virtual_ip: &VirtualIp) -> Result<tokio::task::JoinSet<()>> {
     let (link, address, mut task) = (link_of(virtual_ip)?, virtual_ip.address, tokio::task::JoinSet::new());
-    link::note_borrowed(address)?;
+    link::note_borrowed(address, &link)?;
     link.lease(address, LIFETIME).await?;
     Neighbours::open(&link, address)?.announce()?;
     task.spawn(async move {
@@ -70,8 +65,7 @@ pub async fn hold(virtual_ip: &VirtualIp) -> Result<tokio::task::JoinSet<()>> {
 
 /// Takes the address off this host, once the agent has been stopped.
 pub async fn release() -> Result {
-    let Some(address) = link::last_borrowed() else { return Ok(()) };
-    let Some(link) = Link::find(address, None)? else { return Ok(()) };
+    let Some((address, link)) = link::last_borrowed_with_link() else { return Ok(()) };
     Ok(link.release(address).await?)
 }
 

@@ -5,7 +5,10 @@ use std::collections::BTreeSet;
 use config::Version;
 use node::{Failure, Result};
 use serde_json::Value;
-use workflow::Setup;
+use workflow::{
+    Setup,
+    rotate::{Key, Options, Progress},
+};
 
 use super::{HostFailure, supply};
 use crate::{
@@ -89,7 +92,19 @@ impl<'a, S: Session> Runner<'a, S> {
                 return Ok(self.together(hosts, async |host| host.ask(init(host.spec)).await).await);
             }
             Action::Join => return self.join(hosts).await,
-            Action::Reconfigure(stores) => return Ok(self.reconfigure(hosts, *stores).await),
+            Action::Reconfigure(stores) => {
+                let failures = self.reconfigure(hosts, *stores).await;
+                if !failures.is_empty() {
+                    return Ok(failures);
+                }
+                // Turning encryption on or off has begun a rotation, which takes more rounds.
+                let progress: Progress =
+                    leader.get(Request::Rotate(Options { dry_run: true, ..Options::default() })).await?;
+                if progress.keys == [Key::Encryption] {
+                    crate::rotate::rounds(spec, facts.hosts, leader, Options::default(), leader.console).await?;
+                }
+                return Ok(failures);
+            }
             Action::SwitchKubelet(version) => {
                 return Ok(self.switch_kubelets(hosts, version).await);
             }

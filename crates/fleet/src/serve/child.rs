@@ -50,8 +50,13 @@ impl Child {
 
     /// Gives it `documents` on standard input, since they may hold secrets.
     pub fn config(self, documents: Option<String>) -> Self {
-        let child = self.flag("config", documents.as_ref().map(|_| "/dev/stdin"));
-        Self { input: documents.unwrap_or_default(), ..child }
+        self.input(&["config"], documents)
+    }
+
+    /// Has each of `flags` name standard input, which gives `text`.
+    pub fn input(self, flags: &[&str], text: Option<String>) -> Self {
+        let child = flags.iter().fold(self, |child, name| child.flag(name, text.as_ref().map(|_| "/dev/stdin")));
+        Self { input: text.unwrap_or_default(), ..child }
     }
 
     /// Reports each line as progress, and afterwards the warnings. Returns the lines of standard output.

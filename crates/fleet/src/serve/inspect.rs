@@ -51,9 +51,11 @@ pub fn silent_run(documents: Documents) -> Run {
 
 fn on_disk() -> Result<Membership> {
     let server = Manifest::read(Component::ApiServer)?;
+    let present = node::facts::ca_pins(&node::inputs::ca_file())?;
+    let earlier = node::identity::ClusterIdentity::load()?.into_iter().flat_map(|identity| identity.ca_pins);
     Ok(Membership {
         control_plane: server.is_some(),
-        ca_pins: node::facts::ca_pins(&node::inputs::ca_file())?.iter().map(ToString::to_string).collect(),
+        ca_pins: present.iter().map(ToString::to_string).chain(earlier).collect(),
         version: server.and_then(|manifest| node::pods::tagged_version(manifest.image())),
         ..Membership::default()
     })

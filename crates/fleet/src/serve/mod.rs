@@ -30,7 +30,7 @@ use host::files;
 use node::{Failure, Report, Result};
 use render::paths::ADMIN_CONF;
 use serde_json::{Value, json};
-use workflow::Setup;
+use workflow::{Setup, rotate::Options};
 
 use self::{child::Child, connection::Connection, lock::FleetLock};
 use crate::protocol::{self, Call, Hello, Request};
@@ -65,6 +65,8 @@ async fn answer(request: Request, report: &dyn Report, lock: &RefCell<Option<Fle
         Request::Inspect { settings, files } => return Ok(json!(Box::pin(inspect::host(&settings, &files)).await?)),
         Request::MissingImages { settings, images } => return Ok(json!(images::missing(&settings, images).await?)),
         Request::Doctor => return Ok(json!(Box::pin(workflow::doctor::run(None, &node::Silent)).await?)),
+        Request::Audit => return Ok(json!(workflow::doctor::audit_cis()?)),
+        Request::Rotate(options) => return rotate(options, report).await,
         Request::Survey { documents, manifests } => {
             // Another control plane is asked next, so this one gives up early.
             let api = node::admin::connect(ADMIN_CONF, Duration::ZERO).await?.with_retry(patience());
@@ -117,7 +119,7 @@ async fn answer(request: Request, report: &dyn Report, lock: &RefCell<Option<Fle
         }
         Request::StopControlPlane => restore::stop_control_plane().await?,
         Request::Restore { settings, name, address } => restore::run(&settings, name, address, report).await?,
-        Request::SetDataAside => restore::set_data_aside(report)?,
+        Request::SetDataAside => workflow::restore::set_aside(report)?,
         Request::DeleteCredentials => credentials::delete(&admin().await?).await?,
         Request::Declare(entries) => nodes::declare(&admin().await?, &entries).await?,
         Request::Mark(marks) => nodes::mark(&admin().await?, &marks).await?,
@@ -140,6 +142,16 @@ async fn answer(request: Request, report: &dyn Report, lock: &RefCell<Option<Fle
         }
     }
     Ok(Value::Null)
+}
+
+async fn rotate(options: Options, report: &dyn Report) -> Result<Value> {
+    let mut child = Child::own(&["rotate", "--yes", "--output=json"]);
+    child = options.what.iter().fold(child, Child::word);
+    for (name, is_set) in [("abort", options.abort), ("now", options.now), ("dry-run", options.dry_run)] {
+        child = child.flag(name, Some(is_set));
+    }
+    let output = child.input(&["ca-cert", "ca-key"], options.supplied).run(report).await?;
+    Ok(serde_json::from_str(&output.concat())?)
 }
 
 async fn admin() -> Result<Api> {

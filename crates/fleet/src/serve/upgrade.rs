@@ -113,6 +113,8 @@ async fn restart(version: Option<&Version>, timeout: Duration) -> Result {
     }
     let (api, address) =
         (node::admin::connect(paths::KUBELET_CONF, timeout).await?, ObjectRef::node(&node.registered_name()));
+    // A package may have changed the unit's mode too.
+    workflow::Permissions::find(cluster::stored::Stored::fetch(&api).await?.extras.profile)?.set(&node::Silent);
     let is_ready = async || {
         let found = api.get(&address).await?.unwrap_or_default();
         let reported = nodes::describe(&found).kubelet;

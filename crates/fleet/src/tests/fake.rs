@@ -172,6 +172,7 @@ impl State {
             Request::Lock { .. } | Request::PullImages { .. } | Request::AwaitProxy | Request::TouchEndpoints => {
                 Ok(Value::Null)
             }
+            Request::Rotate(_) => Ok(json!(workflow::rotate::Progress::default())),
             Request::Doctor => {
                 Ok(json!({"findings": [{"severity": "failure", "cause": "its disk is full", "fix": "df"}]}))
             }

@@ -107,11 +107,22 @@ impl Link {
 }
 
 /// Records that `address` is a virtual IP, until this host reboots.
-pub fn note_borrowed(address: IpAddr) -> Result<()> {
-    files::write(BORROWED, address.to_string(), files::PUBLIC).map(drop)
+pub fn note_borrowed(address: IpAddr, link: &Link) -> Result<()> {
+    files::write(BORROWED, format!("{address} {}", link.name), files::PUBLIC).map(drop)
 }
 
 /// The virtual IP that this host has had last, if any.
 pub fn last_borrowed() -> Option<IpAddr> {
-    files::read_text(BORROWED).ok()?.parse().ok()
+    files::read_text(BORROWED).ok()?.split(' ').next()?.parse().ok()
+}
+
+/// That address, with the interface that it was on.
+pub fn last_borrowed_with_link() -> Option<(IpAddr, Link)> {
+    let (address, text) = (last_borrowed()?, files::read_text(BORROWED).ok()?);
+    Some((address, Link::find(address, text.split_once(' ').map(|(_, name)| name)).ok()??))
+}
+
+/// Whether this host has the address now.
+pub fn is_here(address: IpAddr) -> bool {
+    crate::net::local_addresses().is_ok_and(|own| own.contains(&address))
 }

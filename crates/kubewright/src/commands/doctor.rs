@@ -20,12 +20,20 @@ pub fn command() -> Command {
         &[],
     ))
     .arg(bundle.help("Also write a tar archive of logs and settings, with no key or token in it"))
+    .arg(profile().conflicts_with("bundle"))
+}
+
+pub fn profile() -> Arg {
+    let help = "Audit against the CIS Kubernetes Benchmark, in place of the usual checks";
+    Arg::new("profile").long("profile").value_name("PROFILE").value_parser(["cis"]).help(help)
 }
 
 pub async fn run(matches: &ArgMatches) -> Result {
     let (given, terminal) = (Given(matches), Terminal::default());
     let (format, bundle) = (Format::of(given)?, given.text("bundle"));
-    let diagnosis = {
+    let diagnosis = if given.text("profile").is_some() {
+        doctor::audit_cis()?
+    } else {
         let _busy = terminal.busy("Checking");
         doctor::run(bundle.map(Path::new), &terminal).await?
     };

@@ -51,7 +51,8 @@ pub fn command() -> Command {
         output::attach(leaf("apply", "Make the cluster match the file", &["dry-run", "yes"])),
         output::attach(leaf("status", "Show each host, and whether the cluster matches the file", &[])),
         leaf("kubeconfig", "Print the administrator's kubeconfig", &[]),
-        output::attach(leaf("doctor", "Run doctor on every host", &[])),
+        output::attach(leaf("doctor", "Run doctor on every host", &[])).arg(super::doctor::profile()),
+        super::rotate::arguments(leaf("rotate", "Replace a CA or a key on every host", &["dry-run", "yes"])),
         leaf("remove", "Take one host out of the cluster, even a dead one", &["yes"]).arg(host),
         leaf("reset", "Delete the cluster from every host", &["yes"]),
         leaf("restore", "Rebuild the cluster from a snapshot, on its old hosts or on new ones", &["identity", "yes"])
@@ -87,7 +88,7 @@ pub async fn run(matches: &ArgMatches) -> Result {
             }
         }
         "doctor" => {
-            let hosts = inspect::doctor(spec, ssh, console).await?;
+            let hosts = inspect::doctor(spec, given.text("profile").is_some(), ssh, console).await?;
             let healthy = hosts.iter().all(|host| host.diagnosis["healthy"] == true);
             format.print(&[json!({"healthy": healthy, "hosts": hosts})], || hosts.iter().map(findings).collect())?;
             healthy.then_some(()).ok_or_else(|| Failure::new("some checks have failed"))
@@ -98,6 +99,7 @@ pub async fn run(matches: &ArgMatches) -> Result {
             let from = Box::pin(fetch(given.text("snapshot").unwrap_or_default(), given.text("identity"))).await?;
             Box::pin(fleet::restore::run(spec, &from, ssh, console, yes)).await?.check()
         }
+        "rotate" => Box::pin(fleet::rotate::run(spec, super::rotate::options(given)?, ssh, console)).await.map(drop),
         "reset" => retire::reset(spec, ssh, console, yes).await,
         _ => {
             let options = bundle::Options {

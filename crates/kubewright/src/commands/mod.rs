@@ -15,6 +15,7 @@ pub mod package_files;
 pub mod reconfigure;
 pub mod render;
 pub mod reset;
+pub mod rotate;
 pub mod sandbox;
 pub mod selfhosting;
 pub mod snapshot;

@@ -175,3 +175,8 @@ pub fn start_pod_that_mounts_admin_conf(cp: &Host) {
 pub fn mounts_present_admin_conf(cp: &Host) -> bool {
     cp.try_run("cmp /proc/$(pgrep -fx 'sleep 8888')/root/admin.conf /etc/kubernetes/admin.conf").ok()
 }
+
+/// An Extras document with these fields, to append to a configuration's text.
+pub fn extras(fields: &str) -> String {
+    format!("\n---\napiVersion: kubewright.dev/v1alpha1\nkind: Extras\n{fields}\n")
+}

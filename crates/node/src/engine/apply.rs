@@ -102,10 +102,12 @@ async fn may_stop(env: &impl Env, service: Service) -> Result {
 }
 
 fn change_credentials(env: &impl Env, step: &Step, log: &mut UndoLog) -> Result {
-    if step.credentials.is_empty() {
+    if step.credentials.is_empty() && step.files.is_empty() {
         return Ok(());
     }
-    log.save_files(env.files(), step.credentials.iter().flat_map(|change| env.files_of(change.leaf())).collect())?;
+    let paths = step.credentials.iter().flat_map(|change| env.files_of(change.leaf()));
+    log.save_files(env.files(), paths.chain(step.files.iter().map(|file| file.path.clone())).collect())?;
+    step.files.iter().try_for_each(|file| env.files().write(&file.path, file.content.as_bytes(), file.mode))?;
     step.credentials.iter().try_for_each(|change| env.change(change))?;
     log.torn.clear();
     log.store(env.files())

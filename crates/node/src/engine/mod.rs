@@ -22,7 +22,7 @@ pub use desired::{Configuration, Desired};
 pub use env::{Credential, CredentialChange, Env, File, Files, Instance};
 pub use local::{HostFiles, LocalNode};
 pub use observe::{Found, Input, Observed, observe};
-pub use plan::{Plan, Policy, Step};
+pub use plan::{NewFile, Plan, Policy, Step};
 pub use record::{RECORD, record_render};
 pub use service::Service;
 pub use undo::{FORMAT_1_LOG, check_records, is_unfinished};

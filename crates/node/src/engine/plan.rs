@@ -42,6 +42,17 @@ pub struct Plan {
     pub(super) renders: BTreeMap<Service, Value>,
 }
 
+/// A file with its next content.
+#[derive(Clone)]
+pub struct NewFile {
+    /// Its path.
+    pub path: String,
+    /// Its text, which may hold a key.
+    pub content: String,
+    /// Its mode, if it does not exist yet.
+    pub mode: u32,
+}
+
 /// What happens to one service.
 pub struct Step {
     /// The service.
@@ -56,6 +67,8 @@ pub struct Step {
     pub stale_files: Vec<String>,
     /// What is done to its certificates and kubeconfigs, while it is stopped.
     pub credentials: Vec<CredentialChange>,
+    /// The files that are written, while it is stopped.
+    pub files: Vec<NewFile>,
     /// The render that `after` takes its new settings from.
     pub(super) render: Option<Value>,
 }
@@ -141,6 +154,18 @@ impl Plan {
         Self { steps: [Service::ETCD, Service::API_SERVER].map(restart).into(), ..Self::default() }
     }
 
+    /// Restarts services in the given order, each with the given document. `files` are written once the first has
+    /// stopped, and count as one change with the restarts.
+    pub fn for_files(observed: &Observed, files: Vec<NewFile>, restarts: Vec<(Service, Value)>) -> Self {
+        let restart =
+            |(service, after)| Step { restarts: true, ..Step::new(service, observed.document(service), after) };
+        let mut steps = Vec::from_iter(restarts.into_iter().map(restart));
+        if let Some(first) = steps.first_mut() {
+            first.files = files;
+        }
+        Self { steps, ..Self::default() }
+    }
+
     /// The step of `service`, if it has one.
     pub fn step(&self, service: Service) -> Option<&Step> {
         self.steps.iter().find(|step| step.service == service)
@@ -197,8 +222,8 @@ impl Step {
     /// A document that differs only in order or in empty fields stays as it is.
     fn new(service: Service, before: &Value, after: Value) -> Self {
         let after = if edits::differences(&after, &[before]).is_empty() { before.clone() } else { after };
-        let (stale_files, credentials) = Default::default();
-        Self { service, before: before.clone(), after, restarts: false, stale_files, credentials, render: None }
+        let (stale_files, credentials, files) = Default::default();
+        Self { service, before: before.clone(), after, restarts: false, stale_files, credentials, files, render: None }
     }
 
     /// Whether the document changes.

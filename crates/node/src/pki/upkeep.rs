@@ -181,8 +181,10 @@ impl Found {
     }
 
     fn is_ours(&self, ca: &Ca) -> bool {
-        // A leaf that comes with the certificate of another issuer is that issuer's, even under a shared root.
-        let direct = self.intermediates.iter().all(|issuer| ca.bundle.contains(issuer));
+        // A leaf that comes with the certificate of another issuer is that issuer's, even under a shared root. After a
+        // rotation, the chain begins with this CA's own key, as the CA before it has signed that.
+        let direct =
+            self.intermediates.first().is_none_or(|issuer| ca.bundle.iter().any(|it| it.pin() == issuer.pin()));
         let signed = direct && self.certificate.verify_chain(&[], &ca.bundle).is_ok();
         signed && ca.authority.is_some() && self.form != Form::Elsewhere
     }

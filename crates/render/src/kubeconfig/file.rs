@@ -209,7 +209,7 @@ impl Kubeconfig {
     /// Embeds a new certificate and key for `user`, and makes `ca_pem` the embedded CA of that user's clusters.
     /// All else stays: the user's other credentials, other users' clusters, and a CA that is named by its path.
     pub fn renew_user(&mut self, user: &str, cert_pem: &[u8], key_pem: &[u8], ca_pem: &[u8]) {
-        edit(&mut self.0, "user", user, &[CERT, KEY], Credentials::Certificate { cert_pem, key_pem }.fields());
+        self.set_user_certificate(user, cert_pem, key_pem);
         let is_only = items(&self.0, "cluster").count() == 1;
         let is_used = |cluster: &Value| {
             let mut contexts = items(&self.0, "context").map(|item| &item["context"]);
@@ -219,6 +219,11 @@ impl Kubeconfig {
         for name in clusters.map(|it| it["name"].as_str().unwrap_or_default().to_owned()).collect::<Vec<_>>() {
             edit(&mut self.0, "cluster", &name, &[], json!({CA_DATA: BASE64_STANDARD.encode(ca_pem)}));
         }
+    }
+
+    /// Embeds a new certificate and key for `user`.
+    pub fn set_user_certificate(&mut self, user: &str, cert_pem: &[u8], key_pem: &[u8]) {
+        edit(&mut self.0, "user", user, &[CERT, KEY], Credentials::Certificate { cert_pem, key_pem }.fields());
     }
 
     fn edit_cluster(&mut self, remove: &[&str], add: Value) {

@@ -7,6 +7,7 @@ mod extras;
 mod kube_proxy;
 mod node;
 pub(crate) mod rbac;
+mod rotation;
 mod shared_certs;
 
 pub use agent::{AGENTS_GROUP, APPROVER_LEASE, DISRUPTION_LEASE, LEDGER, agent_rbac, agent_records};
@@ -20,6 +21,7 @@ pub use coredns::coredns;
 pub use extras::{EXTRAS_CONFIG, EXTRAS_CONFIG_KEY, FORMAT_VERSION, FORMAT_VERSION_KEY, extras_config};
 pub use kube_proxy::kube_proxy;
 pub use node::{CONTROL_PLANE_LABELS, CRI_SOCKET_ANNOTATION, control_plane_patch, cri_socket_patch};
+pub use rotation::{ROTATION, ROTATION_KEY, rotation, rotation_rbac};
 use serde_json::{Value, json};
 pub use shared_certs::{KUBEADM_CERTS, SharedFile, certs_owner_token, certs_rbac, certs_secret, shared_files};
 

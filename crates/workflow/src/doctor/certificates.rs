@@ -26,11 +26,15 @@ pub fn on_disk(context: &DoctorContext) -> Result<Vec<Finding>> {
         findings.push(Finding::failure(cause, "copy it from another control plane or a snapshot"));
     }
     for ca in pki.authorities().filter(|ca| context.is_control_plane && pki.cert_path(ca).exists()) {
-        let (path, fix) = (pki.cert_path(ca), "replace that CA, then run 'kubewright certs renew all --restart'");
+        let path = pki.cert_path(ca);
+        let fix = |validity: Validity| match validity.contains(now) && pki.key_path(ca).exists() {
+            true => format!("kubewright rotate {}", ca.name),
+            false => "replace that CA, then run 'kubewright certs renew all --restart'".to_owned(),
+        };
         match pki.load_ca(ca).map(|ca| ca.certificate.validity()) {
             // Stop here: every certificate of this CA would report the same error.
             Err(error) => return Ok(vec![Finding::failure(error.to_string(), "restore the file from a snapshot")]),
-            Ok(validity) => findings.extend(by_date(&path.display().to_string(), validity, now, fix)),
+            Ok(validity) => findings.extend(by_date(&path.display().to_string(), validity, now, &fix(validity))),
         }
     }
     let agent = features::agent::is_installed()?.then(|| Leaf::Agent(features::agent::KUBECONFIG.into()));

@@ -5,6 +5,7 @@
 mod addresses;
 mod bundle;
 mod certificates;
+mod cis;
 mod control_plane;
 mod drift;
 mod etcd;
@@ -22,6 +23,7 @@ use node::{Failure, Report, Result, manifest::Manifest};
 use render::{Node, paths, pods::Component};
 use serde::Serialize;
 
+pub use self::cis::audit as audit_cis;
 use crate::status::Survey;
 
 /// How long a component that is starting may fail its health check. Each try has the kubelet's own limit.
@@ -111,6 +113,7 @@ pub async fn run(bundle: Option<&Path>, report: &dyn Report) -> Result<Diagnosis
     note("files", survey.as_ref().ok().map(|survey| Ok(drift::files(survey))));
     note("drift", Some(survey.map(|survey| drift::drift(&survey))));
     note("api", Some(Ok(services::api(context).await)));
+    note("rotation", given(api, state::rotation).await);
     note("requests", given(api, nodes::requests).await);
     note("nodes", given(api, async |api| nodes::readiness(context, api).await).await);
     if context.is_control_plane {

@@ -100,6 +100,10 @@ pub async fn api(context: &DoctorContext) -> Vec<Finding> {
         false => "repair what is found above, or run 'kubewright doctor' on a control plane",
     };
     let cause = match (&context.api, node::kubelet::working_client(&context.node).await) {
+        (_, Err(error)) if error.status() == Some(401) && !context.is_control_plane => {
+            let fix = format!("{fix}; {}", crate::rotate::JOIN_AGAIN);
+            return vec![Finding::failure(format!("the kubelet cannot use the API: {error}"), fix)];
+        }
         (_, Err(error)) => format!("the kubelet cannot use the API: {error}"),
         (Err(failure), _) => format!("the API cannot be used: {failure}"),
         _ if context.is_super_admin => {

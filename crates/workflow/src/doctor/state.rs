@@ -34,6 +34,12 @@ pub fn records() -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
+pub async fn rotation(api: &cluster::Api) -> Result<Vec<Finding>> {
+    let rotation = features::rotation::Rotation::fetch(api).await?;
+    let cause = format!("a rotation of {} is unfinished ({rotation})", rotation.names());
+    Ok(Vec::from_iter(rotation.is_active().then(|| Finding::warning(cause, "kubewright rotate"))))
+}
+
 pub async fn agent_jobs() -> Result<Vec<Finding>> {
     // An agent that is stopped is a finding of `services`.
     if !systemd::is_running() || !systemd::state(agent::UNIT.name)?.is_active() {

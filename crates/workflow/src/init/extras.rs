@@ -53,7 +53,11 @@ pub fn choose(program: Program, resolved: &config::Init, host: Circumstances) ->
     // With ControlPlaneKubeletLocalMode off, the operator wants kubelets to use the endpoint.
     defaults.balancer.enabled = resolved.extras.balancer.kube_proxy == Some(true)
         || ours && cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
-    resolved.extras.over(defaults)
+    let mut chosen = resolved.extras.chosen_over(defaults);
+    // Without its key, the CA signs no kubelet's certificate.
+    chosen.serving_certificates.enabled &=
+        !host.external_ca || resolved.extras.serving_certificates.enabled == Some(true);
+    chosen
 }
 
 pub async fn start_agent(init: &mut Init) -> Result {

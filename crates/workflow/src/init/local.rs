@@ -16,6 +16,7 @@ use super::Init;
 use crate::steps::{
     control_plane, kubelet,
     preflight::{Preflight, virtual_ip_finding},
+    profile,
 };
 
 pub async fn preflight(init: &mut Init) -> Result {
@@ -58,6 +59,8 @@ pub fn kubeconfig(init: &mut Init, identity: Identity) -> Result {
 
 pub async fn etcd(init: &mut Init) -> Result {
     let context = &init.context;
+    // A kubelet that runs already starts etcd at once, and the cluster would then seem to exist.
+    profile::ensure_encryption_key(context, &init.cluster, &init.extras)?;
     if init.cluster.etcd.local().is_none() {
         context.say("[etcd] External etcd mode: Skipping the creation of a manifest for local etcd");
         return Ok(());
@@ -75,11 +78,15 @@ pub async fn announce_pods(init: &mut Init) -> Result {
 }
 
 pub fn pod(init: &mut Init, component: Component) -> Result {
+    if component == Component::ApiServer {
+        profile::ensure_encryption_key(&init.context, &init.cluster, &init.extras)?;
+    }
     control_plane::create_pod(&init.context, &init.cluster, component)
 }
 
 pub async fn start_kubelet(init: &mut Init) -> Result {
-    kubelet::start(&init.context, &init.cluster, &init.kubelet.document, paths::KUBELET_CONF)
+    kubelet::start(&init.context, &init.cluster, &init.kubelet.document, paths::KUBELET_CONF)?;
+    profile::set_permissions(&init.context, init.extras.profile)
 }
 
 pub async fn wait_control_plane(init: &mut Init) -> Result {

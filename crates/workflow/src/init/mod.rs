@@ -250,6 +250,15 @@ impl Init {
             render::serving::request_certificates(&mut self.kubelet);
             render::serving::verify_kubelets(&mut self.cluster);
         }
+        render::profile::add(&mut self.cluster, self.extras.profile);
+        // A phase that is run with no Extras must not take the key away from a cluster that encrypts.
+        let flag = render::encryption::flag(&self.cluster);
+        let encrypts =
+            self.extras.encryption.enabled || self.context.alone && std::path::Path::new(&flag.value).exists();
+        let flags = &mut self.cluster.api_server.component.extra_args;
+        if encrypts && config::Arg::last(flags, &flag.name).is_none() {
+            flags.push(flag);
+        }
     }
 
     /// Finds what would fail halfway, such as a patch that does not apply, and starts on the keys that will be needed.

@@ -61,8 +61,8 @@ pub async fn shared_certificates(init: &mut Init) -> Result {
                 .line("give --config if certificatesDir is elsewhere"));
         }
         let named_by_flags = match init.context.program {
-            crate::Program::Kubewright => flag_files::read(&init.context)?,
-            crate::Program::Kubeadm => Default::default(),
+            crate::Program::Kubeadm if !files::exists(render::encryption::path(&init.cluster))? => Default::default(),
+            _ => flag_files::read(&init.context)?,
         };
         let (api, owner) = (init.api().await?, node::secrets::token()?);
         cluster::shared_certs::upload(&api, &init.cluster, &found, &named_by_flags, &key, owner).await?;

@@ -2,6 +2,7 @@
 
 use cluster::{Api, Error};
 use config::{ClusterConfiguration, gates};
+use features::rotation::{Local, Rotation};
 use host::files;
 use node::{
     Failure, Result,
@@ -17,7 +18,7 @@ use render::{
 use super::{Join, discovery::persist};
 use crate::{
     context::RunContext,
-    steps::{certificates::Issuing, control_plane, flag_files},
+    steps::{certificates::Issuing, control_plane, flag_files, profile},
 };
 
 /// Omits kubelet.conf, which comes from TLS bootstrap, and super-admin.conf, which only `init` writes.
@@ -90,11 +91,28 @@ pub async fn certificates(join: &mut Join) -> Result {
     for entry in certificates::for_cluster(cluster).filter(|entry| entry.issuer.is_some()) {
         issuing.certificate(context, cluster, entry)?;
     }
+    if !context.is_dry_run() {
+        follow_last_rotation(&found.api, cluster).await?;
+    }
     context.say(format!(
         "[certs] Valid certificates and keys now exist in {:?}",
         context.directory(&cluster.certificates_dir)
     ));
     Ok(())
+}
+
+/// Has this API server send the chain that clients from before a rotation need, and records the replaced keys.
+async fn follow_last_rotation(api: &Api, cluster: &ClusterConfiguration) -> Result {
+    let rotation = Rotation::fetch(api).await?;
+    if rotation.keys.is_empty() {
+        return Ok(());
+    }
+    let [leaf, ca] = [&certificates::API_SERVER, &certificates::CA].map(|entry| entry.cert_path(cluster));
+    let ca = pki::Certificate::from_pem(files::read(ca)?)?;
+    if let [own] = &pki::Certificate::chain_from_pem(files::read(&leaf)?)?[..] {
+        files::write(leaf, own.to_pem() + &rotation.chain_of(&ca), files::PUBLIC)?;
+    }
+    Local { rotation, ..Local::default() }.store(cluster)
 }
 
 pub async fn kubeconfigs(join: &mut Join) -> Result {
@@ -172,7 +190,8 @@ async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
         timeout: context.timeouts.etcd_api_call.as_std(),
         report: &*context.report,
     };
-    addition.carry_out().await
+    addition.carry_out().await?;
+    profile::set_permissions(context, found.stored.extras.profile)
 }
 
 pub async fn mark(join: &mut Join) -> Result {

@@ -6,7 +6,7 @@ use node::{Result, kubelet::KubeletMonitor};
 use render::{paths, pods::Component};
 
 use super::Join;
-use crate::steps::{control_plane, kubelet};
+use crate::steps::{control_plane, kubelet, profile};
 
 pub async fn start(join: &mut Join) -> Result {
     let found = join.found().await?;
@@ -29,6 +29,7 @@ pub async fn start(join: &mut Join) -> Result {
     }
     let kubeconfig = if routed && bootstrapped { paths::KUBELET_CONF } else { paths::BOOTSTRAP_KUBELET_CONF };
     kubelet::start(context, cluster, &found.stored.kubelet, kubeconfig)?;
+    profile::set_permissions(context, found.stored.extras.profile)?;
     if local_mode { Ok(()) } else { wait_for_bootstrap(join, false).await }
 }
 

@@ -40,6 +40,10 @@ pub async fn check(join: &mut Join) -> Result {
         return Err(Failure::new("this cluster cannot take a second control plane: it has no controlPlaneEndpoint")
             .line("that is one name or address that leads to any control plane, and is given to 'init'"));
     }
+    if features::rotation::Rotation::fetch(&found.api).await?.is_active() {
+        return Err(Failure::new("this cluster cannot take a control plane while its keys are being replaced")
+            .line("'kubewright rotate' on a control plane says what that waits for"));
+    }
     let copied_by_hand = control_plane.certificate_key.is_none();
     if copied_by_hand {
         Pki::new(cluster, PkiDirectories::of(cluster)).check_shared()?;

@@ -32,6 +32,8 @@ pub struct Scope {
     pub etcd: bool,
     /// `--force`.
     pub forced: bool,
+    /// Whether the old manifests and a snapshot of etcd are left where kubeadm leaves them.
+    pub backs_up: bool,
     pub policy: Policy,
 }
 
@@ -54,8 +56,11 @@ impl Live {
         (local.lease, local.blame, local.tag) = (lease.as_ref(), &blame, tag);
         let credentials = || plan.steps.iter().flat_map(|step| &step.credentials);
         local.prepare_keys(credentials().filter(|change| matches!(change, CredentialChange::Renew(_))).count());
+        let writes_files = plan.steps.iter().any(|step| !step.files.is_empty());
         let work = Box::pin(async {
-            self.back_up(plan, scope).await?;
+            if scope.backs_up {
+                self.back_up(plan, scope).await?;
+            }
             let applied = Box::pin(engine::apply(&local, plan));
             match etcd_manifests(plan).filter(|(before, after)| etcd::changes_quota(before, after)) {
                 Some((_, after)) => etcd::disarm_no_space_during(&LocalEtcdMember::of(&after), applied).await?,
@@ -67,7 +72,7 @@ impl Live {
                     reload::catch_up(&local.restarter(&api), lease.as_ref(), stale).await?;
                 }
             }
-            if let Some(lease) = lease.as_ref().filter(|_| credentials().next().is_some()) {
+            if let Some(lease) = lease.as_ref().filter(|_| credentials().next().is_some() || writes_files) {
                 let pki = Pki::new(&wanted.cluster, PkiDirectories::of(&wanted.cluster));
                 for stale in StaleMount::find(&context.node, &pki, start - Duration::from_secs(1)).await? {
                     stale.restart(&local.restarter(&self.api), lease).await?;

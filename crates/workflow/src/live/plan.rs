@@ -1,5 +1,6 @@
 //! The engine's plan for this node, with what a command adds: checks, etcd's safe route, and self-hosting.
 
+use features::rotation::{Key, Local, Stage};
 use host::preflight::Finding;
 use node::{
     Result,
@@ -54,6 +55,12 @@ impl NodePlan {
             error("CAKey", &format!("{key} is missing, and the controller manager would stop signing"), fix)
         }));
         if direct.disrupts() {
+            let local = Local::load(&direct.wanted.cluster)?.map(|local| local.rotation).unwrap_or_default();
+            // The controller manager's manifest differs from the configuration meanwhile.
+            if local.has(Key::Ca) && (Stage::Trust..Stage::Done).contains(&local.stage) {
+                let fix = "finish it with 'kubewright rotate', or end it with 'kubewright rotate --abort'";
+                direct.findings.push(error("Rotation", &"a rotation of the CA is under way", fix));
+            }
             direct.findings.extend(with_static_pods::unapplied_edits(&live.api).await?);
         }
         let Some((before, after)) = etcd_manifests(&direct.plan) else { return Ok(direct) };

@@ -5,7 +5,7 @@ use node::{
     engine::{Plan, Service},
     manifest::Manifest,
 };
-use render::pods::Component;
+use render::{encryption::FLAG as ENCRYPTION, pods::Component};
 
 use crate::steps::preflight::{error, removed_pod_flags};
 
@@ -34,7 +34,6 @@ pub fn findings(plan: &Plan) -> Vec<Finding> {
 
 /// A change that would cut a component off from its data.
 fn losses(before: &Manifest, after: &Manifest) -> Option<Finding> {
-    const ENCRYPTION: &str = "encryption-provider-config";
     let place = |it: &Manifest| {
         let flags = ["data-dir", "initial-advertise-peer-urls"].map(|flag| it.flag(flag).unwrap_or_default());
         format!("{} as {}, at {}", it.host_path("etcd-data").unwrap_or_default(), flags[0], flags[1])

@@ -9,7 +9,6 @@ use features::{balancer, serving::Name};
 use host::files;
 use node::{Failure, Result, pods};
 use render::{kubeconfig::Kubeconfig, objects::KUBEADM_CONFIG, paths, pods::Component};
-use serde_json::Value;
 
 use crate::live::{Live, kubelet, servers::is_control_plane};
 
@@ -77,20 +76,6 @@ pub async fn all_have_san(api: &Api, host: &str) -> Result<bool> {
         cluster::tls::presented(&(*server).into()).await.is_ok_and(|it| it.covers(host))
     };
     Ok(servers.len() >= control_planes && !futures::future::join_all(servers.iter().map(has_it)).await.contains(&false))
-}
-
-/// Makes `cluster-info` name `url`. The controller manager signs it again.
-pub async fn publish(api: &Api, url: &str) -> Result {
-    let change = |info: &mut Value| {
-        if let Ok(mut kubeconfig) =
-            Kubeconfig::parse(info["data"]["kubeconfig"].as_str().unwrap_or_default().as_bytes())
-            && kubeconfig.server() != url
-        {
-            kubeconfig.set_server(url);
-            info["data"]["kubeconfig"] = kubeconfig.to_yaml().into();
-        }
-    };
-    Ok(api.edit(&cluster::discovery::address(), change).await.map(drop)?)
 }
 
 /// What on this node still names an endpoint that the cluster has left. Any other server is the operator's choice.

@@ -20,8 +20,11 @@ use render::{images, objects, patches::Target, serving::VERIFY_FLAG};
 use crate::{
     Run,
     live::{Intent, Live, apply::Scope, plan::NodePlan, rollout::Rollouts, servers::same_release},
-    status,
-    steps::preflight::Preflight,
+    rotate, status,
+    steps::{
+        preflight::Preflight,
+        profile::{self, Permissions},
+    },
 };
 
 const KINDS: [Kind; 4] = [Kind::Cluster, Kind::Kubelet, Kind::KubeProxy, Kind::Extras];
@@ -32,6 +35,7 @@ const SCOPE: Scope = Scope {
     services: &Service::ALL,
     etcd: true,
     forced: false,
+    backs_up: true,
     policy: Policy { upgrades: false, renews: false, discards_edits: false },
 };
 
@@ -71,6 +75,9 @@ struct Work {
     updates_proxy: bool,
     /// Whether API servers are still to be told to verify kubelets.
     verifies: bool,
+    permissions: Permissions,
+    /// Whether encryption has yet to be turned on or off, which follows the rest.
+    encrypts: bool,
 }
 
 /// Runs `reconfigure`. Killed at any point, it finishes when run again.
@@ -79,7 +86,10 @@ pub async fn run(run: Run, mut options: Options) -> Result {
         options.yes = true;
         Box::pin(round(&run, &options)).await?;
     }
-    Ok(())
+    if options.dry_run || node::pods::local_api_server().is_none() {
+        return Ok(());
+    }
+    Box::pin(rotate::follow_encryption(&run, options.kubeconfig)).await
 }
 
 /// Says whether a second round can follow at once.
@@ -211,6 +221,8 @@ impl Work {
                 && extras.serving_certificates.enabled
                 && !render::serving::has_own_signer(cluster)
                 && Arg::last(&cluster.api_server.component.extra_args, VERIFY_FLAG).is_none(),
+            permissions: Permissions::find(extras.profile)?,
+            encrypts: rotate::is_encryption_due(live, &extras.encryption).await?,
             wanted,
         })
     }
@@ -228,6 +240,8 @@ impl Work {
             .chain(self.clients.actions())
             .chain(self.switches.actions())
             .chain(when(self.verifies, "restart kube-apiserver to verify kubelets, if all have signed certificates"))
+            .chain(self.permissions.actions())
+            .chain(when(self.encrypts, "change the encryption at rest, which restarts each API server three times"))
             .collect()
     }
 
@@ -239,7 +253,9 @@ impl Work {
     }
 
     async fn carry_out(&self, live: &Live) -> Result {
+        profile::write_files(&live.context, &self.wanted.cluster)?;
         self.node.carry_out(live).await?;
+        self.permissions.set(&*live.context.report);
         live.record_patches()?;
         // Update add-ons before storing the configuration: a rerun finds this work by comparing with the stored one.
         let mut rollouts = Rollouts::default();
@@ -252,7 +268,8 @@ impl Work {
         rollouts.check(live).await?;
         self.proxy.carry_out(live).await?;
         if self.wanted.cluster.control_plane_endpoint != live.stored.cluster.control_plane_endpoint {
-            endpoint::publish(&live.api, &live.context.node.cluster_url(&self.wanted.cluster)?).await?;
+            let url = live.context.node.cluster_url(&self.wanted.cluster)?;
+            cluster::discovery::edit(&live.api, |info| info.set_server(&url)).await?;
         }
         live.stored.replace(&live.api, &self.wanted).await?;
         self.clients.carry_out(live).await?;

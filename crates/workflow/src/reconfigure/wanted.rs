@@ -47,13 +47,36 @@ pub fn merge(stored: &Stored, documents: &Documents) -> Result<Stored> {
     if let Some(asked) = asked.filter(|asked| *asked != (stored.kubelet[BOOTSTRAP_FIELD] == true)) {
         wanted.extras.serving_certificates.enabled = asked;
     }
-    wanted.extras = documents.extras()?.over(wanted.extras.clone());
+    wanted.extras = documents.extras()?.chosen_over(wanted.extras.clone());
     if let (None, Some(virtual_ip)) = (&wanted.cluster.control_plane_endpoint, &wanted.extras.virtual_ip) {
         let port = node::pods::local_api_server().map_or(config::ApiEndpoint::DEFAULT_PORT, |own| own.port());
         wanted.cluster.control_plane_endpoint = Some(std::net::SocketAddr::new(virtual_ip.address, port).into());
     }
     follow_serving_certificates(stored, &mut wanted, asked == Some(true));
+    if wanted.extras.profile != stored.extras.profile && !documents.has(Kind::Cluster) {
+        render::profile::remove(&mut wanted.cluster, stored.extras.profile);
+    }
+    render::profile::add(&mut wanted.cluster, wanted.extras.profile);
+    // Only a rotation adds this flag or takes it away.
+    let (ours, flags) =
+        (render::encryption::flag(&stored.cluster), &mut wanted.cluster.api_server.component.extra_args);
+    if stored.cluster.api_server.component.extra_args.contains(&ours) && Arg::last(flags, &ours.name).is_none() {
+        flags.push(ours);
+    }
+    keep_order(&stored.cluster.api_server.component.extra_args, flags);
     Ok(wanted)
+}
+
+/// Extras add their flags at different times, and another order alone is no reason to restart an API server.
+fn keep_order(stored: &[Arg], wanted: &mut Vec<Arg>) {
+    let by_name = |flags: &[Arg]| {
+        let mut sorted = flags.to_vec();
+        sorted.sort_by(|one, other| one.name.cmp(&other.name));
+        sorted
+    };
+    if by_name(stored) == by_name(wanted) {
+        stored.clone_into(wanted);
+    }
 }
 
 /// Adds or removes the kubelet and API server settings that serving certificates need. The user's file omits them.
@@ -65,19 +88,6 @@ fn follow_serving_certificates(stored: &Stored, wanted: &mut Stored, keeps_askin
         // Only keep an existing flag. A new one has to wait until every kubelet has a serving certificate.
         if stored.cluster.api_server.component.extra_args.contains(&ours) {
             serving::verify_kubelets(&mut wanted.cluster);
-            let without = |it: &Stored| {
-                let mut flags = it.cluster.api_server.component.extra_args.clone();
-                flags.retain(|flag| *flag != ours);
-                flags
-            };
-            if without(wanted) == without(stored) && !serving::has_own_signer(&wanted.cluster) {
-                wanted
-                    .cluster
-                    .api_server
-                    .component
-                    .extra_args
-                    .clone_from(&stored.cluster.api_server.component.extra_args);
-            }
         }
     } else if stored.extras.serving_certificates.enabled && !keeps_asking {
         flags.retain(|flag| *flag != ours);
@@ -126,6 +136,12 @@ pub fn refuse_unsafe(stored: &Stored, wanted: &Stored) -> Result {
     };
     if !same_etcd {
         lines.push("ClusterConfiguration.etcd names another etcd, which does not have this cluster's data".to_owned());
+    }
+    let (ours, flags) = (render::encryption::flag(&stored.cluster), &wanted.cluster.api_server.component.extra_args);
+    if stored.cluster.api_server.component.extra_args.contains(&ours)
+        && Arg::last(flags, &ours.name) != Some(&ours.value)
+    {
+        lines.push(format!("--{} is the extra's; turn Extras.encryption off in a run of its own", ours.name));
     }
     let (before, after) = (stored.extras.balancer, wanted.extras.balancer);
     if after.kube_proxy && !before.kube_proxy {

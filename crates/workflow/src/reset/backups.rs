@@ -15,6 +15,8 @@ use crate::unfinished::ASIDE;
 
 /// The flag that deletes them all.
 pub const FLAG: &str = "--delete-backups";
+/// How the names of the backups in kubeadm's temporary directory begin.
+const UPGRADE_PREFIX: &str = "kubeadm-backup-etcd-";
 
 /// A snapshot, or a directory of old data.
 #[derive(Debug, PartialEq)]
@@ -57,7 +59,7 @@ impl Places<'_> {
         for path in files::list(self.snapshots)? {
             add(path.clone(), scheduled.contains(&path) && is_recent(&path));
         }
-        for path in starting(self.upgrades, "kubeadm-backup-etcd-")? {
+        for path in starting(self.upgrades, UPGRADE_PREFIX)? {
             // kubeadm's backups have no snapshot.db, only a copy of the data directory, so they never count as ours.
             add(path.clone(), is_recent(&path.join("snapshot.db")));
         }
@@ -82,6 +84,19 @@ fn starting(directory: &Path, prefix: &str) -> Result<Vec<PathBuf>> {
     paths.retain(|path| path.is_dir());
     paths.retain(|path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(prefix.as_bytes())));
     Ok(paths)
+}
+
+/// Copies the keys of the extra `encryption`, without which etcd's data and its backups cannot be read.
+pub fn keep_encryption_keys(certificates_dir: &str) -> Result<Option<Backup>> {
+    let path = Path::new(paths::TMP_DIR)
+        .join(format!("{UPGRADE_PREFIX}keys-{}", Timestamp::now().strftime("%Y-%m-%d-%H-%M-%S")));
+    for name in [render::encryption::FILE, render::encryption::RETIRED_FILE] {
+        if let Some(content) = files::read_optional(paths::join(certificates_dir, name))? {
+            files::make_dir(&path, 0o700)?;
+            files::write(path.join(name), content, files::PRIVATE)?;
+        }
+    }
+    Ok(path.exists().then_some(Backup { path, is_this_clusters: false }))
 }
 
 /// One line for each.

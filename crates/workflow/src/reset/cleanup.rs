@@ -70,6 +70,10 @@ pub async fn clean(reset: &mut Reset) -> Result {
     let mut directories = vec![paths::MANIFESTS_DIR, paths::KUBELET_DIR, &reset.config.certificates_dir];
     directories.extend(reset.config.cleanup_tmp_dir.then_some(paths::TMP_DIR));
     if reset.announce("Deleting", "delete", &format!("contents of directories: [{}]", directories.join(" "))) {
+        // With no member here, the data may be in an external etcd.
+        if reset.fate == Fate::Unknown || reset.fate == Fate::Ended && !kept.is_empty() {
+            kept.extend(backups::keep_encryption_keys(&reset.config.certificates_dir)?);
+        }
         directories.iter().try_for_each(|directory| files::empty_dir(directory).map(drop))?;
     }
     if reset.options.delete_backups {

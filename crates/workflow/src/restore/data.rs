@@ -86,22 +86,11 @@ impl Staged {
 
     /// Moves the old data aside, and this into its place. etcd must not be running, or able to start.
     pub fn put_in_place(self, report: &dyn Report) -> Result {
-        let label = format!("{ASIDE}{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ"));
-        let member = self.data_dir.join(MEMBER);
-        if files::exists(&member)? {
-            let aside = move_aside(&self.data_dir, std::slice::from_ref(&member), &label)?;
-            report.say(&format!("[restore] The old data is now in {}", aside.display()));
-        }
+        move_old_data(&self.data_dir, self.wal_dir.as_deref(), report)?;
         if let Some(wal_dir) = &self.wal_dir {
-            let mut old = files::list(wal_dir)?;
-            old.retain(|path| path.is_file());
-            if !old.is_empty() {
-                let aside = move_aside(wal_dir, &old, &label)?;
-                report.say(&format!("[restore] The old write-ahead log is now in {}", aside.display()));
-            }
             move_into(wal_dir, &files::list(wal_dir.join(STAGING))?)?;
         }
-        Ok(files::rename(self.member(), member)?)
+        Ok(files::rename(self.member(), self.data_dir.join(MEMBER))?)
     }
 
     fn member(&self) -> PathBuf {
@@ -116,6 +105,29 @@ impl Drop for Staged {
             files::empty_dir(&staging).and_then(|_| files::remove(&staging)).ok();
         }
     }
+}
+
+/// Moves the data of a member that a restore on another host has replaced to where `reset` keeps it. That data may be
+/// newer than the snapshot, and the only copy.
+pub fn set_aside(report: &dyn Report) -> Result {
+    let Some(manifest) = features::snapshot::superseded::stopped_manifest()? else { return Ok(()) };
+    let Directories { data, wal, .. } = Directories::of(&manifest)?;
+    move_old_data(data.as_ref(), wal.as_deref().map(Path::new), report)
+}
+
+fn move_old_data(data_dir: &Path, wal_dir: Option<&Path>, report: &dyn Report) -> Result {
+    let (label, member) = (format!("{ASIDE}{}", Timestamp::now().strftime("%Y%m%dT%H%M%SZ")), data_dir.join(MEMBER));
+    if files::exists(&member)? {
+        let aside = move_aside(data_dir, &[member], &label)?;
+        report.say(&format!("[restore] The old data is now in {}", aside.display()));
+    }
+    let Some(wal_dir) = wal_dir else { return Ok(()) };
+    let old = Vec::from_iter(files::list(wal_dir)?.into_iter().filter(|path| path.is_file()));
+    if !old.is_empty() {
+        let aside = move_aside(wal_dir, &old, &label)?;
+        report.say(&format!("[restore] The old write-ahead log is now in {}", aside.display()));
+    }
+    Ok(())
 }
 
 fn make_staging(directory: &Path) -> Result<PathBuf> {

@@ -1,6 +1,9 @@
 //! Which of a snapshot's files a host gets. None that it has is ever replaced.
 
-use features::snapshot::{Contents, SavedFile, Snapshot};
+use features::{
+    rotation::{Local, files::signer_path},
+    snapshot::{Contents, SavedFile, Snapshot},
+};
 use host::files;
 use node::Result;
 use render::{Node, certificates, kubeconfig::Identity, paths};
@@ -21,6 +24,10 @@ pub fn plan<'a>(snapshot: &'a Snapshot, node: &Node) -> Result<Plan<'a>> {
     for (path, file) in &snapshot.files {
         let rendered = [paths::MANIFESTS_DIR, paths::KUBELET_DIR, paths::KUBELET_CONF];
         if rendered.iter().any(|place| std::path::Path::new(path).starts_with(place)) {
+            continue;
+        }
+        // This host's own record of rotations knows nothing of the snapshot's.
+        if *path == signer_path(&saved.cluster) && files::exists(Local::path(&saved.cluster))? {
             continue;
         }
         let reissuable = own.iter().find(|(own, _)| own == path).map(|(_, reissuable)| *reissuable);

@@ -8,6 +8,8 @@ use pki::Certificate;
 use render::pods::Component;
 use serde_json::Value;
 
+use super::Rotated;
+
 /// The flag that lets a restore go on regardless.
 pub const FLAG: &str = "--allow-other-keys";
 /// Part of the managed fields of `extension-apiserver-authentication`, the ConfigMap in which every API server
@@ -31,7 +33,12 @@ struct File {
 /// Compares the snapshot with `api_server`, the pod that will serve its data. The inner error may be overruled.
 ///
 /// `is_ours` is whether the snapshot is of this host's cluster, where both have an id.
-pub fn check(snapshot: &Snapshot, is_ours: Option<bool>, api_server: Option<&Value>) -> Result<Result> {
+pub fn check(
+    snapshot: &Snapshot,
+    is_ours: Option<bool>,
+    api_server: Option<&Value>,
+    rotated: Option<&Rotated>,
+) -> Result<Result> {
     if snapshot.contents.is_none()
         && is_ours != Some(true)
         && let Err(failure) = check_database(snapshot)?
@@ -44,9 +51,17 @@ pub fn check(snapshot: &Snapshot, is_ours: Option<bool>, api_server: Option<&Val
     let in_snapshot = |path: &str| snapshot.files.get(path).map(|file| file.content.clone());
     let Some(saved) = in_snapshot(&Component::ApiServer.manifest_path()) else { return Ok(Ok(())) };
     let saved = yaml::from_slice(&saved)?;
-    let own =
+    let mut own =
         Keys::of(api_server.unwrap_or(&saved), |path| Ok(files::read_optional(path)?.or_else(|| in_snapshot(path))))?;
-    let problems = own.problems_with(&Keys::of(&saved, |path| Ok(in_snapshot(path)))?);
+    let mut saved = Keys::of(&saved, |path| Ok(in_snapshot(path)))?;
+    if let Some(Rotated { local, encryption, .. }) = rotated {
+        let id = |file: &File| pki::PrivateKey::from_pem(&file.content).map(|key| pki::jws::key_id(&key));
+        saved.signing.take_if(|file| id(file).is_ok_and(|id| local.rotation.knows_token_key(&id)));
+        let widened =
+            encryption.clone().map(|text| File { path: "its encryption configuration".into(), content: text.into() });
+        own.encryption = widened.or(own.encryption);
+    }
+    let problems = own.problems_with(&saved);
     if problems.is_empty() {
         return Ok(Ok(()));
     }
@@ -93,7 +108,7 @@ impl Keys {
                 verifying += &String::from_utf8_lossy(&key.content);
             }
         }
-        let (encryption, signing) = (named("encryption-provider-config")?, named("service-account-signing-key-file")?);
+        let (encryption, signing) = (named(render::encryption::FLAG)?, named("service-account-signing-key-file")?);
         Ok(Self { encryption, signing, verifying })
     }
 

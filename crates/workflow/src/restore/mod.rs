@@ -8,6 +8,7 @@ mod guards;
 mod keys;
 mod new_host;
 mod relocate;
+mod rotated;
 mod tool;
 
 use std::time::Duration;
@@ -25,6 +26,7 @@ use node::{
     manifest::Manifest,
 };
 use render::{objects::KUBE_SYSTEM, pods::Component};
+use rotated::Rotated;
 
 use crate::{
     Run,
@@ -33,6 +35,7 @@ use crate::{
     unfinished::{RestoreRecord, refuse_unfinished_reset, removed_manifest},
 };
 
+pub use data::set_aside;
 pub use tool::Tool;
 
 /// The flags of `etcd snapshot restore` that do not describe the node.
@@ -69,6 +72,9 @@ pub async fn run(run: Run, file: &str, options: Options) -> Result {
     }
     restore.replace_data(&options.tool).await?;
     restore.start().await?;
+    if let Some(rotated) = &restore.rotated {
+        rotated.update_cluster(&restore.context).await?;
+    }
     restore.forget_replaced_cluster()?;
     node::state::remove(superseded::RESTORE_RECORD)?;
     run.report.say(DONE);
@@ -87,6 +93,7 @@ struct Restore<'a> {
     record: RestoreRecord,
     etcd: Manifest,
     new_host: Option<NewHost<'a>>,
+    rotated: Option<Rotated>,
     /// The host's manifests as the plan found them.
     planned_from: Vec<Option<Vec<u8>>>,
 }
@@ -124,7 +131,8 @@ impl<'a> Restore<'a> {
             Some(host) => Some(host.manifest(Component::ApiServer)?),
             None => Manifest::read(Component::ApiServer)?.map(|manifest| manifest.pod),
         };
-        match keys::check(snapshot, is_ours, api_server.as_ref())? {
+        let rotated = if is_ours == Some(true) && new_host.is_none() { Rotated::find(snapshot)? } else { None };
+        match keys::check(snapshot, is_ours, api_server.as_ref(), rotated.as_ref())? {
             Err(failure) if options.allow_other_keys => {
                 run.report.warn(&format!("[restore] Going on because of {}: {failure}", keys::FLAG));
             }
@@ -135,7 +143,7 @@ impl<'a> Restore<'a> {
         let record = RestoreRecord { new_host: new_host.is_some(), etcd: before.pod.clone(), restored };
         let timeouts = Timeouts { control_plane_component_health_check: node.start_timeout, ..Timeouts::default() };
         let context = RunContext::new(run, node, timeouts, None)?;
-        Ok(Self { snapshot, context, record, etcd: relocate::as_only_member(before)?, new_host, planned_from })
+        Ok(Self { snapshot, context, record, etcd: relocate::as_only_member(before)?, new_host, rotated, planned_from })
     }
 
     /// Checks again under the lock: things may have changed while we waited for the lock or for confirmation.
@@ -198,6 +206,7 @@ impl<'a> Restore<'a> {
                 runtime.remove_pod_sandbox(&container.pod).await?;
             }
         }
+        self.rotated.as_ref().map_or(Ok(()), Rotated::write)?;
         staged.put_in_place(&*self.context.report)?;
         self.record.restored = Some(self.snapshot.id.clone());
         node::state::store(superseded::RESTORE_RECORD, &self.record)

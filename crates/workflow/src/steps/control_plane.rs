@@ -70,6 +70,9 @@ pub fn write_manifest(
     if let (Component::Etcd, Some(etcd), false) = (component, cluster.etcd.local(), context.is_dry_run()) {
         files::make_dir(&etcd.data_dir, 0o700)?;
     }
+    if component == Component::ApiServer {
+        super::profile::write_files(context, cluster)?;
+    }
     files::make_dir(context.directory(paths::MANIFESTS_DIR), 0o700)?;
     let path = component.manifest_path();
     let write = || context.write(&path, &yaml::to_string(&pod), files::PRIVATE);

@@ -6,14 +6,16 @@ use cluster::shared_certs::FlagFiles;
 use config::ClusterConfiguration;
 use host::{files, preflight::Finding};
 use node::{Result, manifest::Manifest};
-use render::{encryption::can_decrypt, pods::Component};
+use render::{
+    encryption::{FLAG as ENCRYPTION_FLAG, can_decrypt},
+    pods::Component,
+};
 use serde_json::Value;
 
 use super::preflight::{error, warning};
 use crate::context::RunContext;
 
 const CHECK: &str = "APIServerFiles";
-const ENCRYPTION_FLAG: &str = "encryption-provider-config";
 const FLAGS: [&str; 11] = [
     "admission-control-config-file",
     "audit-policy-file",
@@ -48,7 +50,11 @@ pub fn read(context: &RunContext) -> Result<FlagFiles> {
 
 /// Checks the API server's files in preflight. By the time it fails to start, this node is already an etcd voter.
 pub fn review(context: &RunContext, cluster: &ClusterConfiguration, uploaded: &FlagFiles) -> Result<Vec<Finding>> {
-    review_pod(&api_server(context, cluster)?, uploaded)
+    review_pod(
+        &api_server(context, cluster)?,
+        uploaded,
+        &Vec::from_iter(render::profile::files(cluster).map(|it| it.0)),
+    )
 }
 
 /// Writes the uploaded files that this host lacks.
@@ -77,11 +83,13 @@ fn paths(pod: &Value) -> Vec<(&'static str, String)> {
     FLAGS.into_iter().filter_map(|flag| Some((flag, path(flag)?))).collect()
 }
 
-fn review_pod(pod: &Value, uploaded: &FlagFiles) -> Result<Vec<Finding>> {
+/// `own_files` are those that the join writes by itself.
+fn review_pod(pod: &Value, uploaded: &FlagFiles, own_files: &[&str]) -> Result<Vec<Finding>> {
     let mut findings = Vec::new();
     for (flag, path) in paths(pod) {
         let replace = "move it away, and the join takes the cluster's";
         findings.extend(match (files::read_optional(&path)?.as_deref(), uploaded.get(flag).map(Vec::as_slice)) {
+            (None, None) if own_files.contains(&path.as_str()) => None,
             (None, None) => {
                 let why = format!("{path} does not exist, and the API server's --{flag} names it");
                 Some(error(CHECK, &why, "copy it from another control plane"))
@@ -132,7 +140,7 @@ mod tests {
                 "volumes": [{"name": "a", "hostPath": {"path": dir.path()}}],
             }});
             let uploaded = uploaded.map(|text| (flag.to_owned(), text.into())).into_iter().collect();
-            let found = review_pod(&pod, &uploaded).unwrap().pop().map(|finding| finding.severity);
+            let found = review_pod(&pod, &uploaded, &[]).unwrap().pop().map(|finding| finding.severity);
             assert_eq!(found, expected, "{flag} {own:?}");
         }
     }

@@ -6,3 +6,4 @@ pub mod control_plane;
 pub mod flag_files;
 pub mod kubelet;
 pub mod preflight;
+pub mod profile;

@@ -29,6 +29,7 @@ const KUBELET: Scope = Scope {
     services: &[Service::Kubelet],
     etcd: false,
     forced: false,
+    backs_up: true,
     policy: Policy { upgrades: true, renews: false, discards_edits: false },
 };
 

@@ -165,6 +165,7 @@ pub async fn finish(upgrade: &mut Upgrade) -> Result {
         };
         live.api.edit(&ObjectRef::node(&live.context.node.registered_name()), forget).await?;
     }
+    crate::steps::profile::set_permissions(&live.context, live.stored.extras.profile)?;
     // Reinstalling writes the new version to the agent's settings, which restarts it with the current binary.
     if features::agent::is_needed(&live.stored.extras) && features::agent::Settings::load().is_ok() {
         agent::install(&live.context, &live.api, cluster, &live.stored.extras).await?;

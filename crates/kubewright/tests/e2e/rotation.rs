@@ -1,0 +1,3 @@
+//! Replacing keys while the cluster runs.
+
+mod soak;

@@ -1,0 +1,3 @@
+//! Encryption at rest, and the CIS profile.
+
+mod soak;

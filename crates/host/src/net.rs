@@ -33,6 +33,11 @@ pub fn local_addresses() -> Result<Vec<IpAddr>> {
     Ok(assigned()?.into_iter().map(|assigned| assigned.address).collect())
 }
 
+/// Whether this host has the address now.
+pub fn is_here(address: IpAddr) -> bool {
+    local_addresses().is_ok_and(|own| own.contains(&address))
+}
+
 /// The address that kubeadm would advertise: the first global one on the interface of a default route.
 ///
 /// The `preferred` family is tried first and then the other, as for an advertise address of `0.0.0.0` or `::`.

@@ -18,7 +18,7 @@ const TIMEOUT: Duration = Duration::from_secs(3);
 /// the only control plane, the restart goes ahead regardless.
 pub async fn hand_over() {
     let Some((address, link)) = link::last_borrowed_with_link() else { return };
-    let is_here = || link::is_here(address);
+    let is_here = || host::net::is_here(address);
     let (was_here, deadline) = (is_here(), Deadline::after(TIMEOUT));
     files::write(REQUEST, Timestamp::now().to_string(), files::PRIVATE).ok();
     let Ok(neighbours) = Neighbours::open(&link, address) else { return };

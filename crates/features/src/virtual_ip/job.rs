@@ -58,7 +58,7 @@ async fn take_part(agent: &Agent, virtual_ip: VirtualIp) -> Result {
             return ended?;
         }
         agent.outcome("virtual-ip", Ok(()));
-        agent.metrics.set(&VIRTUAL_IP, "", link::is_here(virtual_ip.address).into());
+        agent.metrics.set(&VIRTUAL_IP, "", host::net::is_here(virtual_ip.address).into());
     }
     agent.metrics.clear(&VIRTUAL_IP);
     Ok(())
@@ -66,7 +66,7 @@ async fn take_part(agent: &Agent, virtual_ip: VirtualIp) -> Result {
 
 async fn elect(virtual_ip: &VirtualIp, server: &Server) -> Result<Infallible> {
     let (link, address) = (link_of(virtual_ip)?, virtual_ip.address);
-    let (neighbours, mut held) = (Neighbours::open(&link, address)?, link::is_here(address));
+    let (neighbours, mut held) = (Neighbours::open(&link, address)?, host::net::is_here(address));
     link::note_borrowed(address, &link)?;
     // An agent that has restarted keeps the address until it has heard from its API server.
     server.last_ready.set(held.then(Instant::now));

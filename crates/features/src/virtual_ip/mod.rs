@@ -40,7 +40,7 @@ pub async fn other_holder(virtual_ip: &VirtualIp) -> Result<Option<Mac>> {
 /// Fails unless the address can become a virtual IP: it is on a local network, and nobody has it.
 pub async fn check_unused(virtual_ip: &VirtualIp) -> Result {
     let address = virtual_ip.address;
-    if link::is_here(address) && link::last_borrowed() != Some(address) {
+    if host::net::is_here(address) && link::last_borrowed() != Some(address) {
         return Err(Failure::new(format!("the virtual IP {address} is one of this host's own addresses")));
     }
     match other_holder(virtual_ip).await? {

@@ -122,7 +122,3 @@ pub fn last_borrowed_with_link() -> Option<(IpAddr, Link)> {
     Some((address, Link::find(address, text.split_once(' ').map(|(_, name)| name)).ok()??))
 }
 
-/// Whether this host has the address now.
-pub fn is_here(address: IpAddr) -> bool {
-    crate::net::local_addresses().is_ok_and(|own| own.contains(&address))
-}

@@ -26,7 +26,7 @@ pub async fn virtual_ip_holder(context: &DoctorContext) -> Option<Result<String,
         Ok(Some(mac)) => Ok(node_at(context, SocketAddr::new(virtual_ip.address, own.port()))
             .await
             .unwrap_or(virtual_ip::describe(mac))),
-        Ok(None) if host::link::is_here(virtual_ip.address) => Ok(context.node.registered_name()),
+        Ok(None) if host::net::is_here(virtual_ip.address) => Ok(context.node.registered_name()),
         Ok(None) => Err(unheld(format!("nobody holds the virtual IP {}", virtual_ip.address))),
         Err(failure) => Err(unheld(failure.to_string())),
     })

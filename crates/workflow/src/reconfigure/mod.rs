@@ -208,6 +208,10 @@ impl Work {
         if (updates_dns || updates_proxy) && !all_upgraded {
             return Err(Failure::new("the add-ons cannot change while some control planes are still to be upgraded"));
         }
+        let encrypts = rotate::is_encryption_due(live, &extras.encryption).await?;
+        if encrypts {
+            rotate::refuse_self_hosted().map_err(|failure| failure.line("nothing was changed"))?;
+        }
         Ok(Self {
             node: NodePlan::checked(live, configuration(&wanted), scope).await?,
             config_maps,
@@ -222,7 +226,7 @@ impl Work {
                 && !render::serving::has_own_signer(cluster)
                 && Arg::last(&cluster.api_server.component.extra_args, VERIFY_FLAG).is_none(),
             permissions: Permissions::find(extras.profile)?,
-            encrypts: rotate::is_encryption_due(live, &extras.encryption).await?,
+            encrypts,
             wanted,
         })
     }

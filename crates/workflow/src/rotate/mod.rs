@@ -14,6 +14,7 @@ use config::Timeouts;
 pub use features::rotation::{Key, Stage};
 use features::rotation::{Rotation, encryption};
 use node::{Failure, Result};
+pub(crate) use own_part::refuse_self_hosted;
 use render::paths::KUBELET_CONF;
 use serde::{Deserialize, Serialize};
 

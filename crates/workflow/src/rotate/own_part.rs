@@ -35,11 +35,17 @@ const SCOPE: Scope = Scope {
 
 /// This control plane's present keys. Fails if it cannot take part.
 pub fn check(live: &Live, rotation: &Rotation) -> Result<KeySet> {
+    refuse_self_hosted()?;
+    KeySet::read(&live.stored.cluster, &rotation.keys)
+}
+
+/// A rotation restarts static pods.
+pub fn refuse_self_hosted() -> Result {
     if crate::selfhosting::with_static_pods::applies() {
         return Err(Failure::new("this control plane is self-hosted")
             .line("run 'kubewright selfhosting revert' on each control plane first, and pivot again afterwards"));
     }
-    KeySet::read(&live.stored.cluster, &rotation.keys)
+    Ok(())
 }
 
 /// The old and the new keys, from this control plane's envelope.

@@ -33,6 +33,24 @@ fn every_algorithm_gives_keys_and_chains_that_openssl_accepts() {
 }
 
 #[test]
+fn a_client_that_knows_only_an_earlier_ca_accepts_a_cross_signed_chain() {
+    let [first, second, third] = [(); 3].map(|()| Authority::self_signed("kubernetes", ec_key(), a_day()).unwrap());
+    let chain = [(&second, &third), (&first, &second)].map(|(old, new)| old.cross_sign(new, a_day()).unwrap().to_pem());
+    let (dir, leaf) = (Dir::new(), third.issue(&server(), &ec_key(), a_day()).unwrap());
+    dir.put("leaf.crt", &leaf.to_pem()).put("chain.crt", &chain.concat());
+    for ca in [&first, &second, &third] {
+        dir.put("ca.crt", &ca.certificate().to_pem())
+            .sh("openssl verify -x509_strict -CAfile ca.crt -untrusted chain.crt leaf.crt");
+    }
+    // The chain gives an earlier CA no standing with a client that knows only the last.
+    dir.put("leaf.crt", &first.issue(&server(), &ec_key(), a_day()).unwrap().to_pem());
+    dir.sh("! openssl verify -CAfile ca.crt -untrusted chain.crt leaf.crt");
+
+    let last = dir.sh("openssl req -x509 -newkey rsa:2048 -nodes -keyout k -subj /CN=a -addext basicConstraints=CA:true,pathlen:0 -config /dev/null");
+    assert!(first.certificate().may_sign_cas() && !Certificate::from_pem(last).unwrap().may_sign_cas());
+}
+
+#[test]
 fn certificates_have_the_fields_of_kubeadms() {
     let now = "2049-06-01T12:00:00.7Z".parse().unwrap();
     let validity = Validity::starting(now, Duration::from_hours(365 * 24)).unwrap();

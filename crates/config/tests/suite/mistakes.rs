@@ -108,6 +108,20 @@ fn node_rules() {
 }
 
 #[test]
+fn a_resource_that_an_api_server_would_never_match_is_refused() {
+    let encrypting = |resource| {
+        let fields = format!("kind: Extras, encryption: {{enabled: true, resources: ['{resource}']}}");
+        parse(&format!("{{apiVersion: kubewright.dev/v1alpha1, {fields}}}")).extras()
+    };
+    for good in ["secrets", "deployments.apps", "widgets.example.com"] {
+        assert_eq!(encrypting(good).unwrap().encryption.resources.unwrap(), [good]);
+    }
+    for bad in ["secret", "Secrets", "deployments", "*.*", "secrets.v1", "events.events.k8s.io", "a/b.c"] {
+        assert!(encrypting(bad).unwrap_err().to_string().contains("encryption.resources[0]: "), "{bad}");
+    }
+}
+
+#[test]
 fn all_problems_come_at_once_in_the_order_of_the_file() {
     let cluster = "certificatesDir: pki\napiServer:\n  timeoutForControlPlane: 4\n  extraArgs: [{name: a}]\n---";
     let extras = "apiVersion: kubewright.dev/v1alpha1\nkind: Extras\nbalancer: {enabled: false, kubeProxy: true}\nsnapshots: {keep: 0}";

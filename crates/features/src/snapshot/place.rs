@@ -101,7 +101,8 @@ fn copy(from: &Path, directory: &Path, to: &Path) -> Result<Vec<u8>> {
     digest(to, |_| Ok(()))
 }
 
-fn digest(path: &Path, mut sink: impl FnMut(&[u8]) -> Result) -> Result<Vec<u8>> {
+/// A file's SHA-256. `sink` gets each piece that is read.
+pub fn digest(path: &Path, mut sink: impl FnMut(&[u8]) -> Result) -> Result<Vec<u8>> {
     let unreadable = |error: io::Error| Failure::new(format!("could not read {}: {error}", path.display()));
     let (mut file, mut digest, mut buffer) =
         (File::open(path).map_err(unreadable)?, pki::Sha256::default(), vec![0; PIECE]);

@@ -4,7 +4,6 @@ mod download;
 
 use std::{
     fmt,
-    io::Read,
     path::{Path, PathBuf},
     str::FromStr,
 };
@@ -126,17 +125,7 @@ pub fn directory(bundle: &Path, version: &Version, arch: Arch) -> PathBuf {
 /// A file's SHA-256, computed off this thread.
 pub async fn digest(path: &Path) -> Result<String> {
     let owned = path.to_owned();
-    let compute = move || {
-        let (mut file, mut digest, mut buffer) =
-            (std::fs::File::open(owned)?, pki::Sha256::default(), vec![0; 1 << 18]);
-        loop {
-            match file.read(&mut buffer)? {
-                0 => return Ok::<_, std::io::Error>(hex::encode(digest.finish())),
-                length => digest.update(&buffer[..length]),
-            }
-        }
-    };
-    tokio::task::spawn_blocking(compute).await?.map_err(|error| Failure::new(format!("{}: {error}", path.display())))
+    tokio::task::spawn_blocking(move || features::snapshot::place::digest(&owned, |_| Ok(()))).await?.map(hex::encode)
 }
 
 impl Arch {

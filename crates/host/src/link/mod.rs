@@ -121,4 +121,3 @@ pub fn last_borrowed_with_link() -> Option<(IpAddr, Link)> {
     let (address, text) = (last_borrowed()?, files::read_text(BORROWED).ok()?);
     Some((address, Link::find(address, text.split_once(' ').map(|(_, name)| name)).ok()??))
 }
-

@@ -60,7 +60,9 @@ pub fn merge(stored: &Stored, documents: &Documents) -> Result<Stored> {
     // Only a rotation adds this flag or takes it away.
     let (ours, flags) =
         (render::encryption::flag(&stored.cluster), &mut wanted.cluster.api_server.component.extra_args);
-    if stored.cluster.api_server.component.extra_args.contains(&ours) && Arg::last(flags, &ours.name).is_none() {
+    if !stored.cluster.api_server.component.extra_args.contains(&ours) {
+        flags.retain(|flag| *flag != ours);
+    } else if Arg::last(flags, &ours.name).is_none() {
         flags.push(ours);
     }
     keep_order(&stored.cluster.api_server.component.extra_args, flags);
@@ -207,6 +209,39 @@ mod tests {
             assert!(found.iter().zip(expected).all(|(found, end)| found.field.ends_with(end)), "{fields}: {found:?}");
             assert_eq!(refuse_unsafe(&stored(ours), &wanted), Ok(()));
         }
+    }
+
+    #[test]
+    fn a_profile_yields_to_the_user_and_a_file_never_drops_the_encryption_flag() {
+        let flag = |it: &Stored, name| Arg::last(&it.cluster.api_server.component.extra_args, name).map(str::to_owned);
+        let mut on = merge(&stored(true), &parse(EXTRAS, "profile: cis")).unwrap();
+        assert!(on.extras.encryption.enabled && flag(&on, render::encryption::FLAG).is_none());
+        assert!(
+            !merge(&stored(true), &parse(EXTRAS, "profile: cis, encryption: {enabled: false}"))
+                .unwrap()
+                .extras
+                .encryption
+                .enabled
+        );
+
+        // As a rotation does.
+        let ours = render::encryption::flag(&on.cluster);
+        on.cluster.api_server.component.extra_args.push(ours.clone());
+        assert_eq!(merge(&on, &parse(CLUSTER, "")).unwrap(), on);
+        let own =
+            merge(&on, &parse(CLUSTER, "apiServer: {extraArgs: [{name: audit-log-maxage, value: '90'}]}")).unwrap();
+        assert_eq!(
+            [flag(&own, "audit-log-maxage"), flag(&own, "profiling")],
+            ["90", "false"].map(|it| Some(it.into()))
+        );
+
+        let off = merge(&own, &parse(EXTRAS, "profile: none, encryption: {enabled: false}")).unwrap().cluster;
+        let names = Vec::from_iter(off.api_server.component.extra_args.iter().map(|arg| &*arg.name));
+        assert_eq!(names, ["audit-log-maxage", VERIFY_FLAG, &ours.name]);
+        assert!(off.api_server.component.extra_volumes.is_empty() && off.scheduler.extra_args.is_empty());
+
+        let other = parse(CLUSTER, "apiServer: {extraArgs: [{name: encryption-provider-config, value: /own.yaml}]}");
+        assert!(refuse_unsafe(&on, &merge(&on, &other).unwrap()).unwrap_err().to_string().contains("is the extra's"));
     }
 
     #[test]

@@ -55,7 +55,9 @@ impl Rotated {
     pub async fn update_cluster(&self, context: &RunContext) -> Result {
         let api = node::admin::connect(paths::ADMIN_CONF, context.patience()).await?;
         self.local.publish(&api).await?;
-        finish::update_objects(&api, &self.cluster, &self.local.rotation).await?;
+        finish::update_objects(&api, &self.local.rotation).await?;
+        // Otherwise the next `reconfigure` would take encryption back to the time of the snapshot.
+        finish::store_encryption(&api, &self.cluster, !self.local.rotation.is_active()).await?;
         if self.encryption.is_some() {
             context.say("[restore] 'kubewright rotate encryption-key' drops the keys that only the snapshot needs");
         }

@@ -59,7 +59,10 @@ pub async fn run(live: &Live, rotation: &Rotation, nodes: &[Value]) -> Result {
             }
         }
         Stage::Distrust => {
-            finish::update_objects(&live.api, cluster, rotation).await?;
+            finish::update_objects(&live.api, rotation).await?;
+            if rotation.has(Key::Encryption) {
+                finish::store_encryption(&live.api, cluster, rotation.aborted).await?;
+            }
             if rotation.has(Key::Ca) && !rotation.aborted {
                 await_root_ca(live, rotation, Some(render::objects::KUBE_SYSTEM)).await?;
                 finish::restart_add_ons(live, rotation).await?;

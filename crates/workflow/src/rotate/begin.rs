@@ -64,6 +64,10 @@ async fn begin(live: &Live, stored: &Rotation, what: What, options: &Options) ->
         next.supplier = Some(context.node.registered_name());
     }
     context.say(format!("[rotate] To replace: {}", next.names()));
+    if next.has(Key::Encryption) {
+        let resources = live.stored.extras.encryption.wanted().into_iter().reduce(|list, one| format!("{list}, {one}"));
+        context.say(format!("[rotate] To encrypt from now on: {}", resources.as_deref().unwrap_or("nothing")));
+    }
     consequences(&next).for_each(|line| context.say(format!("[rotate] {line}")));
     cuts_off(&old).iter().for_each(|line| context.report.warn(&format!("[rotate] WARNING: {line}")));
     if options.dry_run {

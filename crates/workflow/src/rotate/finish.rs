@@ -27,8 +27,8 @@ pub async fn publish_ca(api: &Api, rotation: &Rotation) -> Result {
     if rotation.has(Key::Ca) { Ok(cluster::discovery::edit(api, change).await?) } else { Ok(()) }
 }
 
-/// Takes the dropped keys out of the cluster's objects, and stores whether API servers encrypt.
-pub async fn update_objects(api: &Api, cluster: &ClusterConfiguration, rotation: &Rotation) -> Result {
+/// Takes the dropped keys out of the cluster's objects.
+pub async fn update_objects(api: &Api, rotation: &Rotation) -> Result {
     publish_ca(api, rotation).await?;
     // API servers only ever add to this ConfigMap, and aggregated API servers trust all that it holds.
     let drop_old = |object: &mut Value| {
@@ -39,8 +39,7 @@ pub async fn update_objects(api: &Api, cluster: &ClusterConfiguration, rotation:
         }
     };
     api.edit(&ObjectRef::system("ConfigMap", "extension-apiserver-authentication"), drop_old).await?;
-    api.delete(&ObjectRef::system("Secret", KUBEADM_CERTS)).await?;
-    store_encryption(api, cluster, rotation.aborted && rotation.has(Key::Encryption)).await
+    Ok(api.delete(&ObjectRef::system("Secret", KUBEADM_CERTS)).await.map(drop)?)
 }
 
 /// Makes the stored configuration name the encryption file just if this API server does, so that joins and upgrades

@@ -50,11 +50,10 @@ pub fn refuse_self_hosted() -> Result {
 
 /// The old and the new keys, from this control plane's envelope.
 pub fn open_envelope(live: &Live, rotation: &Rotation) -> Result<[KeySet; 2]> {
-    let identity = local(live, rotation)?.identity.zip(rotation.members.get(&live.context.node.registered_name()));
-    let opened =
-        identity.map_or(Err(Failure::new("it was not there at the start")), |(identity, own)| own.open(&identity));
-    opened.map_err(|why| {
-        Failure::new(format!("this control plane cannot get the rotation's keys: {why}"))
+    // Every envelope is tried, since a host that was restored from a snapshot may have another name.
+    let open = |identity: String| rotation.members.values().find_map(|member| member.open(&identity).ok());
+    local(live, rotation)?.identity.and_then(open).ok_or_else(|| {
+        Failure::new("the rotation's keys were not sent to this control plane, which was not there at the start")
             .line("run 'kubewright reset' here, 'kubewright node remove' on another, and join again after the rotation")
     })
 }

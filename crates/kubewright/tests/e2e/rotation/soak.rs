@@ -139,7 +139,6 @@ fn a_fleet_replaces_every_key_under_a_writer_and_a_pod() {
     desk.fleet("rotate all").failure("the answer was not yes");
     assert_eq!(keys(cp), before);
     let rotated = desk.fleet("rotate all --yes --v=1");
-    desk.0.write(&format!("{HOME}/rotate.log"), &rotated.stderr);
     println!("{}\nrotated in {:?}", rotated.success(), rotated.elapsed);
     assert!(rotated.stderr.contains("kube-system/caller"), "{rotated}");
     assert_caller_works(worker);
@@ -260,4 +259,38 @@ fn a_rotation_is_aborted_in_two_rounds_and_a_leak_waits_for_no_worker() {
     worker.run("kubewright reset --force");
     worker.run(&worker_join(cp));
     await_ready(cp, &["cp-1", "worker-1"]);
+}
+
+#[test]
+fn a_fleet_is_killed_while_it_takes_a_supplied_ca_and_then_restores_an_older_snapshot_on_its_hosts() {
+    let lab = Lab::bare("rotate-restore", 2, 2);
+    let names = ["cp-1", "cp-2", "worker-1"];
+    let hosts = names.map(|name| lab.host(name));
+    let ([cp, second, _], desk) = (&hosts, Workstation::new(lab.host("worker-2"), &hosts));
+    let log = "  local:\n    extraArgs: [{name: wal-dir, value: /var/lib/etcd/log}]\n";
+    desk.write_file(&names, "", |text| text.replace("  local:\n", log) + &extras("encryption: {enabled: true}"));
+    desk.apply();
+    cp.kubectl("create secret generic till --from-literal code=swordfish");
+    cp.run("kubewright etcd snapshot save /shared/before.tar; kubectl delete secret till");
+    desk.0.run(&format!("install -o operator /shared/before.tar {HOME}"));
+    desk.spawn("openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=company -keyout own.key -out own.crt")
+        .wait()
+        .success();
+
+    let rotate = "kubewright fleet rotate ca --config fleet.yaml --ca-cert own.crt --ca-key own.key --yes --v=1";
+    let mut first = desk.spawn(rotate);
+    first.wait_for_line("[cp-1] [rotate] Round 2 of 3", secs(400));
+    first.kill();
+    desk.spawn(rotate).wait().success();
+    let own = desk.0.read(&format!("{HOME}/own.crt"));
+    assert!(hosts.iter().all(|host| host.read(&format!("{PKI}/ca.crt")) == own));
+
+    desk.fleet("restore before.tar --yes").success();
+    assert_eq!(second.kubectl("get secret till -o jsonpath={.data.code} | base64 -d"), "swordfish");
+    assert!(hosts.iter().all(|host| host.read(&format!("{PKI}/ca.crt")) == own));
+    assert_etcd(cp, &names[..2]);
+    await_ready(cp, &names);
+    second.run(
+        "ls /var/lib/etcd*before-restore-*/member/snap/db; find /var/lib/etcd* -path '*before-restore*.wal' | grep .",
+    );
 }

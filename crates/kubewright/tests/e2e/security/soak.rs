@@ -1,6 +1,6 @@
 use serde_json::json;
 
-use crate::harness::{BUSYBOX, CURRENT, Host, Lab, PREVIOUS, Workstation, eventually, secs};
+use crate::harness::{BUSYBOX, CURRENT, Host, IGNORE, Lab, PREVIOUS, Workstation, eventually, secs};
 use crate::steps::{
     ETCDCTL, OWN_CONFIG, configure, control_plane_join, extras, init_with_upload, kill_at_line, mend_corefile,
     worker_join, worker_join_in,
@@ -47,9 +47,9 @@ fn the_profile_passes_its_audit_after_init_join_a_renewal_and_an_upgrade() {
 
     cp.run("kubewright certs renew all --restart");
     assert_eq!(findings(cp), "");
-    cp.run(&format!("kubewright upgrade apply v{CURRENT} --yes"));
-    second.run("kubewright upgrade node");
-    worker.run("kubewright upgrade node");
+    cp.run(&format!("kubewright upgrade apply v{CURRENT} --yes {IGNORE}"));
+    second.run(&format!("kubewright upgrade node {IGNORE}"));
+    worker.run(&format!("kubewright upgrade node {IGNORE}"));
     assert_eq!(hosts.each_ref().map(findings), [""; 3]);
     assert!(
         !cp.run(&format!(

@@ -1,6 +1,6 @@
 //! Every kind of change with every fault at every step, and seeded schedules of several faults.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use proptest::{
     collection::btree_map,
@@ -18,7 +18,8 @@ use super::{
 use crate::{
     Result,
     engine::{
-        Desired, Files, Plan, Policy, Service, apply, desired::Target, is_unfinished, observe, record_render, recover,
+        Desired, Files, NewFile, Plan, Policy, Service, apply, desired::Target, is_unfinished, observe, record_render,
+        recover,
     },
 };
 
@@ -241,5 +242,34 @@ fn a_rollback_restores_every_file_even_on_a_full_disk() {
         fake.0.borrow_mut().faults.insert(step, Fault::DiskFull);
         run(command.execute(&fake)).unwrap_err();
         assert!(contents(&fake) == contents(&node), "full from step {step}");
+    }
+}
+
+#[test]
+fn files_that_belong_together_are_never_left_half_written() {
+    let (node, services) = (RECONFIGURE.node(false), [SCHEDULER, Service::ETCD, Service::API_SERVER]);
+    let paths = Vec::from_iter(services.iter().flat_map(|service| service.credentials().take(1)).flat_map(files_of));
+    let replace = async |fake: &Fake| {
+        recover(fake).await?;
+        let observed = observe(fake).await?;
+        let files = paths.iter().map(|path| NewFile { path: path.clone(), content: "1 new".into(), mode: 0o600 });
+        let restarts = services.map(|service| (service, observed.document(service).clone()));
+        apply(fake, &Plan::for_files(&observed, files.collect(), restarts.into())).await
+    };
+    let clean = node.clone();
+    run(replace(&clean)).unwrap();
+    let steps = clean.0.borrow().steps;
+    for (step, fault) in (1..=steps).flat_map(|step| FAULTS.map(|fault| (step, fault))) {
+        println!("{fault:?} at step {step}");
+        let fake = node.clone();
+        fake.0.borrow_mut().faults.insert(step, fault);
+        run(replace(&fake)).ok();
+        fake.settle();
+        run(recover(&fake)).unwrap();
+        assert_eq!(BTreeSet::from_iter(paths.iter().map(|path| fake.text(path))).len(), 1);
+        fake.settle();
+        check_ready(&fake);
+        run(replace(&fake)).unwrap();
+        assert!(paths.iter().all(|path| fake.text(path).unwrap() == "1 new") && fake.0.borrow().violations.is_empty());
     }
 }

@@ -267,7 +267,7 @@ pub struct ClusterState {
     pub nodes: BTreeMap<String, NodeState>,
     /// The members of a stacked etcd.
     pub etcd: Vec<EtcdMember>,
-    /// What has been declared to the approver, if the cluster has one.
+    /// What has been declared to the approver, if the cluster has or is to get one.
     pub declared: Option<BTreeMap<String, BTreeSet<Name>>>,
     /// How the file differs from the stored configuration, or why the cluster cannot take it.
     pub changes: Result<Vec<String>, String>,

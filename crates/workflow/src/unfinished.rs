@@ -14,8 +14,6 @@ pub const RESET_RECORD: &str = "reset.json";
 /// The staging directory. It is inside the directory being replaced, which may be a separate disk, so that the swap is
 /// a rename.
 pub const STAGING: &str = ".restoring";
-/// The start of the name under which old data is kept: inside its directory, or after that directory's name and a dot.
-pub const ASIDE: &str = "before-restore-";
 
 /// Marks a reset that has begun deleting, and keeps etcd's paths for a rerun after the manifest is gone.
 #[derive(Default, Serialize, Deserialize)]

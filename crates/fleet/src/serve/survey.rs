@@ -18,7 +18,7 @@ use crate::protocol::{ClusterState, EtcdMember};
 pub async fn cluster(api: &Api, documents: Option<String>, manifests: &[Value]) -> Result<ClusterState> {
     let stored = Stored::fetch(api).await?;
     let changes = async {
-        let Some(text) = documents else { return Ok(Vec::new()) };
+        let Some(text) = documents else { return Ok((Vec::new(), stored.extras.clone())) };
         Box::pin(preview::changes(&silent_run(Documents::parse("the file", text.as_bytes())?))).await
     };
     let rest = async {
@@ -38,8 +38,11 @@ pub async fn cluster(api: &Api, documents: Option<String>, manifests: &[Value]) 
         upgrading,
         nodes: nodes.into_iter().map(|(name, node)| (name, nodes::describe(&node))).collect(),
         etcd,
-        declared,
-        changes: changes.map_err(|failure| failure.to_string()),
+        // The file may be about to turn the approver on.
+        declared: declared.or_else(|| {
+            changes.as_ref().is_ok_and(|(_, extras)| extras.serving_certificates.enabled).then(BTreeMap::new)
+        }),
+        changes: changes.map(|(differences, _)| differences).map_err(|failure| failure.to_string()),
         manifests: differing.into_iter().map(|object| ObjectRef::of(object).to_string()).collect(),
         has_credentials: !tokens.is_empty(),
     })

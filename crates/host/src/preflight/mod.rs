@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 
 use futures::future::join_all;
 
+pub use probes::ASIDE;
 pub use sets::{ControlPlane, Etcd, Join, Listeners, Node};
 
 use crate::net::Family;

@@ -62,9 +62,16 @@ pub fn file_available(path: &Path) -> Result<Option<Problem>> {
     Ok(files::exists(path)?.then(|| Problem::error(format!("{} already exists", path.display()), RESET)))
 }
 
+/// The start of the name under which a restore keeps old data: inside its directory, or after that directory's name and
+/// a dot.
+pub const ASIDE: &str = "before-restore-";
+
 pub fn dir_available(path: &Path) -> Result<Option<Problem>> {
-    // A freshly formatted disk has lost+found, and the kubelet's package installs .kubelet-keep.
-    let harmless = |entry: &Path| entry.ends_with("lost+found") || entry.ends_with(".kubelet-keep");
+    // A freshly formatted disk has lost+found, and the kubelet's package installs .kubelet-keep. A restore cannot move
+    // etcd's old data off its disk, and `reset` keeps that data.
+    let is_set_aside = |entry: &Path| entry.file_name().is_some_and(|name| name.to_string_lossy().contains(ASIDE));
+    let harmless =
+        |entry: &Path| entry.ends_with("lost+found") || entry.ends_with(".kubelet-keep") || is_set_aside(entry);
     let used = files::list(path)?.iter().any(|entry| !harmless(entry));
     Ok(used.then(|| Problem::error(format!("{} is not empty", path.display()), RESET)))
 }

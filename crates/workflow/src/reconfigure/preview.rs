@@ -1,6 +1,6 @@
 //! What `reconfigure` would do, as data. It changes nothing, and takes no lock.
 
-use config::{Patches, Timeouts};
+use config::{Extras, Patches, Timeouts};
 use node::Result;
 
 use super::{Options, Work, endpoint, proxy, wanted};
@@ -9,14 +9,16 @@ use crate::{
     live::{Intent, Live},
 };
 
-/// How `run`'s documents differ from the stored configuration. Fails if a running cluster cannot take them.
-pub async fn changes(run: &Run) -> Result<Vec<String>> {
+/// How `run`'s documents differ from the stored configuration, and the extras that they lead to. Fails if a running
+/// cluster cannot take them.
+pub async fn changes(run: &Run) -> Result<(Vec<String>, Extras)> {
     let live = Live::open(run, Intent::Look, None, None, Timeouts::default()).await?;
     let wanted = wanted::merge(&live.stored, &run.documents)?;
     wanted::refuse_unsafe(&live.stored, &wanted)?;
     endpoint::check(&live, &wanted).await?;
     let proxy = proxy::Update::new(&live, &wanted).await?.differences;
-    Ok(wanted::differences(&live.stored, &wanted).iter().chain(&proxy).map(ToString::to_string).collect())
+    let differences = wanted::differences(&live.stored, &wanted);
+    Ok((differences.iter().chain(&proxy).map(ToString::to_string).collect(), wanted.extras))
 }
 
 /// What this node has to do to get the stored configuration. A file that has changed under a running component counts

@@ -6,12 +6,10 @@ use std::{
 };
 
 use features::snapshot::schedule::{self, Series};
-use host::files;
+use host::{files, preflight::ASIDE};
 use jiff::Timestamp;
 use node::Result;
 use render::paths;
-
-use crate::unfinished::ASIDE;
 
 /// The flag that deletes them all.
 pub const FLAG: &str = "--delete-backups";

@@ -3,12 +3,12 @@
 use std::path::{Path, PathBuf};
 
 use features::snapshot::{Snapshot, room};
-use host::{cri::Runtime, files};
+use host::{cri::Runtime, files, preflight::ASIDE};
 use jiff::Timestamp;
 use node::{Failure, Report, Result, etcd::Directories, manifest::Manifest};
 
 use super::Tool;
-use crate::unfinished::{ASIDE, STAGING};
+use crate::unfinished::STAGING;
 
 const MEMBER: &str = "member";
 /// Raises the revision, so that clients never see one twice. The snapshot's age in milliseconds is added, which keeps a

@@ -51,12 +51,9 @@ fn the_profile_passes_its_audit_after_init_join_a_renewal_and_an_upgrade() {
     second.run(&format!("kubewright upgrade node {IGNORE}"));
     worker.run(&format!("kubewright upgrade node {IGNORE}"));
     assert_eq!(hosts.each_ref().map(findings), [""; 3]);
-    assert!(
-        !cp.run(&format!(
-            "sed -i s/{PREVIOUS}/{CURRENT}/ {OWN_CONFIG}; kubewright reconfigure --config {OWN_CONFIG} --dry-run"
-        ))
-        .contains("To do")
-    );
+    cp.run(&format!("systemctl restart kubelet; sed -i s/{PREVIOUS}/{CURRENT}/ {OWN_CONFIG}"));
+    let plan = cp.run(&format!("kubewright reconfigure --config {OWN_CONFIG} --dry-run"));
+    assert!(!plan.contains("To do"), "{plan}");
 }
 
 #[test]

@@ -13,6 +13,7 @@ async fn all_problems_come_at_once_and_each_has_a_fix() {
     let at = |name| dir.path().join(name);
     files::write(at("used/zero"), "0\n", PRIVATE).unwrap();
     files::make_dir(at("fresh/lost+found"), 0o700).unwrap();
+    files::make_dir(at("fresh/before-restore-20260101T000000Z/member"), 0o700).unwrap();
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let failing = [
         Check::NumCpu(usize::MAX),

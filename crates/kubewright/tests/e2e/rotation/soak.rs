@@ -4,7 +4,8 @@ use serde_json::json;
 
 use crate::harness::{BUSYBOX, Host, Lab, Workstation, eventually, secs, virtual_ip, workstation::HOME};
 use crate::steps::{
-    ETCDCTL, assert_etcd, await_ready, configure, extras, init_with_upload, kill_at_line, mend_corefile, worker_join,
+    ETCDCTL, assert_etcd, await_ready, configure, extras, init_with_upload, kill_at_line, mend_corefile,
+    start_external_etcd, with_external_etcd, worker_join, worker_join_in,
 };
 
 const PKI: &str = "/etc/kubernetes/pki";
@@ -293,4 +294,39 @@ fn a_fleet_is_killed_while_it_takes_a_supplied_ca_and_then_restores_an_older_sna
     second.run(
         "ls /var/lib/etcd*before-restore-*/member/snap/db; find /var/lib/etcd* -path '*before-restore*.wal' | grep .",
     );
+}
+
+#[test]
+fn a_cluster_of_kubeadms_with_an_external_etcd_gets_new_keys_and_stays_kubeadms() {
+    let lab = Lab::bare("rotate-kubeadm", 1, 2);
+    let [cp, store, worker] = &["cp-1", "worker-1", "worker-2"].map(|name| lab.host(name));
+    start_external_etcd(store, cp);
+    configure(cp, with_external_etcd);
+    worker.run(&worker_join_in(&cp.run(&init_with_upload("kubeadm"))));
+    mend_corefile(cp);
+    start_caller(cp, worker);
+    cp.kubectl("create secret generic till --from-literal code=swordfish");
+    let legacy = json!({"apiVersion": "v1", "kind": "Secret", "type": "kubernetes.io/service-account-token",
+        "metadata": {"name": "legacy", "annotations": {"kubernetes.io/service-account.name": "default"}}});
+    cp.run(&format!("echo '{legacy}' | kubectl create -f -; cp /etc/kubernetes/admin.conf /root/old.conf"));
+
+    cp.try_run("kubewright rotate etcd-ca --yes").failure("etcd is external");
+    cp.write("/root/extras.yaml", &extras("encryption: {enabled: true}"));
+    cp.run("kubewright reconfigure --config /root/extras.yaml --yes");
+    assert!(!store.try_run(&format!("{ETCDCTL} get --prefix /registry/secrets | grep -a swordfish")).ok());
+    cp.run("kubewright rotate all --yes");
+    finish(cp, worker);
+
+    assert!(!cp.try_run("kubectl --kubeconfig /root/old.conf get nodes").ok());
+    let token = "$(kubectl get secret legacy -o jsonpath={.data.token} | base64 -d)";
+    cp.run(&format!("curl -skf -H \"Authorization: Bearer {token}\" https://localhost:6443/api"));
+    assert_healthy(cp, worker);
+    cp.run("kubeadm certs renew all; kubewright certs renew all --restart");
+    worker.run("kubeadm reset --force");
+    cp.kubectl("delete node worker-2");
+    worker.run(&worker_join_in(&cp.run("kubeadm token create --print-join-command")));
+    await_ready(cp, &["cp-1", "worker-2"]);
+
+    // etcd's data outlives this host, so its key has to.
+    cp.run("kubewright reset --force; ls /etc/kubernetes/tmp/kubeadm-backup-etcd-keys-*/kubewright-encryption.yaml");
 }

@@ -68,6 +68,9 @@ pub async fn run(run: Run, options: Options) -> Result {
     let changes = node_files::Changes::find(&moves, record.own.is_some())?;
     moves.iter().for_each(|(old, new)| report.say(&format!("[address] {old} becomes {new}")));
     changes.describe().for_each(|line| report.say(&format!("[address] To do: {line}")));
+    if moves.iter().next().is_none() {
+        report.say("[address] No file names an address that has changed. To do: restart the kubelet, which then reports the host's");
+    }
     if options.dry_run {
         return Ok(());
     } else if !options.yes && !report.confirm("[address] Are you sure you want to proceed?") {

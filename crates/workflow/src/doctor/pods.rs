@@ -27,20 +27,21 @@ pub async fn dns_service(context: &DoctorContext, api: &Api) -> Result<Vec<Findi
         return Ok(Vec::new());
     };
     let question = format!("kubernetes.default.svc.{}", stored.cluster.networking.dns_domain);
-    let deadline = Deadline::after(PATIENCE);
-    while !dns::answers(service, &question).await {
-        if deadline.pause().await {
-            continue;
-        }
-        if !dns::any_pod_answers(api, &question).await? {
-            return Ok(labelled(api, "k8s-app=kube-dns").await?.iter().filter_map(cannot_start).collect());
-        }
-        return Ok(vec![Finding::failure(
-            format!("Services do not work on this node: a DNS pod answers, but its Service at {service} does not"),
-            format!("kubectl -n kube-system logs {0}; kubectl -n kube-system delete pod {0}", name(proxy)),
-        )]);
+    let ask = async || dns::answers(service, &question).await.then_some(()).ok_or(());
+    let service_answers = async || Deadline::after(PATIENCE).retry(ask, |()| true).await.is_ok();
+    if service_answers().await {
+        return Ok(Vec::new());
+    } else if !dns::any_pod_answers(api, &question).await? {
+        return Ok(labelled(api, "k8s-app=kube-dns").await?.iter().filter_map(cannot_start).collect());
     }
-    Ok(Vec::new())
+    // The pod may have become ready only while the Service was being asked.
+    if service_answers().await {
+        return Ok(Vec::new());
+    }
+    Ok(vec![Finding::failure(
+        format!("Services do not work on this node: a DNS pod answers, but its Service at {service} does not"),
+        format!("kubectl -n kube-system logs {0}; kubectl -n kube-system delete pod {0}", name(proxy)),
+    )])
 }
 
 async fn labelled(api: &Api, selector: &str) -> Result<Vec<Value>> {

@@ -108,7 +108,7 @@ pub async fn run(run: &Run, options: &Options) -> Result<Progress> {
             Box::pin(own_part::catch_up(live, &rotation)).await?;
         }
         if !live.is_control_plane() {
-            return Ok(tell(live, &rotation, Vec::new()));
+            return Ok(tell(live, &rotation, Vec::new(), options));
         }
         let nodes = live.nodes().await?;
         let mut waiting = rotation.waiting(&nodes);
@@ -117,7 +117,7 @@ pub async fn run(run: &Run, options: &Options) -> Result<Progress> {
             waiting.extend(rotation.supplier.clone().filter(|name| !is_supplier(name)));
         }
         if !waiting.is_empty() || !rotation.is_active() || options.dry_run {
-            return Ok(tell(live, &rotation, waiting));
+            return Ok(tell(live, &rotation, waiting, options));
         }
         Box::pin(advance::run(live, &rotation, &nodes)).await?;
     }
@@ -166,10 +166,11 @@ async fn is_refused() -> bool {
     node::kubelet::working_client(&node).await.is_err_and(|error| error.status() == Some(401))
 }
 
-fn tell(live: &Live, rotation: &Rotation, next: Vec<String>) -> Progress {
+fn tell(live: &Live, rotation: &Rotation, next: Vec<String>, options: &Options) -> Progress {
     let program = live.context.program;
     live.context.say(match (rotation.is_active(), next.is_empty()) {
         (false, _) => format!("[rotate] {rotation}"),
+        _ if options.dry_run => format!("[rotate] {rotation}\n[dryrun] Nothing was changed"),
         (true, true) => format!("[rotate] {rotation}\n[rotate] '{program} rotate' on a control plane says who is next"),
         (true, false) => format!("[rotate] {rotation}\n[rotate] Next, run '{program} rotate' on: {}", next.join(", ")),
     });

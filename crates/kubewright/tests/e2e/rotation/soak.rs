@@ -302,7 +302,7 @@ fn a_cluster_of_kubeadms_with_an_external_etcd_gets_new_keys_and_stays_kubeadms(
     let [cp, store, worker] = &["cp-1", "worker-1", "worker-2"].map(|name| lab.host(name));
     start_external_etcd(store, cp);
     configure(cp, with_external_etcd);
-    worker.run(&worker_join_in(&cp.run(&init_with_upload("kubeadm"))));
+    worker.run(&worker_join_in(&cp.run(&(init_with_upload("kubeadm") + ",ExternalEtcdVersion"))));
     mend_corefile(cp);
     start_caller(cp, worker);
     cp.kubectl("create secret generic till --from-literal code=swordfish");

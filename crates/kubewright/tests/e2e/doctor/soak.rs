@@ -3,7 +3,7 @@
 use super::*;
 use crate::{
     harness::IGNORE,
-    steps::{OWN_CONFIG, assert_etcd, control_plane_join},
+    steps::{OWN_CONFIG, assert_etcd, control_plane_join, extras},
 };
 
 const STATE: &str = "/var/lib/kubewright";
@@ -24,7 +24,8 @@ fn the_printed_fixes_work() {
         let flag = format!("extraArgs: [{{name: quota-backend-bytes, value: '{}'}}]", mebibytes << 20);
         config.replace("    imageTag: 3.5", &format!("    {flag}\n    imageTag: 3.5"))
     };
-    configure(&one, |config| with_quota(&config, 16));
+    // The agent would clear the NOSPACE alarm before `doctor` is asked for its fix.
+    configure(&one, |config| with_quota(&config, 16) + &extras("etcdMaintenance: {enabled: false}"));
     one.run(&init_with_upload("kubewright"));
     two.run(&control_plane_join(&one));
     mended_by(&one, "true");

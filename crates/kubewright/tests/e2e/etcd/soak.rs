@@ -1,7 +1,7 @@
 use std::{path::Path, time::Instant};
 
 use crate::harness::{Lab, Workstation, bucket, eventually, secs, soak_tool, virtual_ip, workstation::HOME};
-use crate::steps::{ETCDCTL, assert_etcd, ready_nodes};
+use crate::steps::{ETCDCTL, assert_etcd, configure, extras, init_with_upload, ready_nodes};
 
 #[test]
 fn three_members_that_churn_has_filled_take_writes_again() {
@@ -102,6 +102,29 @@ fn a_cluster_whose_hosts_are_gone_comes_back_from_a_bucket() {
     assert_eq!(new.kubectl("get secret till -o jsonpath={.data.code} | base64 -d"), "swordfish");
     eventually("the old worker to be missed", secs(120), || ready_nodes(new) == names);
     assert_etcd(new, &names[..2]);
+}
+
+#[test]
+fn a_directory_gets_copies_once_it_exists_and_keeps_its_other_files() {
+    let lab = Lab::bare("copy-to", 1, 0);
+    let cp = lab.host("cp-1");
+    let shared = lab.status()["shared"].as_str().unwrap().to_owned();
+    std::fs::copy("/usr/bin/age-keygen", Path::new(&shared).join("age-keygen")).unwrap();
+    let recipient = cp.run("/shared/age-keygen -o /root/identity; /shared/age-keygen -y /root/identity");
+    let snapshots = format!("snapshots: {{every: 1m, keep: 1, copyTo: /mnt/backups, recipients: [{recipient}]}}");
+    configure(&cp, |config| config + &extras(&snapshots));
+    cp.run(&init_with_upload("kubewright"));
+    let missing = "the directory /mnt/backups does not exist";
+    eventually("doctor to name the directory", secs(180), || cp.try_run("kubewright doctor").stdout.contains(missing));
+
+    let foreign = "/mnt/backups/by-hand.tar.age";
+    cp.run(&format!("mkdir -p /mnt/backups; touch --date yesterday {foreign}"));
+    let copies = || cp.try_run("ls /mnt/backups/scheduled-*.tar.age").stdout.trim().to_owned();
+    eventually("a copy", secs(90), || !copies().is_empty());
+    let first = copies();
+    eventually("a newer copy in its place", secs(150), || !copies().contains(&first));
+    assert_eq!(cp.run("stat --format %a /mnt/backups/scheduled-*"), "600");
+    cp.run(&format!("test -e {foreign}; kubewright etcd snapshot verify /mnt/backups --identity /root/identity"));
 }
 
 #[test]

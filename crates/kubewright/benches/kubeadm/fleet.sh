@@ -8,8 +8,13 @@ on() {
   ssh -o ControlMaster=auto -o ControlPath=~/.ssh/%h -o ControlPersist=5 "$1" sudo "${@:2}"
 }
 
+# A new kubelet restarts the API server, which answers Forbidden until it has read its RBAC rules.
 admin() {
-  on cp-1 kubectl --kubeconfig /etc/kubernetes/admin.conf "$@"
+  for _ in {1..60}; do
+    on cp-1 kubectl --kubeconfig /etc/kubernetes/admin.conf "$@" && return
+    sleep 1
+  done
+  return 1
 }
 
 # Runs a function for each of the other arguments at once.

@@ -204,6 +204,8 @@ impl Bench {
             host.run(&format!("{join} --control-plane --certificate-key {CERTIFICATE_KEY}"));
         }
         await_ready(first, &["cp-1", "cp-2", "cp-3"]);
+        // In its first three minutes the agent asks etcd's members every 2 s whether the cluster has been restored.
+        sleep(secs(180 - SETTLE));
         self.at_rest(first, "");
         first.run("kubewright selfhosting pivot --store-certs-in-secrets --yes");
         let proved = "kubewright selfhosting status -o json | jq -e 'all(.components[]; .checkpointOf == .pod)'";

@@ -184,9 +184,9 @@ fn a_rotation_that_is_killed_in_each_round_finishes_and_an_older_snapshot_restor
     assert!(cp.try_run("kubewright doctor").stdout.contains("Round 1 of 3"));
     cp.try_run("kubewright reconfigure --discard-edits --yes").failure("a rotation of the CA is under way");
     // No private key is in etcd in the clear, although ConfigMaps are not encrypted.
-    assert!(
-        !cp.run(&format!("{ETCDCTL} get --prefix /registry | tr -d '\\0' | grep -ac 'PRIVATE KEY' || true"))
-            .contains('1')
+    assert_eq!(
+        cp.run(&format!("{ETCDCTL} get --prefix /registry | tr -d '\\0' | grep -ac 'PRIVATE KEY' || true")),
+        "0"
     );
     kill_at_line(worker, "kubewright rotate", "Restarting the kubelet");
     worker.run("kubewright rotate");

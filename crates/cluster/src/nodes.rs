@@ -11,6 +11,17 @@ const RESET_REASON: &str = "NodeReset";
 /// A kubelet registers within seconds of getting its certificate. One that has not after this long is not coming.
 const JOIN_TAKES: SignedDuration = SignedDuration::from_mins(2);
 
+/// The name of a Node, or of any other object.
+pub fn name(object: &Value) -> &str {
+    object["metadata"]["name"].as_str().unwrap_or_default()
+}
+
+/// Whether a Node has the control plane's label.
+pub fn is_control_plane(node: &Value) -> bool {
+    let [label, _] = render::objects::CONTROL_PLANE_LABELS;
+    !node["metadata"]["labels"][label].is_null()
+}
+
 /// Whether the Node's kubelet was last heard to be ready.
 pub fn is_ready(node: &Value) -> bool {
     ready_condition(node).is_some_and(|condition| condition["status"] == "True")

@@ -6,14 +6,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use cluster::{Api, ObjectRef};
+use cluster::{Api, ObjectRef, nodes::name};
 use config::ClusterConfiguration;
 use jiff::Timestamp;
 use node::{Result, state};
 use pki::Certificate;
 use render::{
     certificates::{CA, ETCD_CA, Entry, FRONT_PROXY_CA},
-    objects::{self, CONTROL_PLANE_LABELS, ROTATION, ROTATION_KEY},
+    objects::{self, ROTATION, ROTATION_KEY},
 };
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -274,8 +274,7 @@ impl Rotation {
 
     /// Whether `node` is a control plane, by its label or by its own word.
     pub fn is_control_plane(&self, node: &Value) -> bool {
-        let [label, _] = CONTROL_PLANE_LABELS;
-        !node["metadata"]["labels"][label].is_null() || self.members.contains_key(name(node))
+        cluster::nodes::is_control_plane(node) || self.members.contains_key(name(node))
     }
 
     /// The names of the nodes that the next stage waits for, control planes first.
@@ -331,8 +330,4 @@ impl Local {
         while !store().await? {}
         Ok(())
     }
-}
-
-fn name(node: &Value) -> &str {
-    node["metadata"]["name"].as_str().unwrap_or_default()
 }

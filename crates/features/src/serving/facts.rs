@@ -6,7 +6,6 @@ use std::{
 };
 
 use config::{ClusterConfiguration, Networking};
-use render::objects::CONTROL_PLANE_LABELS;
 use serde_json::Value;
 
 use super::Name;
@@ -66,7 +65,7 @@ impl NodeFacts {
             silent: conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "Unknown"),
             uid: node["metadata"]["uid"].as_str().unwrap_or_default().to_owned(),
             addresses: addresses.filter_map(|entry| entry["address"].as_str()?.parse().ok()).collect(),
-            control_plane: !node["metadata"]["labels"][CONTROL_PLANE_LABELS[0]].is_null(),
+            control_plane: cluster::nodes::is_control_plane(node),
         }
     }
 }

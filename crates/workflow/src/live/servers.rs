@@ -2,6 +2,7 @@
 
 use std::{net::SocketAddr, path::Path};
 
+pub use cluster::nodes::{is_control_plane, name};
 use cluster::{Access, ObjectRef};
 use config::Version;
 use node::{Result, pods};
@@ -18,15 +19,6 @@ pub struct Server {
     pub node: String,
     /// Its API server's version, if that can be found out.
     pub version: Option<Version>,
-}
-
-pub fn name(object: &Value) -> &str {
-    object["metadata"]["name"].as_str().unwrap_or_default()
-}
-
-pub fn is_control_plane(node: &Value) -> bool {
-    let [label, _] = CONTROL_PLANE_LABELS;
-    !node["metadata"]["labels"][label].is_null()
 }
 
 /// Whether two versions are builds of one release.

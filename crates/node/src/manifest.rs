@@ -26,8 +26,13 @@ impl Manifest {
 
     /// The last value of `--name` on the component's command line.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        let words = render::pods::words(&self.pod["spec"]["containers"][0]);
-        words.filter_map(|word| word.strip_prefix("--")?.strip_prefix(name)?.strip_prefix('=')).next_back()
+        self.values(name).pop()
+    }
+
+    /// Every value of `--name`, for a flag that may be repeated.
+    pub fn values(&self, name: &str) -> Vec<&str> {
+        let flags = render::pods::flags(&self.pod["spec"]["containers"][0]);
+        flags.filter(|(flag, _)| flag == name).map(|(_, value)| value).collect()
     }
 
     /// The names and peer URLs that an etcd member was told of when it joined. The first member was told of none.

@@ -12,9 +12,11 @@ use serde_json::Value;
 /// What this API server encrypts with. `None` if it has a configuration of the user's own.
 pub fn in_use(cluster: &ClusterConfiguration) -> Result<Option<Providers>> {
     let pod = Manifest::read(Component::ApiServer)?.map(|manifest| manifest.pod).unwrap_or_default();
-    match words(&pod["spec"]["containers"][0]).rfind(|it| it.split('=').next() == Some(&format!("--{FLAG}"))) {
+    // `with_flag` could not take the flag out in another spelling.
+    let is_our_spelling = words(&pod["spec"]["containers"][0]).any(|it| it == word(cluster));
+    match Manifest::of(Component::ApiServer, &pod).flag(FLAG) {
         None => Ok(Some(Providers::default())),
-        Some(found) if found == word(cluster) => parse(&path(cluster), &files::read(path(cluster))?).map(Some),
+        Some(file) if file == path(cluster) && is_our_spelling => parse(file, &files::read(file)?).map(Some),
         Some(_) => Ok(None),
     }
 }

@@ -193,12 +193,9 @@ fn check_flags(cluster: &ClusterConfiguration, key: Key) -> Result {
         _ => &["service-account-key-file", "service-account-signing-key-file", "service-account-private-key-file"],
     };
     for component in Component::ALL {
-        let pod = Manifest::read(component)?.map(|manifest| manifest.pod).unwrap_or_default();
+        let Some(manifest) = Manifest::read(component)? else { continue };
         for flag in flags {
-            let prefix = format!("--{flag}=");
-            let values = Vec::from_iter(
-                render::pods::words(&pod["spec"]["containers"][0]).filter_map(|it| it.strip_prefix(&prefix)),
-            );
+            let values = manifest.values(flag);
             if let Some(value) = values.last().filter(|_| !values.iter().any(|it| *it == public || *it == private)) {
                 return Err(Failure::new(format!(
                     "{component} has --{flag}={value}, a file that a rotation does not replace"

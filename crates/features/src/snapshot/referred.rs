@@ -118,7 +118,10 @@ fn read_by(pod: &Value) -> Vec<PathBuf> {
     let list = |value: &Value| value.as_array().cloned().unwrap_or_default();
     let mut found = Vec::new();
     for container in list(&pod["spec"]["containers"]) {
-        let flags = render::pods::words(&container).filter_map(|word| word.split_once('='));
+        // A wrapper such as `env` takes variables, which may name files too.
+        let variables = render::pods::words(&container).filter_map(|word| word.split_once('='));
+        let variables = variables.filter(|(name, _)| !name.starts_with('-')).map(|(name, value)| (name.into(), value));
+        let flags = variables.chain(render::pods::flags(&container));
         let inputs = flags.filter(|(flag, _)| !flag.ends_with("-dir") && !flag.contains("log-"));
         let named: Vec<_> = inputs.flat_map(|(_, value)| value.split([',', ':'])).map(Path::new).collect();
         for mount in list(&container["volumeMounts"]) {
@@ -151,7 +154,7 @@ mod tests {
         let pod = json!({"spec": {
             "volumes": mounts.map(|(outside, name, _)| json!({"name": name, "hostPath": {"path": outside}})),
             "containers": [{
-                "command": ["x", "--audit-log-path=/b/log", "--data-dir=/b", "--config=/b/c.yaml", "--other=/bb/d"],
+                "command": ["x", "--audit-log-path=/b/log", "--data-dir=/b", "--config", "/b/c.yaml", "--other=/bb/d"],
                 "args": ["--tls-sni-cert-key=/b/e.crt,/b/e.key:name", "--oidc-ca-file=/etc/ssl/certs/own.pem"],
                 "volumeMounts": mounts.map(|(_, name, only)| json!({"name": name, "mountPath": name, "readOnly": only})),
             }],

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use config::yaml;
 use jiff::Timestamp;
-use render::pods::words;
+use render::pods::flags;
 use serde_json::Value;
 
 use super::{Credential, Env, Instance, Service, record::NodeRecord};
@@ -128,12 +128,11 @@ pub(super) fn named_files(pod: &Value) -> Vec<(String, String)> {
     if !pod["spec"]["initContainers"].is_null() {
         return Vec::new();
     }
-    let named = |word: &str| {
-        let (flag, value) = word.strip_prefix("--")?.split_once('=')?;
-        let is_input = FILE_FLAGS.iter().any(|ending| flag.ends_with(ending)) && !NOT_ONE_INPUT.contains(&flag);
-        Some((flag.to_owned(), crate::etcd::on_host(pod, value).filter(|_| is_input && value.starts_with('/'))?))
+    let named = |(flag, value): (String, &str)| {
+        let is_input = FILE_FLAGS.iter().any(|ending| flag.ends_with(ending)) && !NOT_ONE_INPUT.contains(&&*flag);
+        Some((flag, crate::etcd::on_host(pod, value).filter(|_| is_input && value.starts_with('/'))?))
     };
-    let mut files: Vec<_> = words(&pod["spec"]["containers"][0]).filter_map(named).collect();
+    let mut files: Vec<_> = flags(&pod["spec"]["containers"][0]).filter_map(named).collect();
     files.sort_by(|one, other| (&one.1, is_read_once(&other.0)).cmp(&(&other.1, is_read_once(&one.0))));
     files.dedup_by(|later, first| later.1 == first.1);
     files

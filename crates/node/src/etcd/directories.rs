@@ -83,6 +83,7 @@ mod tests {
     fn flags_are_followed_through_the_mounts() {
         for (flags, data, wal) in [
             (&["--data-dir=/var/lib/etcd"][..], "/srv/etcd", None),
+            (&["-data-dir=/var/lib/etcd/a", "--wal-dir", "/var/lib/etcd/b"], "/srv/etcd/a", Some("/srv/etcd/b")),
             (&["--data-dir=/var/lib/etcd", "--data-dir=/var/lib/etcd/sub/"], "/srv/etcd/sub", None),
             (&["--data-dir=/var/lib/etcd", "--wal-dir=/var/lib/etcd/member/wal"], "/srv/etcd", None),
             (

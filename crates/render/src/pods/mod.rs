@@ -37,6 +37,18 @@ pub fn words(container: &Value) -> impl DoubleEndedIterator<Item = &str> {
     ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten().filter_map(Value::as_str)
 }
 
+/// A container's flags as names and values, in order, and in any spelling that the components accept: one dash or two,
+/// an underscore for a dash, and the value as the next word. A flag with no value is `true`.
+pub fn flags(container: &Value) -> impl Iterator<Item = (String, &str)> {
+    let mut words = words(container).peekable();
+    std::iter::from_fn(move || {
+        let flag = words.find(|word| word.starts_with('-'))?.trim_start_matches('-');
+        let next_word = || (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"));
+        let (name, value) = flag.split_once('=').unwrap_or_else(next_word);
+        Some((name.replace('_', "-"), value))
+    })
+}
+
 /// The manifest of one component on this node.
 pub fn manifest(
     component: Component,

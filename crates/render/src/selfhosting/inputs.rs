@@ -27,11 +27,11 @@ pub struct Input {
 
 /// The files that the flags in a static pod's spec name.
 pub fn inputs(component: Component, spec: &Value) -> Vec<Input> {
-    let flags = command_line(component, spec).filter_map(|word| word.strip_prefix("--")?.split_once('='));
+    let flags = crate::pods::flags(main_container(component, spec));
     let mut found = Vec::new();
     for (flag, value) in flags.filter(|(flag, _)| names_input(flag)) {
         for path in value.split([',', ':']).filter(|piece| piece.starts_with('/')) {
-            found.push(Input { flag: flag.to_owned(), path: path.to_owned(), source: source(component, spec, path) });
+            found.push(Input { flag: flag.clone(), path: path.to_owned(), source: source(component, spec, path) });
         }
     }
     found

@@ -242,7 +242,7 @@ fn setting(subject: Subject) -> Result<Option<(String, String)>> {
                 let types = Vec::from_iter(authorizers.iter().flatten().map(|authorizer| text(&authorizer["type"])));
                 Some(("the list of authorizers in --authorization-config".to_owned(), types.join(",")))
             }
-            manifest => manifest.map(|it| (format!("{component}'s --{name}"), flag(&it.pod, name))),
+            manifest => manifest.map(|it| (format!("{component}'s --{name}"), flag(&it, name))),
         },
         Kubelet(name, field, default) => {
             let written = node::kubelet::config()?.pointer(field).map_or(default.to_owned(), text);
@@ -275,16 +275,10 @@ fn setting(subject: Subject) -> Result<Option<(String, String)>> {
     })
 }
 
-/// A flag's value in any of its spellings. The values of a list that is given several times add up.
-fn flag(pod: &Value, name: &str) -> String {
-    let (words, bare) = (Vec::from_iter(render::pods::words(&pod["spec"]["containers"][0])), format!("--{name}"));
-    let value = |(index, word): (usize, &&'_ str)| match word.strip_prefix(&bare)? {
-        "" => Some(words.get(index + 1).filter(|next| !next.starts_with('-')).unwrap_or(&"true").to_string()),
-        rest => rest.strip_prefix('=').map(str::to_owned),
-    };
-    let mut values = Vec::from_iter(words.iter().enumerate().filter_map(value));
+/// A flag's value. The values of a list that is given several times add up.
+fn flag(manifest: &Manifest, name: &str) -> String {
     let is_list = ["-plugins", "-mode", "-gates"].iter().any(|ending| name.ends_with(ending));
-    if is_list { values.join(",") } else { values.pop().unwrap_or_default() }
+    if is_list { manifest.values(name).join(",") } else { manifest.flag(name).unwrap_or_default().to_owned() }
 }
 
 fn named_file(manifest: &Manifest, flag: &str) -> Result<Value> {
@@ -310,8 +304,8 @@ mod tests {
             Some(config::ApiEndpoint { advertise_address: [192, 0, 2, 1].into(), bind_port: 6443 });
         let fails = |(_, subject, rule): &&(&str, Subject, Rule)| {
             let Flag(component, name) = *subject else { return false };
-            unmet(*rule, &flag(&render::pods::manifest(component, &cluster, &node, &Default::default()).unwrap(), name))
-                .is_some()
+            let pod = render::pods::manifest(component, &cluster, &node, &Default::default()).unwrap();
+            unmet(*rule, &flag(&Manifest::of(component, &pod), name)).is_some()
         };
         CHECKS.iter().filter(fails).map(|row| row.0).collect()
     }
@@ -328,14 +322,14 @@ mod tests {
         let words = [
             "x",
             "--profiling",
-            "--audit-log-maxage",
+            "--audit_log_maxage",
             "7",
             "--authorization-mode=Node",
             "--authorization-mode=RBAC",
             "--v=1",
-            "--v=2",
+            "-v=2",
         ];
-        let pod = json!({"spec": {"containers": [{"command": words}]}});
+        let pod = Manifest::of(API, &json!({"spec": {"containers": [{"command": words}]}}));
         let found =
             ["profiling", "audit-log-maxage", "audit-log", "authorization-mode", "v"].map(|name| flag(&pod, name));
         assert_eq!(found, ["true", "7", "", "Node,RBAC", "2"]);

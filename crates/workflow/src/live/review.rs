@@ -38,10 +38,7 @@ fn losses(before: &Manifest, after: &Manifest) -> Option<Finding> {
         let flags = ["data-dir", "initial-advertise-peer-urls"].map(|flag| it.flag(flag).unwrap_or_default());
         format!("{} as {}, at {}", it.host_path("etcd-data").unwrap_or_default(), flags[0], flags[1])
     };
-    let encrypts = |it: &Manifest| {
-        render::pods::words(&it.pod["spec"]["containers"][0])
-            .any(|word| word.split('=').next() == Some(&format!("--{ENCRYPTION}")))
-    };
+    let encrypts = |it: &Manifest| it.flag(ENCRYPTION).is_some();
     if before.component == Component::Etcd && place(before) != place(after) {
         return Some(error(
             "EtcdMember",

@@ -103,8 +103,8 @@ impl Keys {
         let manifest = Manifest::of(Component::ApiServer, pod);
         let named = |flag| manifest.flag(flag).map_or(Ok(None), file);
         let mut verifying = String::new();
-        for word in render::pods::words(&pod["spec"]["containers"][0]) {
-            if let Some(key) = word.strip_prefix("--service-account-key-file=").map_or(Ok(None), file)? {
+        for path in manifest.values("service-account-key-file") {
+            if let Some(key) = file(path)? {
                 verifying += &String::from_utf8_lossy(&key.content);
             }
         }

@@ -44,11 +44,18 @@ pub fn as_only_member(mut etcd: Manifest) -> Result<Manifest> {
         let Some(words) = etcd.pod["spec"]["containers"][0].get_mut(field).and_then(Value::as_array_mut) else {
             continue;
         };
-        let is = |word: &Value, flag| word.as_str().is_some_and(|word| word.starts_with(flag));
-        words.retain(|word| !is(word, "--initial-cluster-state="));
-        for word in words.iter_mut().filter(|word| is(word, "--initial-cluster=")) {
-            *word = format!("--initial-cluster={members}").into();
-        }
+        // A value may be the word after its flag.
+        let mut flag = String::new();
+        words.retain_mut(|word| {
+            let Some(text) = word.as_str().filter(|text| text.starts_with('-')) else {
+                return flag != "initial-cluster" && flag != "initial-cluster-state";
+            };
+            flag = text.trim_start_matches('-').split('=').take(1).collect();
+            if flag == "initial-cluster" {
+                *word = format!("--initial-cluster={members}").into();
+            }
+            flag != "initial-cluster-state"
+        });
     }
     Ok(etcd)
 }
@@ -89,7 +96,11 @@ mod tests {
             let pod = json!({"spec": {"containers": [{"command": command}]}});
             Manifest::of(Component::Etcd, &pod)
         };
-        let alone = as_only_member(manifest(&["--initial-cluster=a=A,b=B", "--initial-cluster-state=existing"]));
-        assert_eq!(alone.unwrap().pod, manifest(&["--initial-cluster=b=B"]).pod);
+        for words in [
+            &["--initial-cluster=a=A,b=B", "--initial-cluster-state=existing"][..],
+            &["--initial-cluster", "a=A,b=B", "-initial-cluster-state", "existing"],
+        ] {
+            assert_eq!(as_only_member(manifest(words)).unwrap().pod, manifest(&["--initial-cluster=b=B"]).pod);
+        }
     }
 }

@@ -4,11 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use etcd_client::{Client, CompactionOptions, GetOptions};
 
-use super::Etcd;
+use super::{Etcd, answer_within};
 use crate::{Error, Result};
 
-/// For reading or writing a whole database, of up to several gigabytes.
+/// For rewriting a whole database, of up to several gigabytes.
 const REWRITE_TIMEOUT: Duration = Duration::from_mins(10);
+/// For reading one page of keys.
+const PAGE_TIMEOUT: Duration = Duration::from_secs(30);
 /// Few enough that a page of the largest objects fits in memory.
 const PAGE: i64 = 50;
 
@@ -31,7 +33,8 @@ impl Etcd {
     /// The bytes that the present objects of each Kubernetes resource take, largest first.
     pub async fn usage(&self, endpoint: &str) -> Result<Vec<(String, u64)>> {
         let mut sizes = BTreeMap::new();
-        self.scan(endpoint, "", |resource, _, value| *sizes.entry(resource).or_default() += value.len() as u64).await?;
+        let add = |resource, _: &str, value: &[u8]| *sizes.entry(resource).or_default() += value.len() as u64;
+        self.scan(endpoint, "", add).await?;
         let mut sizes = Vec::from_iter(sizes);
         sizes.sort_by_key(|(_, size)| std::cmp::Reverse(*size));
         Ok(sizes)
@@ -39,23 +42,21 @@ impl Etcd {
 
     /// Calls `visit` with the resource, key and value of each key under `prefix`, as that member has them.
     pub async fn scan(&self, endpoint: &str, prefix: &str, mut visit: impl FnMut(String, &str, &[u8])) -> Result<()> {
-        let scan = async |client: &mut Client| {
-            let mut keys = client.kv_client().max_decoding_message_size(usize::MAX);
-            let (mut from, end) = ([prefix.as_bytes(), &[0]].concat(), [prefix.as_bytes(), &[u8::MAX]].concat());
-            loop {
-                let options = GetOptions::new().with_range(end.clone()).with_serializable().with_limit(PAGE);
-                let page = keys.get(from, Some(options)).await?;
-                for pair in page.kvs() {
-                    let key = String::from_utf8_lossy(pair.key());
-                    visit(resource(&key), &key, pair.value());
-                }
-                match page.kvs().last().filter(|_| page.more()) {
-                    Some(last) => from = [last.key(), &[0]].concat(),
-                    None => return Ok(()),
-                }
+        let keys = self.call(endpoint, PAGE_TIMEOUT, async |client| Ok(client.kv_client())).await?;
+        let mut keys = keys.max_decoding_message_size(usize::MAX);
+        let (mut from, end) = ([prefix.as_bytes(), &[0]].concat(), [prefix.as_bytes(), &[u8::MAX]].concat());
+        loop {
+            let options = GetOptions::new().with_range(end.clone()).with_serializable().with_limit(PAGE);
+            let page = answer_within(endpoint, PAGE_TIMEOUT, keys.get(from, Some(options))).await?;
+            for pair in page.kvs() {
+                let key = String::from_utf8_lossy(pair.key());
+                visit(resource(&key), &key, pair.value());
             }
-        };
-        self.call(endpoint, REWRITE_TIMEOUT, scan).await
+            match page.kvs().last().filter(|_| page.more()) {
+                Some(last) => from = [last.key(), &[0]].concat(),
+                None => return Ok(()),
+            }
+        }
     }
 }
 

@@ -94,6 +94,12 @@ pub fn arguments(names: &[&str]) -> impl Iterator<Item = Arg> {
     FLAGS.iter().filter(|flag| names.contains(&flag.0)).map(|&(name, kind, help)| argument(name, kind, help))
 }
 
+/// `--kubeconfig` for a command that reads it with [`Given::kubeconfig`].
+pub fn users_kubeconfig() -> Arg {
+    let help = "The kubeconfig for talking to the cluster [default: $KUBECONFIG, ~/.kube/config or /etc/kubernetes/admin.conf]";
+    argument("kubeconfig", Text("FILE"), help)
+}
+
 /// A flag that is true when given, and may be written `--flag=false`.
 pub fn switch(name: &'static str, help: &'static str) -> Arg {
     argument(name, Switch, help)

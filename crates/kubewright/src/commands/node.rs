@@ -28,7 +28,8 @@ pub fn command() -> Command {
     let about = "Show or change which names and addresses each node may have a serving certificate for";
     let change = |flag| Arg::new(flag).long(flag).requires("name");
     let set = change("set").value_name("ADDRESSES").action(ArgAction::Append).value_delimiter(',');
-    let addresses = flags::command("addresses", about, &["kubeconfig", "output"]).args([
+    let addresses = flags::command("addresses", about, &["output"]).args([
+        flags::users_kubeconfig(),
         name.help("The node's name [default: every node]"),
         set.help("Declare that the node, which need not have joined yet, owns just these names and addresses"),
         change("forget").action(ArgAction::SetTrue).conflicts_with("set").help("Remove the node's entry"),

@@ -28,7 +28,7 @@ pub fn command() -> Command {
     let leaf = flags::command;
     let value = |help| Arg::new(VALUE).value_name("TOKEN").help(help);
     let create = ["certificate-key", "config", "description", "groups", "print-join-command", "ttl", "usages"];
-    let shared = flags::arguments(&["dry-run", "kubeconfig"]).map(|flag| flag.global(true));
+    let shared = flags::arguments(&["dry-run"]).chain([flags::users_kubeconfig()]).map(|flag| flag.global(true));
     group("token", "Manage the bootstrap tokens by which nodes join").args(shared).subcommands([
         leaf("create", "Create a token, and print it", &create).arg(value("The token [default: a random one]")),
         output::attach(leaf("list", "List the tokens", &[])),

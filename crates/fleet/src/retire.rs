@@ -134,5 +134,5 @@ pub(crate) async fn confirm(console: &dyn Console, yes: bool, question: &str) ->
 }
 
 pub(crate) fn untouched(why: impl std::fmt::Display) -> Failure {
-    Failure::new(why.to_string()).line("nothing was changed")
+    Failure::new(why.to_string()).nothing_changed()
 }

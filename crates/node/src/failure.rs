@@ -26,6 +26,11 @@ impl Failure {
         self.lines([line])
     }
 
+    /// Adds that the command has changed nothing.
+    pub fn nothing_changed(self) -> Self {
+        self.line("nothing was changed")
+    }
+
     /// Adds several lines.
     pub fn lines(mut self, lines: impl IntoIterator<Item = impl fmt::Display>) -> Self {
         self.details.extend(lines.into_iter().map(|line| line.to_string()));

@@ -13,6 +13,12 @@ use crate::{Failure, Result};
 /// The lock that `init`, `join`, `reset` and renewal hold while they change the host.
 pub const LOCK: &str = "/run/kubewright.lock";
 
+/// Fails if this host has not been set up as a node.
+pub fn require() -> Result {
+    let missing = || Failure::new(format!("this host is no node of a cluster: there is no {KUBELET_CONF}"));
+    files::exists(KUBELET_CONF)?.then_some(()).ok_or_else(missing)
+}
+
 /// This node's name and container runtime, which are enough to find its containers.
 pub fn read() -> Result<Node> {
     let certificate = kubelet_certificate()?;

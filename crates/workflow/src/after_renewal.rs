@@ -1,7 +1,7 @@
 //! `certs renew --restart`: restarts components after a manual renewal, as the agent does after its own.
 
 use config::Timeouts;
-use features::renewal::reload::{self, StaleMount};
+use features::renewal::reload::{Stale, StaleMount};
 use jiff::Timestamp;
 use node::{
     Report, Result,
@@ -21,29 +21,16 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
         }
     }
     let (node, timeouts) = (node::this_node::read()?, Timeouts::default());
-    let (mut behind, timeout) =
-        (reload::behind(&node, Timestamp::MIN).await?, timeouts.control_plane_component_health_check.as_std());
-    let others = StaleMount::find(&node, pki, Timestamp::MIN).await?;
-    if !behind.is_empty() || !others.is_empty() {
-        let local = &node::pods::local_client(kubeconfig).await?;
-        let restarter = Restarter { node: &node, api: local, timeout, report };
-        // Restart these without the Lease: their expired certificates may be why the API is down.
-        for expired in behind.extract_if(.., |one| one.expired) {
-            reload::catch_up(&restarter, None, expired).await?;
-        }
+    let mut stale = Stale::find(&node, pki, Timestamp::MIN).await?;
+    if !stale.is_empty() {
+        let (local, timeout) =
+            (node::pods::local_client(kubeconfig).await?, timeouts.control_plane_component_health_check.as_std());
+        let restarter = Restarter { node: &node, api: &local, timeout, report };
+        stale.restart(&restarter, None, drop).await?;
         let api = node::admin::connect(kubeconfig, timeouts.kubernetes_api_call.as_std()).await?;
         let holder = format!("{} (certs renew)", node.name);
         let lease = DisruptionLease::acquire(&api, kubeconfig, &holder, timeout, report).await?;
-        let restart_all = async {
-            for one in behind {
-                reload::catch_up(&restarter, Some(&lease), one).await?;
-            }
-            for other in &others {
-                other.restart(&restarter, &lease).await?;
-            }
-            Ok::<_, node::Failure>(())
-        };
-        lease.hold_during(restart_all).await?;
+        lease.hold_during(stale.restart(&restarter, Some(&lease), drop)).await?;
     }
     report.say("[certs] Every component that runs on this host uses the certificates on disk");
     Ok(())

@@ -5,7 +5,7 @@ use config::{Arg, ClusterConfiguration, Timeouts, gates};
 use futures::StreamExt;
 use node::{
     Failure, Result,
-    engine::{Configuration, Plan, Policy, Service},
+    engine::{Configuration, Plan, Service},
     manifest::Manifest,
     pki::{Pki, PkiDirectories},
 };
@@ -26,16 +26,7 @@ use crate::{
 };
 
 const PARALLEL_CHECKS: usize = 32;
-const SCOPE: Scope = Scope {
-    tag: "[agent]",
-    command: "agent install",
-    again: "agent install",
-    services: &[Service::Kubelet, Service::API_SERVER],
-    etcd: false,
-    forced: false,
-    backs_up: true,
-    policy: Policy { upgrades: false, renews: false, discards_edits: false },
-};
+const SCOPE: Scope = Scope::new("[agent]", "agent install");
 
 /// Installs the agent and turns its extras on. Run again, it takes the steps that had to wait for other nodes.
 pub async fn run(run: Run, kubeconfig: &str) -> Result {

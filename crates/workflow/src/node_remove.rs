@@ -41,23 +41,29 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
     };
     let judge = |outcome| match outcome {
         MemberRemoveOutcome::Removed | MemberRemoveOutcome::NotListed => Ok(()),
-        MemberRemoveOutcome::Last => Err(untouched(Failure::new(format!("{name} is etcd's only voting member")))),
+        MemberRemoveOutcome::Last => {
+            Err(Failure::new(format!("{name} is etcd's only voting member")).nothing_changed())
+        }
         MemberRemoveOutcome::Refused(failure) | MemberRemoveOutcome::Unreachable(failure)
             if options.allow_quorum_loss =>
         {
             report.warn(&format!("[node] The etcd member stays, and {QUORUM_FLAG} lets the rest go on: {failure}"));
             Ok(())
         }
-        MemberRemoveOutcome::Refused(failure) | MemberRemoveOutcome::Unreachable(failure) => Err(untouched(failure)),
+        MemberRemoveOutcome::Refused(failure) | MemberRemoveOutcome::Unreachable(failure) => {
+            Err(failure.nothing_changed())
+        }
     };
-    let had_member = is_other_member(&connection, is_target, name).await.map_err(untouched)?;
+    let had_member = is_other_member(&connection, is_target, name).await.map_err(Failure::nothing_changed)?;
     let mut removable = None;
     if had_member {
         removable = removal.check().await.map(Some).or_else(|outcome| judge(outcome).map(|()| None))?;
     }
 
     let kubeconfig = options.kubeconfig.unwrap_or(paths::ADMIN_CONF);
-    let api = this_cluster(kubeconfig, timeouts.kubernetes_api_call.as_std(), report).await.map_err(untouched)?;
+    let api = this_cluster(kubeconfig, timeouts.kubernetes_api_call.as_std(), report)
+        .await
+        .map_err(Failure::nothing_changed)?;
     if !options.yes {
         let sign = match &removable {
             Some(health) if health.status.is_ok() => Some("etcd member"),
@@ -68,17 +74,18 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
         if let Some(sign) = sign {
             report.warn(&format!("[node] WARNING: {name} is not gone: its {sign} answers"));
             if !report.confirm(&format!("[node] Are you sure you want to remove {name} from the cluster?")) {
-                return Err(untouched(
-                    Failure::new(format!("the removal of {name} was not confirmed"))
-                        .line(format!("run 'kubewright reset' on {name}, or add --yes")),
-                ));
+                return Err(Failure::new(format!("the removal of {name} was not confirmed"))
+                    .line(format!("run 'kubewright reset' on {name}, or add --yes"))
+                    .nothing_changed());
             }
         }
     }
     if removable.is_some() {
         let (holder, timeout) =
             (format!("{} (node remove)", host::net::hostname()), timeouts.upgrade_manifests.as_std());
-        let lease = DisruptionLease::acquire(&api, kubeconfig, &holder, timeout, report).await.map_err(untouched)?;
+        let lease = DisruptionLease::acquire(&api, kubeconfig, &holder, timeout, report)
+            .await
+            .map_err(Failure::nothing_changed)?;
         removal.lease = Some(&lease);
         judge(lease.hold_during(removal.carry_out()).await)?;
     }
@@ -95,10 +102,6 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
             .line("'kubectl get nodes' and 'kubewright etcd members' list them"));
     }
     Ok(())
-}
-
-fn untouched(failure: Failure) -> Failure {
-    failure.line("nothing was removed")
 }
 
 /// Whether etcd lists such a member. This host's own is an error.

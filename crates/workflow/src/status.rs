@@ -5,7 +5,6 @@ use std::time::Duration;
 use cluster::{Api, stored::Stored};
 use config::{ClusterConfiguration, Timeouts, Version};
 use features::agent::Settings;
-use host::files;
 use node::{
     Failure, Report, Result,
     engine::{self, Configuration, CredentialChange, Desired, LocalNode, Observed, Plan, Policy, Service},
@@ -84,9 +83,7 @@ pub(crate) struct Survey {
 
 /// Reads this node's status. It changes nothing, and takes no lock.
 pub async fn run(report: &dyn Report) -> Result<Status> {
-    if !files::exists(paths::KUBELET_CONF)? {
-        return Err(Failure::new(format!("this host is no node of a cluster: there is no {}", paths::KUBELET_CONF)));
-    }
+    node::this_node::require()?;
     let clients = node::admin::first_success([paths::KUBELET_CONF, paths::ADMIN_CONF].into_iter().map(async |file| {
         let api = node::admin::connect(file, Duration::ZERO).await?;
         Stored::fetch(&api).await.map_err(Failure::from)

@@ -94,9 +94,14 @@ impl Settings {
         state::store(SETTINGS_FILE, self)
     }
 
-    /// The cluster's configuration as the agent last saw it. `kubeadm reset` leaves that of an earlier cluster.
+    /// The cluster's configuration as the agent last saw it.
     pub fn last_seen_cluster() -> Option<ClusterConfiguration> {
-        Self::load().ok().filter(|settings| settings.cluster_identity().is_ok()).map(|settings| settings.cluster)
+        Self::of_this_cluster().map(|settings| settings.cluster)
+    }
+
+    /// The stored settings, unless they are missing or an earlier cluster's, which `kubeadm reset` leaves.
+    pub fn of_this_cluster() -> Option<Self> {
+        Self::load().ok().filter(|settings| settings.cluster_identity().is_ok())
     }
 
     /// The identity of this host's cluster. It fails if that is not the cluster that these settings were made for.

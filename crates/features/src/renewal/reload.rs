@@ -19,6 +19,7 @@ use node::{
     etcd::LocalEtcdMember,
     lease::DisruptionLease,
     manifest::Manifest,
+    pki::Pki,
     restart::{self, Restarter},
     self_hosted::Record,
 };
@@ -48,14 +49,59 @@ pub struct StaleComponent {
     seen: Timestamp,
 }
 
-/// The components that need a restart, once those that reload have had the time to. Files older than `since` are
-/// known to be in use.
-pub async fn behind(node: &Node, since: Timestamp) -> Result<Vec<StaleComponent>> {
-    let mut found = Vec::new();
-    for component in Component::ALL {
-        found.extend(check(node, component, Some(since), RELOAD).await?);
+/// All that has to restart on this host in order to use the files on disk.
+pub struct Stale {
+    components: Vec<StaleComponent>,
+    mounts: Vec<StaleMount>,
+}
+
+/// What [`Stale::restart`] has restarted.
+pub enum Restarted {
+    /// A component of the control plane.
+    Component(Component),
+    /// Another static pod, by its name.
+    Pod(String),
+}
+
+impl Stale {
+    /// Finds it, once the components that reload have had the time to. Files older than `since` are known to be in use.
+    pub async fn find(node: &Node, pki: &Pki, since: Timestamp) -> Result<Self> {
+        let mut components = Vec::new();
+        for component in Component::ALL {
+            components.extend(check(node, component, Some(since), RELOAD).await?);
+        }
+        Ok(Self { components, mounts: StaleMount::find(node, pki, since).await? })
     }
-    Ok(found)
+
+    /// Whether nothing is left to restart.
+    pub fn is_empty(&self) -> bool {
+        self.components.is_empty() && self.mounts.is_empty()
+    }
+
+    /// Whether a server presents an expired certificate. It then serves nobody, and may be why the API is down.
+    pub fn has_expired(&self) -> bool {
+        self.components.iter().any(|one| one.expired)
+    }
+
+    /// Restarts one at a time. Without the Lease, only servers with an expired certificate are restarted.
+    pub async fn restart(
+        &mut self,
+        restarter: &Restarter<'_>,
+        lease: Option<&DisruptionLease<'_>>,
+        done: impl Fn(Restarted),
+    ) -> Result {
+        for one in self.components.extract_if(.., |one| one.expired || lease.is_some()) {
+            if catch_up(restarter, lease, one).await? {
+                done(Restarted::Component(one.component));
+            }
+        }
+        let Some(lease) = lease else { return Ok(()) };
+        for mount in self.mounts.drain(..) {
+            mount.restart(restarter, lease).await?;
+            done(Restarted::Pod(mount.pod().to_owned()));
+        }
+        Ok(())
+    }
 }
 
 /// The components that use an old certificate right now, whether or not they would reload by themselves.
@@ -65,7 +111,7 @@ pub async fn behind_now(node: &Node) -> Vec<StaleComponent> {
 }
 
 /// Restarts a stale component, and checks that it then uses its new certificate. Returns whether it was restarted.
-pub async fn catch_up(
+async fn catch_up(
     restarter: &Restarter<'_>,
     lease: Option<&DisruptionLease<'_>>,
     StaleComponent { component, expired, seen }: StaleComponent,

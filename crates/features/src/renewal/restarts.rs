@@ -8,7 +8,7 @@ use node::{Result, lease::DisruptionLease, restart::Restarter};
 
 use crate::{
     agent::{KUBECONFIG, context::Agent, metrics::RESTARTS},
-    renewal::reload::{self, StaleMount},
+    renewal::reload::{Restarted, Stale},
 };
 
 const LOOK_EVERY: Duration = Duration::from_secs(60);
@@ -34,40 +34,33 @@ pub async fn run(agent: &Agent) -> Infallible {
 async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
     let settings = agent.settings();
     let node = node::this_node::named(&settings.node_name, &settings.cri_socket);
-    let behind = reload::behind(&node, since).await?;
-    let others = StaleMount::find(&node, &settings.pki(), since).await?;
-    if behind.is_empty() && others.is_empty() {
+    let mut stale = Stale::find(&node, &settings.pki(), since).await?;
+    if stale.is_empty() {
         return Ok(true);
     }
     let (api, timeout) = (agent.api().await?, Timeouts::default().control_plane_component_health_check.as_std());
-    let restarter = Restarter { node: &node, api: &api, timeout, report: agent };
-    // Skip the Lease if a server presents an expired certificate: it serves nobody, and may be why the API is down.
-    let recovery = behind.iter().any(|one| one.expired);
-    let work = async |lease: Option<&DisruptionLease<'_>>| {
+    let (restarter, skips_lease) = (Restarter { node: &node, api: &api, timeout, report: agent }, stale.has_expired());
+    let mut work = async |lease: Option<&DisruptionLease<'_>>| {
         // Never wait for the host lock while holding the Lease: a command may hold the lock and wait for the Lease.
         let Some(_lock) = agent.try_lock()? else { return Ok(false) };
-        for one in behind.iter().filter(|one| one.expired == recovery) {
-            let component = one.component;
-            let restarted = reload::catch_up(&restarter, lease, *one).await.inspect_err(|failure| {
-                agent.tell_of_node(true, "RestartFailed", format!("{component}: {failure}"));
-            })?;
-            if restarted {
-                agent.metrics.count(&RESTARTS, component.name());
-                agent.tell_of_node(false, "ComponentRestarted", format!("{component} now uses its new certificate"));
-            }
-        }
-        let Some(lease) = lease else { return Ok(false) };
-        for other in &others {
-            other.restart(&restarter, lease).await.inspect_err(|failure| {
-                agent.tell_of_node(true, "RestartFailed", failure.to_string());
-            })?;
-            agent.tell_of_node(false, "ComponentRestarted", format!("{} now mounts the renewed files", other.pod()));
-        }
-        Ok(true)
+        let restarted = stale.restart(&restarter, lease, |restarted| tell(agent, restarted)).await;
+        restarted.inspect_err(|failure| agent.tell_of_node(true, "RestartFailed", failure.to_string()))?;
+        Ok(lease.is_some())
     };
-    if recovery {
+    if skips_lease {
         return work(None).await;
     }
     let lease = DisruptionLease::acquire(&api, KUBECONFIG, &settings.node_name, timeout, agent).await?;
     lease.hold_during(work(Some(&lease))).await
+}
+
+fn tell(agent: &Agent, restarted: Restarted) {
+    let message = match restarted {
+        Restarted::Component(component) => {
+            agent.metrics.count(&RESTARTS, component.name());
+            format!("{component} now uses its new certificate")
+        }
+        Restarted::Pod(name) => format!("{name} now mounts the renewed files"),
+    };
+    agent.tell_of_node(false, "ComponentRestarted", message);
 }

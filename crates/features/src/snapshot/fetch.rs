@@ -9,7 +9,10 @@ use std::{
 
 use node::{Failure, Result};
 
-use super::{Output, Snapshot, place::Place};
+use super::{
+    Output, Snapshot,
+    place::{Entry, Place},
+};
 
 const AGE_MAGIC: &[u8] = b"age-encryption.org/";
 
@@ -48,15 +51,16 @@ impl Spool {
 
 /// Gets and verifies the snapshot that `written` names. A directory or an S3 prefix means its newest.
 pub async fn fetch(written: &str, identity: Option<&str>) -> Result<Fetched> {
+    let entries = Place::open(written)?.list().await;
     let is_place = if Place::is_remote(written) {
         // Credentials that may only read objects cannot list.
-        let holds_snapshots = Place::open(written)?.list().await.is_ok_and(|entries| !entries.is_empty());
+        let holds_snapshots = entries.as_ref().is_ok_and(|entries| !entries.is_empty());
         holds_snapshots || written.ends_with('/') || written.matches('/').count() == 2
     } else {
         Path::new(written).is_dir()
     };
     let name = if is_place {
-        format!("{}/{}", written.trim_end_matches('/'), newest(written).await?)
+        format!("{}/{}", written.trim_end_matches('/'), newest(written, entries?)?)
     } else {
         written.to_owned()
     };
@@ -84,8 +88,7 @@ pub async fn fetch(written: &str, identity: Option<&str>) -> Result<Fetched> {
     Ok(Fetched { name, snapshot, path, _spool: spool })
 }
 
-async fn newest(place: &str) -> Result<String> {
-    let mut entries = Place::open(place)?.list().await?;
+fn newest(place: &str, mut entries: Vec<Entry>) -> Result<String> {
     let series = entries.iter().filter_map(|entry| entry.name.strip_prefix("scheduled-")?.split('-').next());
     if std::collections::BTreeSet::from_iter(series).len() > 1 {
         return Err(Failure::new(format!("{place} has snapshots of several clusters"))

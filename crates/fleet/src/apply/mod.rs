@@ -95,7 +95,7 @@ pub async fn run(spec: &Spec, transport: &impl Transport, console: &dyn Console,
     confirm(console, options, "Apply this plan?").await?;
     // A dry run downloads nothing, but does find what a bundle lacks.
     if !options.dry_run || programs.bundle.is_some() {
-        supply::check(&facts, &plan, console).await.map_err(|failure| failure.line("nothing was changed"))?;
+        supply::check(&facts, &plan, console).await.map_err(Failure::nothing_changed)?;
     }
     if options.dry_run {
         return Ok(outcome.closed("planned"));

@@ -11,6 +11,7 @@ mod assets;
 mod callers;
 mod differential;
 mod doctor;
+mod engine;
 mod etcd;
 mod fleet;
 mod ha;

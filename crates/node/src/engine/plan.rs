@@ -160,6 +160,10 @@ impl Plan {
         let restart =
             |(service, after)| Step { restarts: true, ..Step::new(service, observed.document(service), after) };
         let mut steps = Vec::from_iter(restarts.into_iter().map(restart));
+        if steps.is_empty() {
+            let kubelet = observed.document(Service::Kubelet);
+            steps.push(Step::new(Service::Kubelet, kubelet, kubelet.clone()));
+        }
         if let Some(first) = steps.first_mut() {
             first.files = files;
         }

@@ -56,14 +56,13 @@ fn configured() -> Option<IpAddr> {
 /// Runs `node change-address`. Killed at any point, it finishes when run again.
 pub async fn run(run: Run, options: Options) -> Result {
     let (report, is_control_plane) = (&*run.report, pods::local_api_server().is_some());
-    if !files::exists(paths::KUBELET_CONF)? {
-        return Err(Failure::new(format!("this host is no node of a cluster: there is no {}", paths::KUBELET_CONF)));
-    } else if features::selfhosting::is_self_hosted() {
+    node::this_node::require()?;
+    if features::selfhosting::is_self_hosted() {
         return Err(
             Failure::new("this control plane is self-hosted").line("run 'kubewright selfhosting recover' first")
         );
     }
-    let record = plan(&options).map_err(|failure| failure.line("nothing was changed"))?;
+    let record = plan(&options).map_err(Failure::nothing_changed)?;
     let moves = Moves::new(record.own.iter().chain(&record.others).copied())?;
     let changes = node_files::Changes::find(&moves, record.own.is_some())?;
     moves.iter().for_each(|(old, new)| report.say(&format!("[address] {old} becomes {new}")));

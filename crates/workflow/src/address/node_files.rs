@@ -115,7 +115,6 @@ fn issue(certificates: &[(&'static Entry, CertSpec)]) -> Result {
 }
 
 fn own_pki() -> Result<Option<Pki>> {
-    let settings =
-        || Settings::load().ok().filter(|it| it.cluster_identity().is_ok()).map_or_else(Settings::provisional, Ok);
+    let settings = || Settings::of_this_cluster().map_or_else(Settings::provisional, Ok);
     Ok(node::pods::local_api_server().map(|_| settings()).transpose()?.map(|settings| settings.pki()))
 }

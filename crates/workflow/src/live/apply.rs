@@ -2,12 +2,12 @@
 
 use std::{path::Path, time::Duration};
 
-use features::renewal::reload::{self, StaleMount};
+use features::renewal::reload::Stale;
 use host::files;
 use jiff::Timestamp;
 use node::{
     Failure, Result,
-    engine::{self, Configuration, CredentialChange, Observed, Plan, Policy, Service},
+    engine::{self, Configuration, CredentialChange, NewFile, Observed, Plan, Policy, Service},
     etcd::LocalEtcdMember,
     lease::DisruptionLease,
     manifest::Manifest,
@@ -15,6 +15,7 @@ use node::{
     pods,
 };
 use render::{paths, pods::Component};
+use serde_json::Value;
 
 use super::{Live, etcd};
 
@@ -37,9 +38,46 @@ pub struct Scope {
     pub policy: Policy,
 }
 
+impl Scope {
+    /// Every service, with backups, and no more than the configuration asks for.
+    pub const fn new(tag: &'static str, command: &'static str) -> Self {
+        let policy = Policy { upgrades: false, renews: false, discards_edits: false };
+        Self {
+            tag,
+            command,
+            again: command,
+            services: &Service::ALL,
+            etcd: true,
+            forced: false,
+            backs_up: true,
+            policy,
+        }
+    }
+}
+
 impl Live {
     pub async fn observe(&self, wanted: &Configuration) -> Result<Observed> {
         engine::observe(&self.context.local_node(Some(&wanted.cluster), &self.kubeconfig)).await
+    }
+
+    /// Writes `files` and restarts `services` as one change, so that a kill cannot leave a file unread.
+    pub async fn restart_with(&self, files: Vec<NewFile>, services: &[Service], scope: Scope) -> Result {
+        let same =
+            |observed: &Observed| Vec::from_iter(services.iter().map(|it| (*it, observed.document(*it).clone())));
+        self.replace_files(files, same, scope).await
+    }
+
+    /// [`Self::restart_with`], where `restarts` gives each service its next document.
+    pub async fn replace_files(
+        &self,
+        files: Vec<NewFile>,
+        restarts: impl Fn(&Observed) -> Vec<(Service, Value)>,
+        scope: Scope,
+    ) -> Result {
+        let configuration = self.as_stored();
+        let observed = self.observe(&configuration).await?;
+        let plan = Plan::for_files(&observed, files, restarts(&observed));
+        Box::pin(self.apply(&plan, &configuration, Scope { backs_up: false, ..scope })).await
     }
 
     /// Applies `plan`, under the Lease if it touches the control plane.
@@ -66,17 +104,11 @@ impl Live {
                 Some((_, after)) => etcd::disarm_no_space_during(&LocalEtcdMember::of(&after), applied).await?,
                 None => applied.await?,
             }
-            if credentials().any(|change| matches!(change, CredentialChange::Sans(..))) {
-                let api = pods::local_client(&self.kubeconfig).await?;
-                for stale in reload::behind(&context.node, start - Duration::from_secs(1)).await? {
-                    reload::catch_up(&local.restarter(&api), lease.as_ref(), stale).await?;
-                }
-            }
-            if let Some(lease) = lease.as_ref().filter(|_| credentials().next().is_some() || writes_files) {
+            if lease.is_some() && (credentials().next().is_some() || writes_files) {
                 let pki = Pki::new(&wanted.cluster, PkiDirectories::of(&wanted.cluster));
-                for stale in StaleMount::find(&context.node, &pki, start - Duration::from_secs(1)).await? {
-                    stale.restart(&local.restarter(&self.api), lease).await?;
-                }
+                let mut stale = Stale::find(&context.node, &pki, start - Duration::from_secs(1)).await?;
+                let api = pods::local_client(&self.kubeconfig).await?;
+                stale.restart(&local.restarter(&api), lease.as_ref(), drop).await?;
             }
             Ok::<_, Failure>(())
         });
@@ -103,7 +135,7 @@ impl Live {
         if let Some(local_member) = LocalEtcdMember::on_this_host()?.filter(|_| saves_etcd) {
             // The wait for the Lease may have been long.
             if plan.restarts(Service::ETCD) {
-                etcd::members(self, &local_member).await.map_err(|failure| failure.line("nothing was changed"))?;
+                etcd::members(self, &local_member).await.map_err(Failure::nothing_changed)?;
             }
             let file = format!("{}/snapshot.db", directory("etcd")?);
             self.context.say(format!("{tag} Saving a snapshot of etcd to {file:?}"));

@@ -80,16 +80,6 @@ fn next_flags(cluster: &ClusterConfiguration, flags: &str) -> String {
     flags
 }
 
-/// Restarts the kubelet, and waits until it is healthy.
-pub async fn restart(live: &Live) -> Result {
-    node::kubelet::restart_and_wait(
-        &live.context.node,
-        live.context.timeouts.kubelet_health_check,
-        &*live.context.report,
-    )
-    .await
-}
-
 fn without(flags: &str, name: &str) -> Option<String> {
     let (before, rest) =
         flags.split_once(&format!("--{name}=")).filter(|(before, _)| before.ends_with([' ', '"', '=']))?;

@@ -5,6 +5,7 @@ pub mod apply;
 pub mod diff;
 pub mod dns;
 pub mod etcd;
+pub mod kubeconfig;
 pub mod kubelet;
 pub mod plan;
 mod review;
@@ -62,12 +63,7 @@ impl Live {
         timeouts: Timeouts,
     ) -> Result<Self> {
         let lock = if intent == Intent::Change { run.lock()? } else { None };
-        if !files::exists(paths::KUBELET_CONF)? {
-            return Err(Failure::new(format!(
-                "this host is no node of a cluster: there is no {}",
-                paths::KUBELET_CONF
-            )));
-        }
+        node::this_node::require()?;
         let recorded = inputs::read()?;
         let mut node = recorded.clone();
         if let Some(patches) = patches {

@@ -7,19 +7,20 @@ use cluster::{Access, Api, Deadline, ObjectRef, stored::Stored};
 use config::Endpoint;
 use features::{balancer, serving::Name};
 use host::files;
-use node::{Failure, Result, pods};
+use node::{Failure, Result, engine::Service, self_hosted::Record};
 use render::{kubeconfig::Kubeconfig, objects::KUBEADM_CONFIG, paths, pods::Component};
 
-use crate::live::{Live, kubelet, servers::is_control_plane};
+use crate::live::{Live, kubeconfig, servers::is_control_plane};
 
 /// Long enough for a virtual IP to find its holder.
 const PATIENCE: Duration = Duration::from_secs(15);
-const KUBECONFIGS: [(&str, Option<Component>); 5] = [
+/// Each kubeconfig, with the service that reads it at start.
+const KUBECONFIGS: [(&str, Option<Service>); 5] = [
     (paths::ADMIN_CONF, None),
     (paths::SUPER_ADMIN_CONF, None),
-    (paths::CONTROLLER_MANAGER_CONF, Some(Component::ControllerManager)),
-    (paths::SCHEDULER_CONF, Some(Component::Scheduler)),
-    (paths::KUBELET_CONF, None),
+    (paths::CONTROLLER_MANAGER_CONF, Some(Service::Pod(Component::ControllerManager))),
+    (paths::SCHEDULER_CONF, Some(Service::Pod(Component::Scheduler))),
+    (paths::KUBELET_CONF, Some(Service::Kubelet)),
 ];
 
 /// Fails if `wanted` has another endpoint, and that would cut off the nodes that still use the old one, or does not
@@ -31,7 +32,7 @@ pub async fn check(live: &Live, wanted: &Stored) -> Result {
     let is_new =
         |it: &&config::VirtualIp| live.stored.extras.virtual_ip.as_ref().is_none_or(|old| old.address != it.address);
     if let Some(virtual_ip) = virtual_ip.filter(is_new) {
-        features::virtual_ip::check_unused(virtual_ip).await.map_err(untouched)?;
+        features::virtual_ip::check_unused(virtual_ip).await.map_err(Failure::nothing_changed)?;
     }
     let Some(new) = new.as_ref().filter(|_| old != new) else { return Ok(()) };
     if let Some(old) = old.as_ref().map(Endpoint::host).filter(|old| *old != new.host()) {
@@ -42,10 +43,9 @@ pub async fn check(live: &Live, wanted: &Stored) -> Result {
         if !wanted.cluster.api_server.cert_sans.iter().any(|san| san == old)
             && !own_names.any(|it| it.to_string() == old)
         {
-            return Err(untouched(
-                Failure::new(format!("nodes and users still reach the cluster as {old}"))
-                    .line(format!("add {old} to apiServer.certSANs, and take it out once they have all moved")),
-            ));
+            return Err(Failure::new(format!("nodes and users still reach the cluster as {old}"))
+                .line(format!("add {old} to apiServer.certSANs, and take it out once they have all moved"))
+                .nothing_changed());
         }
     }
     // Nobody holds a new virtual IP yet.
@@ -82,7 +82,7 @@ pub async fn all_have_san(api: &Api, host: &str) -> Result<bool> {
 #[derive(Default)]
 pub struct Clients {
     url: String,
-    kubeconfigs: Vec<(&'static str, Option<Component>)>,
+    kubeconfigs: Vec<(&'static str, Option<Service>)>,
     balancer: Option<balancer::Settings>,
 }
 
@@ -92,13 +92,13 @@ impl Clients {
         let (url, local) = (endpoint.url(), live.context.node.local_url().ok());
         let is_left = |server: &str| server != url && wanted.retired.contains(&retired(server));
         let mut kubeconfigs = Vec::new();
-        for (path, component) in KUBECONFIGS {
+        for (path, service) in KUBECONFIGS {
             let Some(file) = files::read_optional(path)?.and_then(|bytes| Kubeconfig::parse(&bytes).ok()) else {
                 continue;
             };
             // In a cluster that had no endpoint, that was this address, where a control plane's components belong.
             let stays = local.as_deref() == Some(file.server()) && !path.ends_with("admin.conf");
-            kubeconfigs.extend((is_left(file.server()) && !stays).then_some((path, component)));
+            kubeconfigs.extend((is_left(file.server()) && !stays).then_some((path, service)));
         }
         let balancer = balancer::Settings::load().ok().filter(|it| is_left(&format!("https://{}", it.endpoint)));
         let balancer = balancer.map(|old| balancer::Settings { endpoint: endpoint.to_string(), ..old });
@@ -117,17 +117,11 @@ impl Clients {
         }
         // A node may have another view of the network than the control plane that made the change.
         leads_here(live, &self.url.trim_start_matches("https://").parse()?).await?;
-        for (path, component) in &self.kubeconfigs {
-            let mut kubeconfig = Kubeconfig::parse(&files::read(path)?)?;
-            kubeconfig.set_server(&self.url);
-            files::write(path, kubeconfig.to_yaml(), files::PRIVATE)?;
-            if let Some(component) = component {
-                let api = pods::local_client(paths::ADMIN_CONF).await?;
-                live.context.local_node(None, paths::ADMIN_CONF).restarter(&api).restart(*component).await?;
-            } else if *path == paths::KUBELET_CONF {
-                kubelet::restart(live).await?;
-            }
-        }
+        let moved = self.kubeconfigs.iter().map(|(path, _)| kubeconfig::edited(path, |it| it.set_server(&self.url)));
+        let mut readers = Vec::from_iter(self.kubeconfigs.iter().filter_map(|(_, service)| *service));
+        // The agent restarts a self-hosted component whose kubeconfig has changed.
+        readers.retain(|service| !matches!(service, Service::Pod(component) if Record::exists(*component)));
+        live.restart_with(moved.collect::<Result<_>>()?, &readers, super::SCOPE).await?;
         self.balancer.as_ref().map_or(Ok(()), balancer::launch)
     }
 }
@@ -152,8 +146,4 @@ async fn leads_here(live: &Live, endpoint: &Endpoint) -> Result {
 /// How the cluster remembers an endpoint that it has left, among its retired settings.
 fn retired(url: &str) -> String {
     pki::sha256_hex(format!("server {url}"))
-}
-
-fn untouched(failure: Failure) -> Failure {
-    failure.line("nothing was changed")
 }

@@ -6,14 +6,19 @@ use cluster::stored::Stored;
 use config::gates;
 use features::{agent, balancer};
 use host::files;
-use node::{Failure, Result, inputs};
+use node::{
+    Failure, Result,
+    engine::{NewFile, Service},
+    inputs,
+};
 use pki::Certificate;
-use render::{certificates::CA, kubeconfig::Kubeconfig, paths};
+use render::{certificates::CA, paths};
 
+use super::SCOPE;
 use crate::{
     agent_install,
     journal::Journal,
-    live::{Live, kubelet},
+    live::{Live, kubeconfig},
     steps,
 };
 
@@ -55,12 +60,9 @@ impl Switches {
         let context = &live.context;
         if let Some(address) = self.node_ip {
             let flags = String::from_utf8(files::read(paths::KUBELET_FLAGS_ENV)?)?;
-            files::write(
-                paths::KUBELET_FLAGS_ENV,
-                flags.replacen("ARGS=\"", &format!("ARGS=\"--node-ip={address} "), 1),
-                files::PUBLIC,
-            )?;
-            kubelet::restart(live).await?;
+            let content = flags.replacen("ARGS=\"", &format!("ARGS=\"--node-ip={address} "), 1);
+            let file = NewFile { path: paths::KUBELET_FLAGS_ENV.to_owned(), content, mode: files::PUBLIC };
+            live.restart_with(vec![file], &[Service::Kubelet], SCOPE).await?;
         }
         match self.agent {
             Some(true) => steps::agent::install(context, &live.api, &wanted.cluster, &wanted.extras).await?,
@@ -101,6 +103,7 @@ pub async fn finish_serving_certificates(live: &Live, wanted: &Stored) -> Result
 }
 
 async fn leave_balancer(live: &Live, wanted: &Stored) -> Result {
+    let mut files = Vec::new();
     if kubelet_server()? == balancer::url() {
         let local = live.is_control_plane() && wanted.cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE);
         let url = if local {
@@ -112,18 +115,17 @@ async fn leave_balancer(live: &Live, wanted: &Stored) -> Result {
         cluster::server_version(&direct.with_retry(live.context.patience())).await.map_err(|error| {
             Failure::new(format!("the kubelet keeps its balancer, as it cannot reach the API directly: {error}"))
         })?;
-        node::kubelet::edit_kubeconfig(|kubeconfig| {
+        files.push(kubeconfig::edited(paths::KUBELET_CONF, |kubeconfig| {
             kubeconfig.set_server(&url);
             kubeconfig.set_tls_server_name(None);
-            Ok(())
-        })?;
+        })?);
     }
-    kubelet::restart(live).await?;
+    live.restart_with(files, &[Service::Kubelet], SCOPE).await?;
     balancer::remove()?;
     live.context.say("[balancer] The node-local balancer was removed");
     Ok(())
 }
 
 fn kubelet_server() -> Result<String> {
-    Ok(Kubeconfig::parse(&files::read(paths::KUBELET_CONF)?)?.server().to_owned())
+    kubeconfig::server(paths::KUBELET_CONF)
 }

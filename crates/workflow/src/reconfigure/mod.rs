@@ -28,16 +28,7 @@ use crate::{
 };
 
 const KINDS: [Kind; 4] = [Kind::Cluster, Kind::Kubelet, Kind::KubeProxy, Kind::Extras];
-const SCOPE: Scope = Scope {
-    tag: "[reconfigure]",
-    command: "reconfigure",
-    again: "reconfigure",
-    services: &Service::ALL,
-    etcd: true,
-    forced: false,
-    backs_up: true,
-    policy: Policy { upgrades: false, renews: false, discards_edits: false },
-};
+const SCOPE: Scope = Scope::new("[reconfigure]", "reconfigure");
 
 /// The flags of `reconfigure`.
 #[derive(Default)]
@@ -82,18 +73,22 @@ struct Work {
 
 /// Runs `reconfigure`. Killed at any point, it finishes when run again.
 pub async fn run(run: Run, mut options: Options) -> Result {
-    if Box::pin(round(&run, &options)).await? {
+    let mut next = Box::pin(round(&run, &options)).await?;
+    if next.round {
         options.yes = true;
-        Box::pin(round(&run, &options)).await?;
+        next = Box::pin(round(&run, &options)).await?;
     }
-    if options.dry_run || node::pods::local_api_server().is_none() {
-        return Ok(());
-    }
-    Box::pin(rotate::follow_encryption(&run, options.kubeconfig)).await
+    if next.encryption { Box::pin(rotate::follow_encryption(&run, options.kubeconfig)).await } else { Ok(()) }
 }
 
-/// Says whether a second round can follow at once.
-async fn round(run: &Run, options: &Options) -> Result<bool> {
+/// What can follow a round at once.
+#[derive(Default)]
+struct Next {
+    round: bool,
+    encryption: bool,
+}
+
+async fn round(run: &Run, options: &Options) -> Result<Next> {
     if options.has_file && !KINDS.iter().any(|kind| run.documents.has(*kind)) {
         return Err(Failure::new(format!("the file holds none of {}", KINDS.map(Kind::as_str).join(", "))));
     }
@@ -127,7 +122,7 @@ async fn round(run: &Run, options: &Options) -> Result<bool> {
     preflight.run(vec![Check::IsPrivilegedUser], work.node.findings.clone()).await?;
     if options.dry_run {
         context.say("[dryrun] Nothing was changed");
-        return Ok(false);
+        return Ok(Next::default());
     }
     if !actions.is_empty() && !options.yes && !live.confirm("[reconfigure] Are you sure you want to proceed?").await? {
         return Err(Failure::new("nothing was changed, as the answer was not yes").line("--yes goes on without asking"));
@@ -146,7 +141,7 @@ async fn round(run: &Run, options: &Options) -> Result<bool> {
                 context.program
             ));
         }
-        return Ok(goes_on);
+        return Ok(Next { round: goes_on, encryption: work.encrypts });
     }
     context.say(match (actions.is_empty(), work.config_maps.is_empty()) {
         (true, _) => "[reconfigure] This node has the cluster's configuration already".to_owned(),
@@ -156,7 +151,7 @@ async fn round(run: &Run, options: &Options) -> Result<bool> {
             context.program
         ),
     });
-    Ok(false)
+    Ok(Next { round: false, encryption: work.encrypts })
 }
 
 impl Work {
@@ -210,7 +205,7 @@ impl Work {
         }
         let encrypts = rotate::is_encryption_due(live, &extras.encryption).await?;
         if encrypts {
-            rotate::refuse_self_hosted().map_err(|failure| failure.line("nothing was changed"))?;
+            rotate::refuse_self_hosted().map_err(Failure::nothing_changed)?;
         }
         Ok(Self {
             node: NodePlan::checked(live, configuration(&wanted), scope).await?,

@@ -54,21 +54,21 @@ pub struct Options {
 
 /// Restores a snapshot. Killed at any point, it finishes when run again.
 pub async fn run(run: Run, file: &str, options: Options) -> Result {
-    let fetched = Box::pin(fetch(file, options.identity.as_deref())).await.map_err(untouched)?;
+    let fetched = Box::pin(fetch(file, options.identity.as_deref())).await.map_err(Failure::nothing_changed)?;
     let snapshot = &fetched.snapshot;
     run.report.say(&format!("[restore] Verified {}, from {:.0}", fetched.name, snapshot.created()));
-    let mut restore = Restore::plan(&run, snapshot, &options).await.map_err(untouched)?;
+    let mut restore = Restore::plan(&run, snapshot, &options).await.map_err(Failure::nothing_changed)?;
     restore.describe()?;
     if options.dry_run {
         return Ok(());
     } else if !options.yes && !run.report.confirm("[restore] Are you sure you want to proceed?") {
-        return Err(untouched(Failure::new("the restore was not confirmed")));
+        return Err(Failure::new("the restore was not confirmed").nothing_changed());
     }
     // Take the lock only after the prompt, since holding it blocks the agent.
     let _lock = run.lock()?;
-    restore.recheck(!options.yes).await.map_err(untouched)?;
+    restore.recheck(!options.yes).await.map_err(Failure::nothing_changed)?;
     if let Some(host) = &mut restore.new_host {
-        host.check().await.map_err(untouched)?;
+        host.check().await.map_err(Failure::nothing_changed)?;
     }
     restore.replace_data(&options.tool).await?;
     restore.start().await?;
@@ -182,14 +182,16 @@ impl<'a> Restore<'a> {
     async fn replace_data(&mut self, tool: &Tool) -> Result {
         let runtime = Runtime::connect(&self.context.node.cri_socket).await?;
         if !kubelet::is_managed()? {
-            return Err(untouched(Failure::new("a restore has to stop the kubelet, and it is no systemd unit here")));
+            return Err(
+                Failure::new("a restore has to stop the kubelet, and it is no systemd unit here").nothing_changed()
+            );
         }
         let was_active = systemd::state(kubelet::UNIT)?.is_active();
         // Its containers go on running.
         systemd::stop(kubelet::UNIT)?;
         let staged = match data::stage(self.snapshot, &self.etcd, tool, &runtime, &*self.context.report).await {
             Ok(staged) => staged,
-            Err(failure) => return was_active.then(kubelet::restart).transpose().and(Err(untouched(failure))),
+            Err(failure) => return was_active.then(kubelet::restart).transpose().and(Err(failure.nothing_changed())),
         };
 
         self.record.restored = None;
@@ -251,10 +253,6 @@ impl<'a> Restore<'a> {
         kubelet::restart()?;
         control_plane::wait_for(&self.context, &Component::KUBERNETES).await
     }
-}
-
-fn untouched(failure: Failure) -> Failure {
-    failure.line("nothing was changed")
 }
 
 #[cfg(test)]

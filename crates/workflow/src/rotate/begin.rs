@@ -26,7 +26,9 @@ pub async fn steer(live: &Live, stored: &Rotation, options: &Options) -> Result<
                     .line("run the command without --abort to finish")
             })?;
         }
-        Some(what) if !stored.is_active() => return begin(live, stored, what, options).await.map_err(untouched),
+        Some(what) if !stored.is_active() => {
+            return begin(live, stored, what, options).await.map_err(Failure::nothing_changed);
+        }
         Some(What::One(key)) if stored.has(key) => {}
         Some(what) if keys(live, what)?.is_subset(&stored.keys) => {}
         Some(_) => {
@@ -118,8 +120,4 @@ fn cuts_off(old: &KeySet) -> Option<&'static str> {
     let line = "The old CA's path length forbids cross-signing: clients that have read only that CA fail from round 2 on, \
                 until they restart";
     old.authority(Key::Ca).is_ok_and(|ca| !ca.certificate().may_sign_cas()).then_some(line)
-}
-
-fn untouched(failure: Failure) -> Failure {
-    failure.line("nothing was changed")
 }

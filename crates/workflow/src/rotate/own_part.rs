@@ -13,25 +13,16 @@ use host::cri::Runtime;
 use jiff::Timestamp;
 use node::{
     Failure, Result,
-    engine::{HostFiles, NewFile, Observed, Plan, Policy, Service},
+    engine::{HostFiles, NewFile, Service},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::{
     journal::Journal,
     live::{Live, apply::Scope},
 };
 
-const SCOPE: Scope = Scope {
-    tag: "[rotate]",
-    command: "rotate",
-    again: "rotate",
-    services: &Service::ALL,
-    etcd: true,
-    forced: false,
-    backs_up: false,
-    policy: Policy { upgrades: false, renews: false, discards_edits: false },
-};
+const SCOPE: Scope = Scope::new("[rotate]", "rotate");
 
 /// This control plane's present keys. Fails if it cannot take part.
 pub fn check(live: &Live, rotation: &Rotation) -> Result<KeySet> {
@@ -112,7 +103,8 @@ async fn control_plane(live: &Live, rotation: &Rotation) -> Result {
     let changes = Changes::new(&HostFiles, rotation).of_control_plane(cluster, &keys, Timestamp::now())?;
     // At other stages, unchanged files prove nothing: a run may have been killed before its restarts.
     if rotation.stage != Stage::Refresh || !changes.files.is_empty() {
-        apply(live, changes.files, |observed| files::restarts(cluster, rotation, &keys, observed)).await?;
+        live.replace_files(changes.files, |observed| files::restarts(cluster, rotation, &keys, observed), SCOPE)
+            .await?;
     }
     files::leftovers(cluster, rotation, &keys).iter().try_for_each(|path| Ok(host::files::remove(path).map(drop)?))
 }
@@ -125,13 +117,7 @@ async fn kubelet_files(live: &Live, rotation: &Rotation) -> Result<Vec<NewFile>>
 
 /// A restart also empties the kubelet's cache of tokens, so that it refreshes every projected volume.
 async fn restart_kubelet(live: &Live, files: Vec<NewFile>) -> Result {
-    apply(live, files, |observed| vec![(Service::Kubelet, observed.document(Service::Kubelet).clone())]).await
-}
-
-async fn apply(live: &Live, files: Vec<NewFile>, restarts: impl Fn(&Observed) -> Vec<(Service, Value)>) -> Result {
-    let configuration = live.as_stored();
-    let observed = live.observe(&configuration).await?;
-    Box::pin(live.apply(&Plan::for_files(&observed, files, restarts(&observed)), &configuration, SCOPE)).await
+    live.restart_with(files, &[Service::Kubelet], SCOPE).await
 }
 
 async fn await_volumes(live: &Live, rotation: &Rotation) -> Result {

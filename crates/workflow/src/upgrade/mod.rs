@@ -23,14 +23,11 @@ pub use plan::{ComponentVersion, UpgradePlan, plan};
 
 /// The scope of the phase `kubelet-config`.
 const KUBELET: Scope = Scope {
-    tag: "[upgrade/kubelet-config]",
-    command: "upgrade",
     again: "upgrade node",
     services: &[Service::Kubelet],
     etcd: false,
-    forced: false,
-    backs_up: true,
     policy: Policy { upgrades: true, renews: false, discards_edits: false },
+    ..Scope::new("[upgrade/kubelet-config]", "upgrade")
 };
 
 /// The two commands that change a node.

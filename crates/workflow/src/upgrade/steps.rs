@@ -3,10 +3,9 @@
 use cluster::ObjectRef;
 use config::gates;
 use host::files;
-use node::Result;
+use node::{Result, engine::Service};
 use render::{
     ComponentConfig,
-    kubeconfig::Kubeconfig,
     objects::{self, CRI_SOCKET_ANNOTATION},
     paths,
 };
@@ -14,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Upgrade, checks};
 use crate::{
-    live::{kubelet, servers::same_release},
+    live::{kubeconfig, kubelet, servers::same_release},
     steps::{agent, preflight::Preflight},
 };
 
@@ -103,13 +102,10 @@ pub async fn kubeconfig(upgrade: &mut Upgrade) -> Result {
     // Change only a kubeconfig that points at the endpoint. Any other server, such as a balancer, is deliberate.
     let moves = cluster.feature_gate(gates::CONTROL_PLANE_KUBELET_LOCAL_MODE)
         && endpoint != local
-        && Kubeconfig::parse(&files::read(paths::KUBELET_CONF)?)?.server() == endpoint;
+        && kubeconfig::server(paths::KUBELET_CONF)? == endpoint;
     if moves && !live.context.only_would("point kubelet.conf at this node's API server, and restart the kubelet") {
-        node::kubelet::edit_kubeconfig(|kubeconfig| {
-            kubeconfig.set_server(&local);
-            Ok(())
-        })?;
-        kubelet::restart(live).await?;
+        let moved = kubeconfig::edited(paths::KUBELET_CONF, |kubeconfig| kubeconfig.set_server(&local))?;
+        live.restart_with(vec![moved], &[Service::Kubelet], super::KUBELET).await?;
     }
     live.context.say("[upgrade/kubeconfig] The kubeconfig files for this node were successfully upgraded!");
     Ok(())

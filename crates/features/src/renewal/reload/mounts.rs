@@ -61,7 +61,7 @@ impl StaleMount {
     }
 
     /// Stops the container, and returns once the kubelet runs another in its place.
-    pub async fn restart(&self, restarter: &Restarter<'_>, lease: &DisruptionLease<'_>) -> Result {
+    pub(super) async fn restart(&self, restarter: &Restarter<'_>, lease: &DisruptionLease<'_>) -> Result {
         let Restarter { node, timeout, report, .. } = *restarter;
         lease.confirm().await?;
         let (old, runtime) = (&self.container, Runtime::connect(&node.cri_socket).await?);

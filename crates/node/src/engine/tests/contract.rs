@@ -1,8 +1,8 @@
-//! The fake disk behaves as a real one does.
+//! The fake node and its disk behave as real ones do.
 
 use std::{fs, time::SystemTime};
 
-use super::fake::Fake;
+use super::{env_contract, fake::Fake, run, simulation};
 use crate::engine::{Files, HostFiles};
 
 fn holds_the_contract(files: &dyn Files, directory: &str) {
@@ -31,6 +31,11 @@ fn holds_the_contract(files: &dyn Files, directory: &str) {
 #[test]
 fn the_fake_disk() {
     holds_the_contract(&Fake::default(), "/somewhere");
+}
+
+#[test]
+fn the_fake_node() {
+    run(env_contract::holds(&simulation::healthy_node()));
 }
 
 #[test]

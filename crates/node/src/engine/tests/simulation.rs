@@ -177,6 +177,10 @@ impl Command {
     }
 }
 
+pub fn healthy_node() -> Fake {
+    RECONFIGURE.node(false)
+}
+
 fn add_flag(pod: &mut Value, flag: &str) {
     pod["spec"]["containers"][0]["command"].as_array_mut().unwrap().push(flag.into());
 }
@@ -271,5 +275,34 @@ fn files_that_belong_together_are_never_left_half_written() {
         check_ready(&fake);
         run(replace(&fake)).unwrap();
         assert!(paths.iter().all(|path| fake.text(path).unwrap() == "1 new") && fake.0.borrow().violations.is_empty());
+    }
+}
+
+#[test]
+fn a_kubelet_never_runs_on_with_a_file_that_was_replaced() {
+    const KUBECONFIG: &str = "/etc/kubernetes/kubelet.conf";
+    let node = healthy_node();
+    node.put(KUBECONFIG, "old");
+    node.0.borrow_mut().steps = 0;
+    let replace = async |fake: &Fake, services: &[Service]| {
+        let (observed, file) =
+            (observe(fake).await?, NewFile { path: KUBECONFIG.into(), content: "new".into(), mode: 0 });
+        let restarts = services.iter().map(|service| (*service, observed.document(*service).clone()));
+        apply(fake, &Plan::for_files(&observed, vec![file], restarts.collect())).await
+    };
+    let (unread, clean) = (node.clone(), node.clone());
+    run(replace(&unread, &[])).unwrap();
+    assert_eq!(unread.text(KUBECONFIG).unwrap(), "new", "a file that needs no restart is written too");
+    run(replace(&clean, &[Service::Kubelet])).unwrap();
+    let steps = clean.0.borrow().steps;
+    for (step, fault) in (1..=steps).flat_map(|step| FAULTS.map(|fault| (step, fault))) {
+        let fake = node.clone();
+        fake.0.borrow_mut().faults.insert(step, fault);
+        run(replace(&fake, &[Service::Kubelet])).ok();
+        fake.settle();
+        run(recover(&fake)).unwrap();
+        let (is_new, world) = (fake.text(KUBECONFIG).unwrap() == "new", fake.0.borrow());
+        let is_read = world.running[&Service::Kubelet].instance.started > world.disk[KUBECONFIG].changed;
+        assert!(is_read || !is_new, "{fault:?} at step {step}");
     }
 }

@@ -1,0 +1,109 @@
+//! What the simulation assumes of a node. The fake node is held to it here, and a real one by the tests in `e2e`.
+
+use render::pods::Component;
+use serde_json::Value;
+
+use super::{CredentialChange, Env, Instance, Renewable, Service, observe, pods};
+
+const SCHEDULER: Service = Service::Pod(Component::Scheduler);
+
+/// `env` is a cluster's only control plane, with a stacked etcd. It is healthy before and afterwards.
+pub async fn holds(env: &impl Env) {
+    for service in [Service::Kubelet, Service::ETCD, Service::API_SERVER, SCHEDULER] {
+        let instance = running(env, service).await;
+        assert!(instance.started <= env.now(), "{service} starts in the future");
+        assert_eq!(running(env, service).await, instance);
+    }
+    a_stop_leaves_a_stand_in_and_a_start_gives_a_new_instance(env).await;
+    a_broken_document_fails_to_start_and_can_be_put_back(env).await;
+    reviving_restarts_the_kubelet_and_only_pods_that_are_down(env).await;
+    a_lone_etcd_member_may_stop_and_then_has_no_version(env).await;
+    credentials_change_as_they_are_told(env);
+}
+
+async fn a_stop_leaves_a_stand_in_and_a_start_gives_a_new_instance(env: &impl Env) {
+    let (old, pod) = (running(env, SCHEDULER).await, document(env, SCHEDULER).await);
+    env.stop(Component::Scheduler).await.unwrap();
+    assert_eq!(env.instance(SCHEDULER).await, None);
+    let observed = observe(env).await.unwrap();
+    assert!(observed.services[&SCHEDULER].is_stand_in && *observed.document(SCHEDULER) == pod);
+
+    start(env, SCHEDULER, &pod).await.unwrap();
+    let (new, file) = (running(env, SCHEDULER).await, env.files().read(&SCHEDULER.path()).unwrap().unwrap());
+    assert!(new.id != old.id && old.started < file.changed && file.changed < new.started);
+    assert!(!observe(env).await.unwrap().services[&SCHEDULER].is_stand_in);
+}
+
+async fn a_broken_document_fails_to_start_and_can_be_put_back(env: &impl Env) {
+    let pod = document(env, SCHEDULER).await;
+    let mut broken = pod.clone();
+    broken["spec"]["containers"][0]["command"].as_array_mut().unwrap().push("--broken".into());
+    for (next, works) in [(&broken, false), (&pod, true)] {
+        env.stop(Component::Scheduler).await.unwrap();
+        assert_eq!(start(env, SCHEDULER, next).await.is_ok(), works);
+        assert_eq!((env.instance(SCHEDULER).await.is_some(), &document(env, SCHEDULER).await), (works, next));
+    }
+}
+
+async fn reviving_restarts_the_kubelet_and_only_pods_that_are_down(env: &impl Env) {
+    let (kubelet, scheduler) = (running(env, Service::Kubelet).await, running(env, SCHEDULER).await);
+    env.revive(SCHEDULER).await.unwrap();
+    env.revive(Service::Kubelet).await.unwrap();
+    assert_ne!(running(env, Service::Kubelet).await, kubelet);
+    assert_eq!(running(env, SCHEDULER).await, scheduler, "pods outlive their kubelet");
+
+    env.stop(Component::Scheduler).await.unwrap();
+    env.revive(SCHEDULER).await.unwrap();
+    assert_ne!(running(env, SCHEDULER).await, scheduler);
+}
+
+async fn a_lone_etcd_member_may_stop_and_then_has_no_version(env: &impl Env) {
+    let (etcd, server) = (document(env, Service::ETCD).await, document(env, Service::API_SERVER).await);
+    let series = async || env.etcd_cluster_version().await.map(|version| version.series());
+    let expected = pods::tagged_version(pods::image(&etcd)).unwrap().series();
+    assert_eq!(series().await, Some(expected));
+
+    env.check_etcd_may_stop().await.unwrap();
+    env.stop(Component::ApiServer).await.unwrap();
+    env.stop(Component::Etcd).await.unwrap();
+    assert_eq!(series().await, None);
+    // A rollback asks again while the member is down.
+    env.check_etcd_may_stop().await.unwrap();
+
+    start(env, Service::ETCD, &etcd).await.unwrap();
+    start(env, Service::API_SERVER, &server).await.unwrap();
+    assert_eq!(series().await, Some(expected));
+}
+
+fn credentials_change_as_they_are_told(env: &impl Env) {
+    let leaf = |name| Renewable::all().into_iter().find(|leaf| leaf.name() == name).unwrap();
+    let (pair, kubeconfig) = (leaf("etcd-healthcheck-client"), leaf("scheduler.conf"));
+    let contents = |leaf| env.files_of(leaf).into_iter().map(|path| env.files().read(&path).unwrap().unwrap().content);
+    let server = |leaf| env.credential(leaf).unwrap().unwrap().server;
+    let url = server(kubeconfig).unwrap();
+    for (leaf, files) in [(pair, 2), (kubeconfig, 1)] {
+        let before = Vec::from_iter(contents(leaf));
+        env.change(&CredentialChange::Renew(leaf)).unwrap();
+        assert_eq!(contents(leaf).zip(before).filter(|(new, old)| new != old).count(), files);
+        let renewed = env.credential(leaf).unwrap().unwrap();
+        assert!(!renewed.external && renewed.sans == Ok(None));
+    }
+    assert_eq!((server(pair), server(kubeconfig)), (None, Some(url.clone())));
+    for next in ["https://192.0.2.1:6443".to_owned(), url] {
+        env.change(&CredentialChange::Server(kubeconfig, next.clone())).unwrap();
+        assert_eq!(server(kubeconfig), Some(next));
+    }
+}
+
+async fn running(env: &impl Env, service: Service) -> Instance {
+    env.instance(service).await.unwrap_or_else(|| panic!("{service} is down"))
+}
+
+async fn document(env: &impl Env, service: Service) -> Value {
+    observe(env).await.unwrap().document(service).clone()
+}
+
+async fn start(env: &impl Env, service: Service, document: &Value) -> Result<(), String> {
+    let write = || env.files().write(&service.path(), document.to_string().as_bytes(), 0o600);
+    env.start(service, &write).await.map_err(|failure| failure.to_string())
+}

@@ -165,7 +165,8 @@ fn a_cluster_of_kubeadms_is_adopted_and_what_fails_is_rolled_back() {
     refused.failure("the Pod default/web-");
     refused.failure("budget keep-web");
     assert_eq!(kubelets(cp), format!("v{CURRENT} v{PREVIOUS} "));
-    cp.kubectl("delete -f /root/shop.json");
+    // Pods that are still ending could use up the short drainTimeout.
+    cp.kubectl("delete --cascade=foreground -f /root/shop.json");
     desk.fleet("apply --yes").failure("the old kubelet was put back, and its Node is Ready");
     assert_eq!(kubelets(cp), format!("v{CURRENT} v{PREVIOUS} "));
     publish(CURRENT, 2, &real(CURRENT));

@@ -205,11 +205,14 @@ impl Bench {
         }
         await_ready(first, &["cp-1", "cp-2", "cp-3"]);
         // In its first three minutes the agent asks etcd's members every 2 s whether the cluster has been restored.
-        sleep(secs(180 - SETTLE));
+        let first_minutes = secs(180 - SETTLE);
+        sleep(first_minutes);
         self.at_rest(first, "");
         first.run("kubewright selfhosting pivot --store-certs-in-secrets --yes");
         let proved = "kubewright selfhosting status -o json | jq -e 'all(.components[]; .checkpointOf == .pod)'";
         eventually("the checkpoints", secs(120), || first.try_run(proved).ok());
+        // A pivot may restart the agent.
+        sleep(first_minutes);
         self.at_rest(first, ", self-hosted");
     }
 

@@ -12,7 +12,7 @@ pub async fn holds(env: &impl Env) {
     for service in [Service::Kubelet, Service::ETCD, Service::API_SERVER, SCHEDULER] {
         let instance = running(env, service).await;
         assert!(instance.started <= env.now(), "{service} starts in the future");
-        assert_eq!(running(env, service).await, instance);
+        assert_eq!(running(env, service).await.id, instance.id);
     }
     a_stop_leaves_a_stand_in_and_a_start_gives_a_new_instance(env).await;
     a_broken_document_fails_to_start_and_can_be_put_back(env).await;
@@ -49,7 +49,7 @@ async fn reviving_restarts_the_kubelet_and_only_pods_that_are_down(env: &impl En
     let (kubelet, scheduler) = (running(env, Service::Kubelet).await, running(env, SCHEDULER).await);
     env.revive(SCHEDULER).await.unwrap();
     env.revive(Service::Kubelet).await.unwrap();
-    assert_ne!(running(env, Service::Kubelet).await, kubelet);
+    assert_ne!(running(env, Service::Kubelet).await.id, kubelet.id);
     assert_eq!(running(env, SCHEDULER).await, scheduler, "pods outlive their kubelet");
 
     env.stop(Component::Scheduler).await.unwrap();

@@ -1,8 +1,11 @@
 //! Starting the kubelet, and knowing that it works.
 
+mod flags;
+
 use std::{path::Path, time::Duration};
 
 use cluster::{Access, Api, Deadline, ObjectRef};
+pub use flags::{USER_FLAGS, flag, node_ips, words};
 use host::{files, systemd};
 use jiff::Timestamp;
 use render::{
@@ -18,8 +21,6 @@ use crate::{Failure, Report, Result, logs};
 
 /// The kubelet's systemd unit.
 pub const UNIT: &str = "kubelet";
-/// What the packages' unit reads besides the files that we write.
-pub const USER_FLAGS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
 /// Asking systemd starts a process, so the unit is checked less often than other things are polled.
 const UNIT_CHECK_EVERY: Duration = Duration::from_millis(500);
 
@@ -53,20 +54,6 @@ pub fn is_current(kubeconfig: &str) -> Result<bool> {
 pub fn config() -> Result<Value> {
     let parsed = config::yaml::from_slice(&files::read(KUBELET_CONFIG)?);
     parsed.map_err(|error| Failure::new(format!("{KUBELET_CONFIG}: {error}")))
-}
-
-/// The last value that the kubelet's environment files give to `--name`.
-pub fn flag(name: &str) -> Option<String> {
-    let texts = [KUBELET_FLAGS_ENV].into_iter().chain(USER_FLAGS).flat_map(files::read);
-    let text = Vec::from_iter(texts.map(|bytes| String::from_utf8_lossy(&bytes).into_owned())).join("\n");
-    let lines = text.lines().filter(|line| !line.trim_start().starts_with('#'));
-    let (_, rest) = lines.filter_map(|line| line.rsplit_once(&format!("--{name}"))).next_back()?;
-    rest.trim_start_matches(['=', ' ']).split([' ', '"', '\'']).next().map(str::to_owned)
-}
-
-/// The addresses that the kubelet is given with `--node-ip`.
-pub fn node_ips() -> Vec<std::net::IpAddr> {
-    flag("node-ip").unwrap_or_default().split(',').filter_map(|address| address.parse().ok()).collect()
 }
 
 /// Changes `kubelet.conf`. The kubelet reads it when it next starts.

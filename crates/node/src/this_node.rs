@@ -5,7 +5,7 @@ use pki::Certificate;
 use render::{
     Node,
     kubeconfig::{Kubeconfig, Source},
-    paths::{self, KUBELET_CONF, KUBELET_FLAGS_ENV},
+    paths::{self, KUBELET_CONF},
 };
 
 use crate::{Failure, Result};
@@ -52,11 +52,9 @@ pub fn kubelet_certificate() -> Result<Certificate> {
 }
 
 fn cri_socket() -> Result<String> {
-    let flags = String::from_utf8_lossy(&files::read_optional(KUBELET_FLAGS_ENV)?.unwrap_or_default()).into_owned();
-    let flag =
-        flags.split([' ', '"']).filter_map(|word| word.strip_prefix("--container-runtime-endpoint=")).next_back();
+    let flag = crate::kubelet::flag("container-runtime-endpoint");
     let config = crate::kubelet::config().unwrap_or_default();
-    match flag.or(config["containerRuntimeEndpoint"].as_str()).filter(|socket| !socket.is_empty()) {
+    match flag.as_deref().or(config["containerRuntimeEndpoint"].as_str()).filter(|socket| !socket.is_empty()) {
         Some(socket) => Ok(socket.to_owned()),
         None => Ok(host::cri::detect_endpoint()?),
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use host::{files, mounts::space};
+use host::mounts::space;
 use node::{Failure, Result, etcd::Directories, manifest::Manifest};
 use serde_json::Value;
 
@@ -35,7 +35,7 @@ pub fn shortfall(path: &Path, size: u64, spare: Spare) -> Result<u64> {
     }
     if spare == Spare::EtcdAndKubelet {
         // Images may lie on this disk even if the kubelet's directory does not.
-        reserve += eviction_threshold(&kubelet_settings()?, disk.capacity);
+        reserve += eviction_threshold(&kubelet_settings(), disk.capacity);
     }
     Ok(size.saturating_add(reserve).saturating_sub(disk.available))
 }
@@ -55,22 +55,16 @@ pub(super) fn too_full(path: &Path, size: u64, missing: u64) -> Failure {
 }
 
 /// The kubelet's configuration, with any `--eviction-hard` of its unit's environment files laid over it.
-fn kubelet_settings() -> Result<Value> {
+fn kubelet_settings() -> Value {
     let mut settings = node::kubelet::config().ok().filter(Value::is_object).unwrap_or_default();
-    for file in [render::paths::KUBELET_FLAGS_ENV, "/etc/default/kubelet", "/etc/sysconfig/kubelet"] {
-        if let Some(signals) = eviction_flag(&String::from_utf8_lossy(&files::read_optional(file)?.unwrap_or_default()))
-        {
-            settings["evictionHard"] = signals;
-        }
+    if let Some(flag) = node::kubelet::flag("eviction-hard") {
+        settings["evictionHard"] = eviction_signals(&flag);
     }
-    Ok(settings)
+    settings
 }
 
-fn eviction_flag(environment: &str) -> Option<Value> {
-    let words = environment.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace);
-    let (_, signals) = words.filter_map(|word| word.split_once("--eviction-hard=")).next_back()?;
-    let pairs = signals.trim_matches(['"', '\'', '\\']).split(',').filter_map(|signal| signal.split_once('<'));
-    Some(Value::Object(pairs.map(|(signal, threshold)| (signal.to_owned(), threshold.into())).collect()))
+fn eviction_signals(flag: &str) -> Value {
+    flag.split(',').filter_map(|signal| signal.split_once('<')).collect()
 }
 
 /// The free space below which the kubelet evicts pods.
@@ -130,16 +124,9 @@ mod tests {
     }
 
     #[test]
-    fn the_kubelets_flag_is_read_from_an_environment_file() {
-        for (text, expected) in [
-            (
-                "A=\"--eviction-hard=memory.available<1Gi,nodefs.available<5%\"",
-                Some(json!({"memory.available": "1Gi", "nodefs.available": "5%"})),
-            ),
-            ("A=--v=1 --eviction-hard= --b", Some(json!({}))),
-            ("# --eviction-hard=\nA=--v=1", None),
-        ] {
-            assert_eq!(eviction_flag(text), expected, "{text}");
-        }
+    fn the_kubelets_flag_becomes_its_setting() {
+        let signals = eviction_signals("memory.available<1Gi,nodefs.available<5%");
+        assert_eq!(signals, json!({"memory.available": "1Gi", "nodefs.available": "5%"}));
+        assert_eq!(eviction_signals(""), json!({}));
     }
 }

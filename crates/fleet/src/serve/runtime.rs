@@ -93,8 +93,7 @@ async fn check(settings: &Settings) -> Result {
 }
 
 fn uses_cgroupfs(settings: &Settings) -> bool {
-    let mut flags = node::kubelet::USER_FLAGS.into_iter().flat_map(files::read);
-    settings.uses_cgroupfs || flags.any(|text| String::from_utf8_lossy(&text).contains("--cgroup-driver=cgroupfs"))
+    settings.uses_cgroupfs || node::kubelet::flag("cgroup-driver").is_some_and(|driver| driver == "cgroupfs")
 }
 
 /// Whether a configuration does no more than turn CRI off, as that of Docker's package.

@@ -37,10 +37,15 @@ pub fn words(container: &Value) -> impl DoubleEndedIterator<Item = &str> {
     ["command", "args"].into_iter().filter_map(|field| container[field].as_array()).flatten().filter_map(Value::as_str)
 }
 
-/// A container's flags as names and values, in order, and in any spelling that the components accept: one dash or two,
-/// an underscore for a dash, and the value as the next word. A flag with no value is `true`.
+/// A container's flags, as [`parse_flags`] reads them.
 pub fn flags(container: &Value) -> impl Iterator<Item = (String, &str)> {
-    let mut words = words(container).peekable();
+    parse_flags(words(container))
+}
+
+/// A command line's flags as names and values, in order, and in any spelling that the components accept: one dash or
+/// two, an underscore for a dash, and the value as the next word. A flag with no value is `true`.
+pub fn parse_flags<'a>(words: impl Iterator<Item = &'a str>) -> impl Iterator<Item = (String, &'a str)> {
+    let mut words = words.peekable();
     std::iter::from_fn(move || {
         let flag = words.find(|word| word.starts_with('-'))?.trim_start_matches('-');
         let next_word = || (flag, words.next_if(|next| !next.starts_with('-')).unwrap_or("true"));

@@ -246,10 +246,7 @@ fn setting(subject: Subject) -> Result<Option<(String, String)>> {
         },
         Kubelet(name, field, default) => {
             let written = node::kubelet::config()?.pointer(field).map_or(default.to_owned(), text);
-            // A flag with no value is true.
-            let given = node::kubelet::flag(name)
-                .map(|it| if it.is_empty() || it.starts_with("--") { "true".into() } else { it });
-            Some(given.map_or_else(
+            Some(node::kubelet::flag(name).map_or_else(
                 || (format!("the kubelet's {}", field.trim_start_matches('/').replace('/', ".")), written),
                 |value| (format!("the kubelet's --{name}"), value),
             ))

@@ -58,7 +58,10 @@ pub fn cgroup_driver(runtime: &RuntimeStatus) -> Result<Vec<Finding>> {
         return Ok(Vec::new());
     };
     let (arguments, config) = (String::from_utf8_lossy(&arguments), kubelet::config()?);
-    let flag = arguments.split('\0').filter_map(|word| word.strip_prefix("--cgroup-driver=")).next_back();
+    let flag = render::pods::parse_flags(arguments.split('\0'))
+        .filter(|(name, _)| name == "cgroup-driver")
+        .last()
+        .map(|(_, value)| value);
     let ours = flag.or(config["cgroupDriver"].as_str()).unwrap_or("cgroupfs");
     let place = if flag.is_some() {
         "--cgroup-driver".to_owned()

@@ -47,7 +47,8 @@ pub fn removed_flags(cluster: &ClusterConfiguration) -> Result<Vec<Finding>> {
         let text = read_text(file)?;
         let text = if file == paths::KUBELET_FLAGS_ENV { next_flags(cluster, &text) } else { text };
         let fix = format!("take it out of {file}");
-        findings.extend(steps::preflight::removed_flags("kubelet", &cluster.kubernetes_version, words(&text), &fix));
+        let (version, words) = (&cluster.kubernetes_version, node::kubelet::words(&text));
+        findings.extend(steps::preflight::removed_flags("kubelet", version, words.iter().map(String::as_str), &fix));
     }
     Ok(findings)
 }
@@ -55,14 +56,6 @@ pub fn removed_flags(cluster: &ClusterConfiguration) -> Result<Vec<Finding>> {
 fn read_text(file: &str) -> Result<String> {
     String::from_utf8(files::read_optional(file)?.unwrap_or_default())
         .map_err(|_| Failure::new(format!("{file} is not text")))
-}
-
-/// The words in the values of a systemd environment file.
-fn words(text: &str) -> impl Iterator<Item = &str> {
-    let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']));
-    let values =
-        lines.map(|line| line.split_once('=').filter(|(name, _)| !name.contains('-')).map_or(line, |(_, value)| value));
-    values.flat_map(|value| value.split([' ', '\t', '"', '\'', '\\']))
 }
 
 /// `kubeadm-flags.env` without the flags that earlier releases wrote there and the cluster's does not.
@@ -111,14 +104,5 @@ mod tests {
             let cluster = ClusterConfiguration::from_stored(&text).unwrap();
             assert_eq!(next_flags(&cluster, &format!("A=\"{flags}\"\n")), format!("A=\"{left}\"\n"));
         }
-    }
-
-    #[test]
-    fn flags_are_found_in_any_quoting_and_not_in_comments() {
-        let text = "# A=--old\nA=--a=1 --b\nB=\"--c 'x' \\\n  --d=2\"\n";
-        assert_eq!(
-            words(text).filter(|word| word.starts_with('-')).collect::<Vec<_>>(),
-            ["--a=1", "--b", "--c", "--d=2"]
-        );
     }
 }

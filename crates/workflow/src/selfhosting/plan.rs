@@ -11,7 +11,7 @@ use node::{
     self_hosted::{Record, content},
 };
 use render::{
-    pods::Component,
+    pods::{Component, parse_flags},
     selfhosting::{self, Origin, SECRET_VOLUME, command_line, copied_volumes, missing, name, uses_secret},
 };
 use serde_json::Value;
@@ -145,12 +145,11 @@ fn check_endpoint(own: &Manifest, hosted: &Manifest) -> Option<String> {
 
 fn differences(component: Component, own: &Value, hosted: &Value) -> Vec<String> {
     // Flags by their names only, as a value may be a secret.
-    let [own_words, hosted_words] = [own, hosted].map(|spec| command_line(component, spec).collect::<BTreeSet<_>>());
-    let mut changed: BTreeSet<_> =
-        own_words.symmetric_difference(&hosted_words).filter_map(|word| word.split('=').next()).collect();
-    changed.extend((own["containers"][0]["image"] != hosted["containers"][0]["image"]).then_some("its image"));
+    let [ours, theirs] = [own, hosted].map(|spec| BTreeSet::from_iter(parse_flags(command_line(component, spec))));
+    let mut changed = BTreeSet::from_iter(ours.symmetric_difference(&theirs).map(|(name, _)| format!("--{name}")));
+    changed.extend((own["containers"][0]["image"] != hosted["containers"][0]["image"]).then(|| "its image".into()));
     if changed.is_empty() && own != hosted {
-        changed.insert("fields other than its image and flags");
+        changed.insert("fields other than its image and flags".into());
     }
     let changed = Vec::from_iter(changed).join(", ");
     let line = format!("{} differs from this host's static pod in {changed}", selfhosting::name(component));

@@ -1,0 +1,53 @@
+//! The flags that the kubelet gets from its unit's environment files.
+
+use std::net::IpAddr;
+
+use host::files;
+use render::{paths::KUBELET_FLAGS_ENV, pods::parse_flags};
+
+/// What the packages' unit reads besides the files that we write.
+pub const USER_FLAGS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
+
+/// The last value of `--name`.
+pub fn flag(name: &str) -> Option<String> {
+    let texts = [KUBELET_FLAGS_ENV].into_iter().chain(USER_FLAGS).flat_map(files::read);
+    texts.filter_map(|bytes| flag_in(&String::from_utf8_lossy(&bytes), name)).next_back()
+}
+
+/// The addresses that the kubelet is given with `--node-ip`.
+pub fn node_ips() -> Vec<IpAddr> {
+    flag("node-ip").unwrap_or_default().split(',').filter_map(|address| address.parse().ok()).collect()
+}
+
+/// The words in the values of a systemd environment file, without their quotes.
+pub fn words(text: &str) -> Vec<String> {
+    let lines = text.lines().map(str::trim).filter(|line| !line.starts_with(['#', ';']));
+    let values =
+        lines.map(|line| line.split_once('=').filter(|(name, _)| !name.contains('-')).map_or(line, |(_, value)| value));
+    let words = values.flat_map(str::split_whitespace).map(|word| word.replace(['"', '\'', '\\'], ""));
+    words.filter(|word| !word.is_empty()).collect()
+}
+
+fn flag_in(text: &str, name: &str) -> Option<String> {
+    let words = words(text);
+    let values = parse_flags(words.iter().map(String::as_str)).filter(|(flag, _)| flag == name);
+    values.last().map(|(_, value)| value.to_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_flag_is_found_in_any_quoting_and_by_its_whole_name() {
+        for (text, expected) in [
+            ("A=--config=a --b", Some("a")),
+            ("A=\"--config=a --config 'b'\"", Some("b")),
+            ("A=\"--b \\\r\n  --config=\\\"a<1,b<2\\\"\"\r\n", Some("a<1,b<2")),
+            ("A=--config= --b", Some("")),
+            ("A=--config --b", Some("true")),
+            ("A=--config-dir=/etc/kubelet.d", None),
+            ("# A=--config=a\n ; --config=b\nA=--v=1", None),
+        ] {
+            assert_eq!(super::flag_in(text, "config").as_deref(), expected, "{text}");
+        }
+    }
+}

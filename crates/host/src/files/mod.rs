@@ -6,7 +6,7 @@ mod pending;
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub use empty::empty_dir;
@@ -123,6 +123,12 @@ pub fn make_private_dir(path: impl AsRef<Path>) -> Result<()> {
     let path = path.as_ref();
     make_dir(path, 0o700)?;
     set_mode(path, 0o700)
+}
+
+/// Changes an existing file in place, for a container that mounts it and so would not see a new file. It is not atomic.
+pub fn overwrite(path: impl AsRef<Path>, content: &[u8]) -> Result<()> {
+    let write = |file: File| file.write_all_at(content, 0).and_then(|()| file.set_len(content.len() as u64));
+    File::options().write(true).open(&path).and_then(write).at("write", path.as_ref())
 }
 
 /// Gives a file or directory exactly `mode`, whatever it had and whatever the umask is.

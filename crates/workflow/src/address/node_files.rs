@@ -1,5 +1,7 @@
 //! The files of a node that name an address.
 
+use std::path::PathBuf;
+
 use features::agent::Settings;
 use host::{cri::Runtime, files};
 use jiff::Timestamp;
@@ -19,10 +21,15 @@ use super::Moves;
 const STATE_FILES: [&str; 4] = ["journal.json", "agent.json", "balancer.json", "balancer-members.json"];
 const BALANCER_UNIT: &str = "/etc/systemd/system/kubewright-balancer.service";
 
+/// How the kubelet begins the copy of `/etc/hosts` that a pod on the host's network gets.
+const HOSTS_COPY: &str = "# Kubernetes-managed hosts file (host network)";
+
 /// What has yet to change.
 pub struct Changes {
     texts: Vec<(String, String)>,
     certificates: Vec<(&'static Entry, CertSpec)>,
+    /// Pods' copies of `/etc/hosts`, by which kube-proxy and the pod network may find the endpoint.
+    hosts_copies: Vec<(PathBuf, String)>,
 }
 
 impl Changes {
@@ -42,9 +49,17 @@ impl Changes {
             let before = String::from_utf8(bytes).map_err(|_| Failure::new(format!("{path} is not text")))?;
             texts.extend(Some(moves.text(&before)).filter(|after| *after != before).map(|after| (path, after)));
         }
+        let hosts_copy = |pod: PathBuf| {
+            // The pod can write this file, so it may hold anything.
+            let path = pod.join("etc-hosts");
+            let before = String::from_utf8(files::read_limited(&path, 16 << 20).ok()?).ok()?;
+            Some((path, moves.text(&before))).filter(|(_, after)| before.starts_with(HOSTS_COPY) && *after != before)
+        };
+        let pods = files::list(paths::join(paths::KUBELET_DIR, "pods"))?;
         // Old SANs stay for now, as etcd's members know each other by the old addresses until all have been told.
         Ok(Self {
             texts,
+            hosts_copies: pods.into_iter().filter_map(hosts_copy).collect(),
             certificates: with_addresses(|spec| [spec.ip_addresses.clone(), moved(spec, moves)].concat())?,
         })
     }
@@ -52,7 +67,8 @@ impl Changes {
     pub fn describe(&self) -> impl Iterator<Item = String> {
         let certificates =
             self.certificates.iter().map(|(entry, _)| format!("issue the certificate {} again", entry.name));
-        certificates.chain(self.texts.iter().map(|(path, _)| format!("rewrite {path}")))
+        let hosts_copies = self.hosts_copies.first().map(|_| "rewrite the pods' copies of /etc/hosts".to_owned());
+        certificates.chain(self.texts.iter().map(|(path, _)| format!("rewrite {path}"))).chain(hosts_copies)
     }
 
     /// Whether anything changes that a running program has read. The list of API servers corrects itself.
@@ -62,6 +78,11 @@ impl Changes {
 
     pub fn write(&self) -> Result {
         issue(&self.certificates)?;
+        for (path, text) in &self.hosts_copies {
+            // The pod may have ended since.
+            files::overwrite(path, text.as_bytes())
+                .or_else(|error| if error.is_not_found() { Ok(()) } else { Err(error) })?;
+        }
         self.texts.iter().try_for_each(|(path, text)| Ok(files::write(path, text, files::PRIVATE).map(drop)?))
     }
 }

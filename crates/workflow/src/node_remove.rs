@@ -41,29 +41,23 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
     };
     let judge = |outcome| match outcome {
         MemberRemoveOutcome::Removed | MemberRemoveOutcome::NotListed => Ok(()),
-        MemberRemoveOutcome::Last => {
-            Err(Failure::new(format!("{name} is etcd's only voting member")).nothing_changed())
-        }
+        MemberRemoveOutcome::Last => Err(untouched(Failure::new(format!("{name} is etcd's only voting member")))),
         MemberRemoveOutcome::Refused(failure) | MemberRemoveOutcome::Unreachable(failure)
             if options.allow_quorum_loss =>
         {
             report.warn(&format!("[node] The etcd member stays, and {QUORUM_FLAG} lets the rest go on: {failure}"));
             Ok(())
         }
-        MemberRemoveOutcome::Refused(failure) | MemberRemoveOutcome::Unreachable(failure) => {
-            Err(failure.nothing_changed())
-        }
+        MemberRemoveOutcome::Refused(failure) | MemberRemoveOutcome::Unreachable(failure) => Err(untouched(failure)),
     };
-    let had_member = is_other_member(&connection, is_target, name).await.map_err(Failure::nothing_changed)?;
+    let had_member = is_other_member(&connection, is_target, name).await.map_err(untouched)?;
     let mut removable = None;
     if had_member {
         removable = removal.check().await.map(Some).or_else(|outcome| judge(outcome).map(|()| None))?;
     }
 
     let kubeconfig = options.kubeconfig.unwrap_or(paths::ADMIN_CONF);
-    let api = this_cluster(kubeconfig, timeouts.kubernetes_api_call.as_std(), report)
-        .await
-        .map_err(Failure::nothing_changed)?;
+    let api = this_cluster(kubeconfig, timeouts.kubernetes_api_call.as_std(), report).await.map_err(untouched)?;
     if !options.yes {
         let sign = match &removable {
             Some(health) if health.status.is_ok() => Some("etcd member"),
@@ -74,18 +68,17 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
         if let Some(sign) = sign {
             report.warn(&format!("[node] WARNING: {name} is not gone: its {sign} answers"));
             if !report.confirm(&format!("[node] Are you sure you want to remove {name} from the cluster?")) {
-                return Err(Failure::new(format!("the removal of {name} was not confirmed"))
-                    .line(format!("run 'kubewright reset' on {name}, or add --yes"))
-                    .nothing_changed());
+                return Err(untouched(
+                    Failure::new(format!("the removal of {name} was not confirmed"))
+                        .line(format!("run 'kubewright reset' on {name}, or add --yes")),
+                ));
             }
         }
     }
     if removable.is_some() {
         let (holder, timeout) =
             (format!("{} (node remove)", host::net::hostname()), timeouts.upgrade_manifests.as_std());
-        let lease = DisruptionLease::acquire(&api, kubeconfig, &holder, timeout, report)
-            .await
-            .map_err(Failure::nothing_changed)?;
+        let lease = DisruptionLease::acquire(&api, kubeconfig, &holder, timeout, report).await.map_err(untouched)?;
         removal.lease = Some(&lease);
         judge(lease.hold_during(removal.carry_out()).await)?;
     }
@@ -102,6 +95,10 @@ pub async fn run(name: &str, options: Options<'_>, report: &dyn Report) -> Resul
             .line("'kubectl get nodes' and 'kubewright etcd members' list them"));
     }
     Ok(())
+}
+
+fn untouched(failure: Failure) -> Failure {
+    failure.line("nothing was removed")
 }
 
 /// Whether etcd lists such a member. This host's own is an error.

@@ -37,6 +37,13 @@ fn flag_in(text: &str, name: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     #[test]
+    fn flags_are_found_in_any_quoting_and_not_in_comments() {
+        let mut words = super::words("# A=--old\nA=--a=1 --b\nB=\"--c 'x' \\\n  --d=2\"\n");
+        words.retain(|word| word.starts_with('-'));
+        assert_eq!(words, ["--a=1", "--b", "--c", "--d=2"]);
+    }
+
+    #[test]
     fn a_flag_is_found_in_any_quoting_and_by_its_whole_name() {
         for (text, expected) in [
             ("A=--config=a --b", Some("a")),

@@ -42,27 +42,26 @@ pub fn node(
 ) -> Result<render::Node> {
     let directory = patches.map(|patches| patches.directory.as_str()).filter(|directory| !directory.is_empty());
     let patches = directory.map(|directory| read_patches(directory, report)).transpose()?.unwrap_or_default();
-    Ok(render::Node::new(registration, api_endpoint, patches, host()?))
+    Ok(render::Node::new(registration, api_endpoint, patches, host()))
 }
 
 /// What rendering needs to know of this host.
-pub fn host() -> Result<render::HostFacts> {
+pub fn host() -> render::HostFacts {
     let environment =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let ca_dirs = render::paths::EXTRA_CA_DIRS.iter().filter(|dir| Path::new(dir).exists());
-    Ok(render::HostFacts {
+    render::HostFacts {
         host_name: host::net::hostname(),
         extra_ca_dirs: ca_dirs.map(|dir| dir.to_string()).collect(),
         proxy_env: render::HostFacts::proxy_variables(environment),
-        systemd_resolved: resolved_is_active()?,
-    })
+        systemd_resolved: runs_resolved(),
+    }
 }
 
-/// Checks systemd-resolved's runtime directory first, since asking systemd takes longer than the rest of startup.
-fn resolved_is_active() -> Result<bool> {
-    Ok(Path::new("/run/systemd/resolve").is_dir()
-        && host::systemd::is_running()
-        && host::systemd::state("systemd-resolved")?.is_active())
+/// As for kubeadm, a unit that is still starting counts, and a host where `systemctl` fails does not run it.
+fn runs_resolved() -> bool {
+    host::systemd::is_running()
+        && host::systemd::state("systemd-resolved").is_ok_and(|unit| unit.is_active() || unit.active == "activating")
 }
 
 /// The installed kubelet's version, if there is one that runs.

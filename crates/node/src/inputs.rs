@@ -35,7 +35,7 @@ struct Recorded {
 pub fn read() -> Result<Node> {
     let (seen, pins) = (seen()?, ca_pins()?);
     let manifests: Vec<_> = Component::KUBERNETES.into_iter().filter_map(|it| Manifest::read(it).ok()?).collect();
-    let mut host = crate::facts::host()?;
+    let mut host = crate::facts::host();
     if host.proxy_env.is_empty() {
         host.proxy_env = proxy_variables(&manifests);
     }

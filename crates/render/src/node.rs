@@ -85,7 +85,7 @@ pub struct HostFacts {
     pub extra_ca_dirs: Vec<String>,
     /// See [`Self::proxy_variables`].
     pub proxy_env: BTreeMap<String, String>,
-    /// Whether the `systemd-resolved` unit is active.
+    /// Whether the `systemd-resolved` unit is active or starting.
     pub systemd_resolved: bool,
 }
 

@@ -10,7 +10,6 @@ use host::{files, systemd};
 use jiff::Timestamp;
 use render::{
     Node,
-    kubeconfig::Kubeconfig,
     paths::{KUBELET_CONF, KUBELET_CONFIG, KUBELET_FLAGS_ENV},
     pods::Component,
 };
@@ -54,18 +53,6 @@ pub fn is_current(kubeconfig: &str) -> Result<bool> {
 pub fn config() -> Result<Value> {
     let parsed = config::yaml::from_slice(&files::read(KUBELET_CONFIG)?);
     parsed.map_err(|error| Failure::new(format!("{KUBELET_CONFIG}: {error}")))
-}
-
-/// Changes `kubelet.conf`. The kubelet reads it when it next starts.
-pub fn edit_kubeconfig(change: impl FnOnce(&mut Kubeconfig) -> render::Result<()>) -> Result<files::Changed> {
-    let unusable = |error| Failure::new(format!("{KUBELET_CONF}: {error}"));
-    let before = Kubeconfig::parse(&files::read(KUBELET_CONF)?).map_err(unusable)?;
-    let mut after = before.clone();
-    change(&mut after).map_err(unusable)?;
-    if after.as_value() == before.as_value() {
-        return Ok(files::Changed::No);
-    }
-    Ok(files::write(KUBELET_CONF, after.to_yaml(), files::PRIVATE)?)
 }
 
 /// A client with the kubelet's identity, once a request has succeeded with it.

@@ -12,6 +12,7 @@ mod failure;
 pub mod identity;
 pub mod images;
 pub mod inputs;
+pub mod kubeconfig;
 pub mod kubelet;
 pub mod lease;
 pub mod logs;

@@ -26,7 +26,7 @@ impl Manifest {
 
     /// The last value of `--name` on the component's command line.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        self.values(name).pop()
+        render::pods::last_flag(render::pods::words(&self.pod["spec"]["containers"][0]), name)
     }
 
     /// Every value of `--name`, for a flag that may be repeated.

@@ -2,13 +2,9 @@
 
 use host::files;
 use pki::Certificate;
-use render::{
-    Node,
-    kubeconfig::{Kubeconfig, Source},
-    paths::{self, KUBELET_CONF},
-};
+use render::{Node, paths::KUBELET_CONF};
 
-use crate::{Failure, Result};
+use crate::{Failure, Result, kubeconfig};
 
 /// The lock that `init`, `join`, `reset` and renewal hold while they change the host.
 pub const LOCK: &str = "/run/kubewright.lock";
@@ -43,16 +39,13 @@ pub fn named(name: &str, cri_socket: &str) -> Node {
 /// The certificate by which the kubelet is known to the API.
 pub fn kubelet_certificate() -> Result<Certificate> {
     let unusable = |why: &dyn std::fmt::Display| Failure::new(format!("{KUBELET_CONF}: {why}"));
-    let kubeconfig = Kubeconfig::parse(&files::read(KUBELET_CONF)?).map_err(|error| unusable(&error))?;
-    let pem = match kubeconfig.client_certificate().ok_or_else(|| unusable(&"it has no client certificate"))? {
-        Source::Data(pem) => pem,
-        Source::Path(file) => files::read(std::path::Path::new(paths::KUBERNETES_DIR).join(file))?,
-    };
-    Certificate::from_pem(pem).map_err(|error| unusable(&error))
+    let source = kubeconfig::read(KUBELET_CONF)?.client_certificate();
+    let source = source.ok_or_else(|| unusable(&"it has no client certificate"))?;
+    Certificate::from_pem(kubeconfig::read_source(KUBELET_CONF, source)?).map_err(|error| unusable(&error))
 }
 
 fn cri_socket() -> Result<String> {
-    let flag = crate::kubelet::flag("container-runtime-endpoint");
+    let flag = crate::kubelet::flag("container-runtime-endpoint")?;
     let config = crate::kubelet::config().unwrap_or_default();
     match flag.as_deref().or(config["containerRuntimeEndpoint"].as_str()).filter(|socket| !socket.is_empty()) {
         Some(socket) => Ok(socket.to_owned()),

@@ -1,12 +1,8 @@
 //! The command that joins a node to this cluster, as it is printed.
 
-use std::path::Path;
-
 use config::{CertificateKey, Token};
-use host::files;
 use node::{Failure, Result};
 use pki::Certificate;
-use render::kubeconfig::{Kubeconfig, Source};
 
 use crate::Program;
 
@@ -22,7 +18,7 @@ pub struct JoinCommand {
 impl JoinCommand {
     /// For the cluster that a kubeconfig file names. With no token, a placeholder stands in for it.
     pub fn new(program: Program, kubeconfig_file: &str, token: Option<&Token>) -> Result<Self> {
-        let (kubeconfig, ca) = read_kubeconfig(kubeconfig_file)?;
+        let (kubeconfig, ca) = node::kubeconfig::read_with_ca(kubeconfig_file)?;
         let chain =
             Certificate::chain_from_pem(ca).map_err(|error| Failure::new(format!("{kubeconfig_file}: {error}")))?;
         Ok(Self {
@@ -51,22 +47,6 @@ const WITHHELD: &str = "<value withheld>";
 /// The text that stands for a certificate key in output.
 pub(crate) fn key_text(key: &CertificateKey, withhold: bool) -> String {
     if withhold { WITHHELD.to_owned() } else { key.expose() }
-}
-
-/// Reads a kubeconfig file, and the CA that it names.
-pub(crate) fn read_kubeconfig(file: &str) -> Result<(Kubeconfig, Vec<u8>)> {
-    let kubeconfig =
-        Kubeconfig::parse(&files::read(file)?).map_err(|error| Failure::new(format!("{file}: {error}")))?;
-    let ca = kubeconfig.ca().ok_or_else(|| Failure::new(format!("{file} names no CA certificate")))?;
-    Ok((kubeconfig, read_source(ca, file)?))
-}
-
-/// The bytes that a kubeconfig holds or points to. A relative path starts at the kubeconfig's directory.
-pub(crate) fn read_source(source: Source, kubeconfig_file: &str) -> Result<Vec<u8>> {
-    match source {
-        Source::Data(bytes) => Ok(bytes),
-        Source::Path(path) => Ok(files::read(Path::new(kubeconfig_file).with_file_name("").join(path))?),
-    }
 }
 
 /// Brackets stay bare, as in kubeadm: callers split the command on spaces, and no file is named like an IPv6 address.

@@ -163,7 +163,7 @@ pub fn connect_kubelet() -> Result<bool> {
 }
 
 fn route_kubelet() -> Result<files::Changed> {
-    kubelet::edit_kubeconfig(|kubeconfig| {
+    node::kubeconfig::edit(render::paths::KUBELET_CONF, |kubeconfig| {
         route(kubeconfig);
         Ok(())
     })

@@ -91,13 +91,15 @@ impl Stale {
         done: impl Fn(Restarted),
     ) -> Result {
         for one in self.components.extract_if(.., |one| one.expired || lease.is_some()) {
-            if catch_up(restarter, lease, one).await? {
+            let failed = |why| Failure::new(format!("could not restart {}", one.component)).line(why);
+            if catch_up(restarter, lease, one).await.map_err(failed)? {
                 done(Restarted::Component(one.component));
             }
         }
         let Some(lease) = lease else { return Ok(()) };
         for mount in self.mounts.drain(..) {
-            mount.restart(restarter, lease).await?;
+            let failed = |why| Failure::new(format!("could not restart {}", mount.pod())).line(why);
+            mount.restart(restarter, lease).await.map_err(failed)?;
             done(Restarted::Pod(mount.pod().to_owned()));
         }
         Ok(())

@@ -36,7 +36,7 @@ impl Changes<'_> {
         let path = paths::KUBELET_CONF;
         let mut kubeconfig = self.kubeconfig(path)?.ok_or_else(|| Failure::new(format!("there is no {path}")))?;
         if self.rotation.stage >= Stage::Refresh {
-            let directory = node::kubelet::flag("cert-dir").unwrap_or(paths::KUBELET_PKI_DIR.to_owned());
+            let directory = node::kubelet::flag("cert-dir")?.unwrap_or(paths::KUBELET_PKI_DIR.to_owned());
             for (name, signer) in [("kubelet-client-current.pem", CLIENT), ("kubelet-server-current.pem", SERVING)] {
                 let file = paths::join(&directory, name);
                 if let Some(old) = self.read(&file)?.and_then(|pem| self.outdated(&pem)) {
@@ -44,7 +44,7 @@ impl Changes<'_> {
                     self.put(&file, certificate + &key, PRIVATE)?;
                 }
             }
-            let own = node::kubelet::flag("tls-cert-file")
+            let own = node::kubelet::flag("tls-cert-file")?
                 .or(node::kubelet::config()?["tlsCertFile"].as_str().map(Into::into));
             if let Some(file) =
                 own.filter(|file| self.read(file).ok().flatten().is_some_and(|it| self.outdated(&it).is_some()))

@@ -51,18 +51,18 @@ impl Spool {
 
 /// Gets and verifies the snapshot that `written` names. A directory or an S3 prefix means its newest.
 pub async fn fetch(written: &str, identity: Option<&str>) -> Result<Fetched> {
-    let entries = Place::open(written)?.list().await;
-    let is_place = if Place::is_remote(written) {
-        // Credentials that may only read objects cannot list.
-        let holds_snapshots = entries.as_ref().is_ok_and(|entries| !entries.is_empty());
-        holds_snapshots || written.ends_with('/') || written.matches('/').count() == 2
+    let place = Place::open(written)?;
+    let entries = if !Place::is_remote(written) {
+        if Path::new(written).is_dir() { Some(place.list().await?) } else { None }
+    } else if written.ends_with('/') || written.matches('/').count() == 2 {
+        Some(place.list().await?)
     } else {
-        Path::new(written).is_dir()
+        // This may name an object, and credentials that may only read objects cannot list.
+        place.list().await.ok().filter(|entries| !entries.is_empty())
     };
-    let name = if is_place {
-        format!("{}/{}", written.trim_end_matches('/'), newest(written, entries?)?)
-    } else {
-        written.to_owned()
+    let name = match entries {
+        Some(entries) => format!("{}/{}", written.trim_end_matches('/'), newest(written, entries)?),
+        None => written.to_owned(),
     };
     let (mut path, mut spool) = (PathBuf::from(&name), None);
     if let Some((place, file)) = name.rsplit_once('/').filter(|_| Place::is_remote(&name))

@@ -35,7 +35,7 @@ pub fn shortfall(path: &Path, size: u64, spare: Spare) -> Result<u64> {
     }
     if spare == Spare::EtcdAndKubelet {
         // Images may lie on this disk even if the kubelet's directory does not.
-        reserve += eviction_threshold(&kubelet_settings(), disk.capacity);
+        reserve += eviction_threshold(&kubelet_settings()?, disk.capacity);
     }
     Ok(size.saturating_add(reserve).saturating_sub(disk.available))
 }
@@ -55,12 +55,12 @@ pub(super) fn too_full(path: &Path, size: u64, missing: u64) -> Failure {
 }
 
 /// The kubelet's configuration, with any `--eviction-hard` of its unit's environment files laid over it.
-fn kubelet_settings() -> Value {
+fn kubelet_settings() -> Result<Value> {
     let mut settings = node::kubelet::config().ok().filter(Value::is_object).unwrap_or_default();
-    if let Some(flag) = node::kubelet::flag("eviction-hard") {
+    if let Some(flag) = node::kubelet::flag("eviction-hard")? {
         settings["evictionHard"] = eviction_signals(&flag);
     }
-    settings
+    Ok(settings)
 }
 
 fn eviction_signals(flag: &str) -> Value {

@@ -2,9 +2,8 @@
 
 use cluster::{Api, ObjectRef, tokens};
 use config::BootstrapToken;
-use host::files;
 use node::{Failure, Result};
-use render::{kubeconfig::Kubeconfig, objects::KUBEADM_CERTS, paths::ADMIN_CONF};
+use render::{objects::KUBEADM_CERTS, paths::ADMIN_CONF};
 use workflow::{Program, join_command::JoinCommand};
 
 use super::child::Child;
@@ -27,7 +26,7 @@ pub async fn create(api: &Api, control_plane: bool) -> Result<Credentials> {
         let upload = Child::own(&["init", "phase", "upload-certs", "--upload-certs"]).run(&node::Silent).await?;
         certificate_key = Some(upload.last().cloned().ok_or_else(|| Failure::new("upload-certs printed no key"))?);
     }
-    let admin = Kubeconfig::parse(&files::read(ADMIN_CONF)?)?;
+    let admin = node::kubeconfig::read(ADMIN_CONF)?;
     let endpoint: config::Endpoint = node::probe::split_url(admin.server()).0.trim_start_matches("https://").parse()?;
     let ca_pins = JoinCommand::new(Program::Kubewright, ADMIN_CONF, None)?.pins;
     Ok(Credentials {

@@ -60,7 +60,7 @@ pub async fn start(settings: &Settings, pause: &str, is_supplied: bool) -> Resul
         };
         return reconfigure(settings, Some(before), &next).await;
     }
-    reconfigure(settings, before.as_ref(), &configuration(pause, !uses_cgroupfs(settings))).await
+    reconfigure(settings, before.as_ref(), &configuration(pause, !uses_cgroupfs(settings)?)).await
 }
 
 async fn reconfigure(settings: &Settings, before: Option<&String>, next: &str) -> Result {
@@ -86,14 +86,14 @@ async fn check(settings: &Settings) -> Result {
     let status = Runtime::connect(&socket(settings)?).await?.status().await?;
     if let Some(why) = status.not_ready {
         return Err(Failure::new(format!("the container runtime is not ready: {why}")));
-    } else if status.cgroup_driver == Some("cgroupfs") && !status.dictates_cgroup_driver && !uses_cgroupfs(settings) {
+    } else if status.cgroup_driver == Some("cgroupfs") && !status.dictates_cgroup_driver && !uses_cgroupfs(settings)? {
         return Err(Failure::new("the container runtime has the cgroup driver cgroupfs, and the kubelet systemd"));
     }
     Ok(())
 }
 
-fn uses_cgroupfs(settings: &Settings) -> bool {
-    settings.uses_cgroupfs || node::kubelet::flag("cgroup-driver").is_some_and(|driver| driver == "cgroupfs")
+fn uses_cgroupfs(settings: &Settings) -> Result<bool> {
+    Ok(settings.uses_cgroupfs || node::kubelet::flag("cgroup-driver")?.is_some_and(|driver| driver == "cgroupfs"))
 }
 
 /// Whether a configuration does no more than turn CRI off, as that of Docker's package.

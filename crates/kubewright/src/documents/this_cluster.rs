@@ -6,7 +6,7 @@ use config::{ClusterConfiguration, Documents, Kind};
 use features::agent::Settings;
 use host::files;
 use node::{Failure, Result, manifest::Manifest};
-use render::{kubeconfig::Kubeconfig, paths, pods::Component};
+use render::{paths, pods::Component};
 use serde_json::json;
 
 /// These commands are needed most when the cluster is down, so it is not waited for any longer.
@@ -73,7 +73,7 @@ pub fn shown_by_files() -> Documents {
     };
     let endpoint = || {
         let admins = [paths::ADMIN_CONF, paths::SUPER_ADMIN_CONF].into_iter();
-        let file = admins.filter_map(|file| Kubeconfig::parse(&files::read(file).ok()?).ok()).next()?;
+        let file = admins.filter_map(|file| node::kubeconfig::read(file).ok()).next()?;
         let endpoint: config::Endpoint = file.server().strip_prefix("https://")?.trim_end_matches('/').parse().ok()?;
         let is_own = endpoint
             .ip()

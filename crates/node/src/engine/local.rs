@@ -80,8 +80,7 @@ impl<'a> LocalNode<'a> {
 
     fn read_kubeconfig(&self, leaf: Renewable) -> Result<(String, Kubeconfig)> {
         let path = self.files_of(leaf).pop().unwrap_or_default();
-        let parsed =
-            Kubeconfig::parse(&files::read(&path)?).map_err(|error| Failure::new(format!("{path}: {error}")))?;
+        let parsed = crate::kubeconfig::read(&path)?;
         Ok((path, parsed))
     }
 }

@@ -3,20 +3,21 @@
 use std::net::IpAddr;
 
 use host::files;
-use render::{paths::KUBELET_FLAGS_ENV, pods::parse_flags};
+use render::{paths::KUBELET_FLAGS_ENV, pods::last_flag};
+
+use crate::Result;
 
 /// What the packages' unit reads besides the files that we write.
 pub const USER_FLAGS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
 
 /// The last value of `--name`.
-pub fn flag(name: &str) -> Option<String> {
-    let texts = [KUBELET_FLAGS_ENV].into_iter().chain(USER_FLAGS).flat_map(files::read);
-    texts.filter_map(|bytes| flag_in(&String::from_utf8_lossy(&bytes), name)).next_back()
+pub fn flag(name: &str) -> Result<Option<String>> {
+    flag_in_files([KUBELET_FLAGS_ENV].into_iter().chain(USER_FLAGS), name)
 }
 
 /// The addresses that the kubelet is given with `--node-ip`.
-pub fn node_ips() -> Vec<IpAddr> {
-    flag("node-ip").unwrap_or_default().split(',').filter_map(|address| address.parse().ok()).collect()
+pub fn node_ips() -> Result<Vec<IpAddr>> {
+    Ok(flag("node-ip")?.unwrap_or_default().split(',').filter_map(|address| address.parse().ok()).collect())
 }
 
 /// The words in the values of a systemd environment file, without their quotes.
@@ -28,14 +29,29 @@ pub fn words(text: &str) -> Vec<String> {
     words.filter(|word| !word.is_empty()).collect()
 }
 
+fn flag_in_files<'a>(paths: impl IntoIterator<Item = &'a str>, name: &str) -> Result<Option<String>> {
+    let texts = paths.into_iter().map(files::read_optional).collect::<Result<Vec<_>, _>>()?;
+    Ok(texts.iter().flatten().filter_map(|bytes| flag_in(&String::from_utf8_lossy(bytes), name)).next_back())
+}
+
 fn flag_in(text: &str, name: &str) -> Option<String> {
-    let words = words(text);
-    let values = parse_flags(words.iter().map(String::as_str)).filter(|(flag, _)| flag == name);
-    values.last().map(|(_, value)| value.to_owned())
+    last_flag(words(text).iter().map(String::as_str), name).map(str::to_owned)
 }
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn the_last_file_wins_and_only_a_missing_one_is_skipped() {
+        let directory = tempfile::tempdir().unwrap();
+        let [first, second, missing, unreadable] =
+            ["first", "second", "missing", ""].map(|name| directory.path().join(name).display().to_string());
+        host::files::write(&first, "A=--v=1", host::files::PRIVATE).unwrap();
+        host::files::write(&second, "B=--v=2", host::files::PRIVATE).unwrap();
+        assert_eq!(super::flag_in_files([&*first, &second, &missing], "v").unwrap().unwrap(), "2");
+        let error = super::flag_in_files([&*first, &unreadable], "v").unwrap_err();
+        assert!(error.to_string().contains(&unreadable), "{error}");
+    }
+
     #[test]
     fn flags_are_found_in_any_quoting_and_not_in_comments() {
         let mut words = super::words("# A=--old\nA=--a=1 --b\nB=\"--c 'x' \\\n  --d=2\"\n");

@@ -102,11 +102,7 @@ pub fn read_kubeconfig(path: &Path) -> Result<Option<Kubeconfig>> {
 
 /// The bytes that the kubeconfig at `path` holds or points to.
 pub fn read_source(path: &Path, source: Source) -> Result<Vec<u8>> {
-    match source {
-        Source::Data(bytes) => Ok(bytes),
-        Source::Path(other) => files::read_limited(path.with_file_name("").join(other), MAX_FILE_SIZE)
-            .map_err(|error| Error::unusable(path, error)),
-    }
+    crate::kubeconfig::read_source(path, source).map_err(|error| Error::unusable(path, error))
 }
 
 pub fn parse_key(path: &Path, bytes: &[u8]) -> Result<PrivateKey> {

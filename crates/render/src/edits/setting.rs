@@ -4,6 +4,8 @@ use std::fmt;
 
 use serde_json::{Value, json};
 
+use crate::pods::flag_names;
+
 use crate::patches::strategic::merge_key;
 
 /// The place of one value in a manifest or in the kubelet's configuration. It prints without that value.
@@ -91,7 +93,7 @@ impl Setting {
                 // A wrapper, such as a shell, may not pass on the flags that would be added to its own.
                 let program = |words| Segment::Flag(String::new()).get(words);
                 others.iter().find(|other| program(other) == program(found))?;
-                all().flat_map(flag_names).map(|name| Segment::Flag(name.to_owned())).collect()
+                all().map(items).flat_map(flag_names).map(|name| Segment::Flag(name.to_owned())).collect()
             }
             (Some(Segment::Field(list)), Value::Array(own)) => {
                 let key = merge_key(list)?;
@@ -137,7 +139,7 @@ impl Segment {
         match self {
             Self::Field(_) => Vec::new(),
             Self::Item { key, id } => items(list).iter().map(|item| item[key] == *id).collect(),
-            Self::Flag(name) => flag_names(list).map(|own| own == name).collect(),
+            Self::Flag(name) => flag_names(items(list)).map(|own| own == name).collect(),
         }
     }
 }
@@ -165,16 +167,6 @@ fn copy(path: &[Segment], from: &Value, to: &mut Value) {
     let mut child = segment.get(to);
     copy(rest, &segment.get(from), &mut child);
     segment.put(to, child, from);
-}
-
-/// For each word of a command line, the flag that it is or follows.
-fn flag_names(words: &Value) -> impl Iterator<Item = &str> {
-    items(words).iter().scan("", |flag, word| {
-        if let Some(word) = word.as_str().filter(|word| word.starts_with('-')) {
-            *flag = word.trim_start_matches('-').split('=').next().unwrap_or_default();
-        }
-        Some(*flag)
-    })
 }
 
 pub(super) fn items(list: &Value) -> &[Value] {

@@ -54,6 +54,21 @@ pub fn parse_flags<'a>(words: impl Iterator<Item = &'a str>) -> impl Iterator<It
     })
 }
 
+/// For each word of a command line, the flag that it is or follows.
+pub fn flag_names(words: &[Value]) -> impl Iterator<Item = &str> {
+    words.iter().scan("", |flag, word| {
+        if let Some(word) = word.as_str().filter(|word| word.starts_with('-')) {
+            *flag = word.trim_start_matches('-').split('=').next().unwrap_or_default();
+        }
+        Some(*flag)
+    })
+}
+
+/// The value of `--name` that takes effect, which is its last.
+pub fn last_flag<'a>(words: impl Iterator<Item = &'a str>, name: &str) -> Option<&'a str> {
+    parse_flags(words).filter(|(flag, _)| flag == name).last().map(|(_, value)| value)
+}
+
 /// The manifest of one component on this node.
 pub fn manifest(
     component: Component,

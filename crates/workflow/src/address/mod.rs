@@ -44,13 +44,13 @@ struct Record {
 /// The address that this node was set up with, if the host no longer has it or a change of it is unfinished.
 pub fn lost() -> Result<Option<IpAddr>> {
     let (unfinished, present) = (state::load_from::<Record>(Path::new(RECORD))?, net::local_addresses()?);
-    Ok(unfinished.and_then(|it| Some(it.own?.0)).or(configured().filter(|address| !present.contains(address))))
+    Ok(unfinished.and_then(|it| Some(it.own?.0)).or(configured()?.filter(|address| !present.contains(address))))
 }
 
 /// A worker with no `--node-ip` has none: its kubelet follows the host.
-fn configured() -> Option<IpAddr> {
-    let pinned = || node::kubelet::node_ips().into_iter().find(|address| !address.is_unspecified());
-    pods::local_api_server().map(|server| server.ip()).or_else(pinned)
+fn configured() -> Result<Option<IpAddr>> {
+    let pinned = node::kubelet::node_ips()?.into_iter().find(|address| !address.is_unspecified());
+    Ok(pods::local_api_server().map(|server| server.ip()).or(pinned))
 }
 
 /// Runs `node change-address`. Killed at any point, it finishes when run again.
@@ -121,7 +121,7 @@ fn plan(options: &Options) -> Result<Record> {
         }
         (Some(own), _) => return Ok(Record { own: Some(own), others }),
         (None, None) if !options.moved.is_empty() => lost()?,
-        (None, _) => configured(),
+        (None, _) => configured()?,
     };
     let Some(old) = old else { return Ok(Record { own: None, others }) };
     let routed = || net::default_address_of(net::Family::of(old)).ok().flatten();

@@ -212,7 +212,7 @@ fn paths_of(subject: Subject) -> Result<Vec<PathBuf>> {
         EtcdData => Vec::from_iter(LocalEtcdMember::on_this_host()?.map(|member| member.data_dir.into())),
         Kubeconfigs(paths) => paths.iter().map(PathBuf::from).collect(),
         KubeletUnit => kubelet_unit_files()?,
-        KubeletConfig => vec![node::kubelet::flag("config").unwrap_or(paths::KUBELET_CONFIG.to_owned()).into()],
+        KubeletConfig => vec![node::kubelet::flag("config")?.unwrap_or(paths::KUBELET_CONFIG.to_owned()).into()],
         Pki => {
             let server = Manifest::read(API)?;
             let mut all =
@@ -246,7 +246,7 @@ fn setting(subject: Subject) -> Result<Option<(String, String)>> {
         },
         Kubelet(name, field, default) => {
             let written = node::kubelet::config()?.pointer(field).map_or(default.to_owned(), text);
-            Some(node::kubelet::flag(name).map_or_else(
+            Some(node::kubelet::flag(name)?.map_or_else(
                 || (format!("the kubelet's {}", field.trim_start_matches('/').replace('/', ".")), written),
                 |value| (format!("the kubelet's --{name}"), value),
             ))

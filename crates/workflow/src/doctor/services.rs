@@ -58,10 +58,7 @@ pub fn cgroup_driver(runtime: &RuntimeStatus) -> Result<Vec<Finding>> {
         return Ok(Vec::new());
     };
     let (arguments, config) = (String::from_utf8_lossy(&arguments), kubelet::config()?);
-    let flag = render::pods::parse_flags(arguments.split('\0'))
-        .filter(|(name, _)| name == "cgroup-driver")
-        .last()
-        .map(|(_, value)| value);
+    let flag = render::pods::last_flag(arguments.split('\0'), "cgroup-driver");
     let ours = flag.or(config["cgroupDriver"].as_str()).unwrap_or("cgroupfs");
     let place = if flag.is_some() {
         "--cgroup-driver".to_owned()

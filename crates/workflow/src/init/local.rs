@@ -119,7 +119,8 @@ pub async fn rotate_kubelet_certificate(init: &mut Init) -> Result {
         return Ok(());
     }
     let files = Credentials::CertificateFiles { cert: &current, key: &current };
-    let verb = if node::kubelet::edit_kubeconfig(|kubeconfig| kubeconfig.set_credentials(files))?.is_yes() {
+    let verb = if node::kubeconfig::edit(paths::KUBELET_CONF, |kubeconfig| kubeconfig.set_credentials(files))?.is_yes()
+    {
         format!("Updating {:?} to point", paths::KUBELET_CONF)
     } else {
         format!("{:?} already points", paths::KUBELET_CONF)

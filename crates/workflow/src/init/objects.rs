@@ -111,7 +111,7 @@ pub async fn bootstrap_tokens(init: &mut Init) -> Result {
     // Create cluster-info last, since a waiting node starts to join as soon as it appears.
     init.context.say(r#"[bootstrap-token] Creating the "cluster-info" ConfigMap in the "kube-public" namespace"#);
     // admin.conf knows the cluster's address even when this phase is run with no configuration.
-    let (admin, ca) = crate::join_command::read_kubeconfig(&init.admin_kubeconfig())?;
+    let (admin, ca) = node::kubeconfig::read_with_ca(&init.admin_kubeconfig())?;
     let text = objects::cluster_info_kubeconfig(&init.cluster, admin.server(), &ca);
     init.store(&[objects::cluster_info(&text, &tokens)]).await
 }

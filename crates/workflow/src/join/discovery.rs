@@ -5,14 +5,14 @@ use std::{path::Path, time::Duration};
 use cluster::{Access, Api, Deadline, Error, discovery::ClusterInfo, stored::Stored};
 use config::{BootstrapTokenDiscovery, Discovery, DiscoveryMethod, Documents, Kind, Release};
 use host::files;
-use node::{Delays, Failure, Result};
+use node::{Delays, Failure, Result, kubeconfig::read_source};
 use pki::{CaPin, Certificate};
 use render::{
     kubeconfig::{Credentials, Kubeconfig},
     paths,
 };
 
-use crate::{context::RunContext, join_command::read_source};
+use crate::context::RunContext;
 
 /// A cluster whose identity discovery has verified.
 pub struct DiscoveredCluster {
@@ -102,10 +102,10 @@ async fn by_file(context: &RunContext, source: &str) -> Result<(ClusterInfo, Kub
         |why: &dyn std::fmt::Display| Failure::new(format!("the discovery file {source} cannot be used: {why}"));
     let mut file = Kubeconfig::parse(&bytes).map_err(|error| unusable(&error))?;
     // Embed the referenced files: relative paths would break in the kubelet's copy, which is in another directory.
-    let ca_pem = read_source(file.ca().ok_or_else(|| unusable(&"it names no CA certificate"))?, source)?;
+    let ca_pem = read_source(source, file.ca().ok_or_else(|| unusable(&"it names no CA certificate"))?)?;
     file.set_ca(&ca_pem);
     if let Some((cert, key)) = file.client_certificate().zip(file.client_key()) {
-        let (cert_pem, key_pem) = (&read_source(cert, source)?, &read_source(key, source)?);
+        let (cert_pem, key_pem) = (&read_source(source, cert)?, &read_source(source, key)?);
         file.set_credentials(Credentials::Certificate { cert_pem, key_pem })?;
     }
     // A copy of cluster-info has no context, and the client library takes no file without one.

@@ -5,7 +5,6 @@ pub mod apply;
 pub mod diff;
 pub mod dns;
 pub mod etcd;
-pub mod kubeconfig;
 pub mod kubelet;
 pub mod plan;
 mod review;

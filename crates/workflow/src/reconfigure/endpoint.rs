@@ -7,10 +7,10 @@ use cluster::{Access, Api, Deadline, ObjectRef, stored::Stored};
 use config::Endpoint;
 use features::{balancer, serving::Name};
 use host::files;
-use node::{Failure, Result, engine::Service, self_hosted::Record};
+use node::{Failure, Result, engine::Service, kubeconfig, self_hosted::Record};
 use render::{kubeconfig::Kubeconfig, objects::KUBEADM_CONFIG, paths, pods::Component};
 
-use crate::live::{Live, kubeconfig, servers::is_control_plane};
+use crate::live::{Live, servers::is_control_plane};
 
 /// Long enough for a virtual IP to find its holder.
 const PATIENCE: Duration = Duration::from_secs(15);

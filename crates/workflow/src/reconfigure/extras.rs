@@ -9,18 +9,13 @@ use host::files;
 use node::{
     Failure, Result,
     engine::{NewFile, Service},
-    inputs,
+    inputs, kubeconfig,
 };
 use pki::Certificate;
 use render::{certificates::CA, paths};
 
 use super::SCOPE;
-use crate::{
-    agent_install,
-    journal::Journal,
-    live::{Live, kubeconfig},
-    steps,
-};
+use crate::{agent_install, journal::Journal, live::Live, steps};
 
 /// Whether to start (`true`) or remove (`false`) the agent and the balancer. `None` means no change.
 pub struct Switches {
@@ -39,8 +34,9 @@ impl Switches {
         let differs = if on { !routed } else { routed || balancer::Settings::load().is_ok() };
         let own = live.context.node.local_api_endpoint.zip(wanted.extras.virtual_ip.as_ref());
         own.map(|(_, virtual_ip)| features::virtual_ip::link_of(virtual_ip)).transpose()?;
+        let pinned = node::kubelet::node_ips()?;
         Ok(Self {
-            node_ip: own.filter(|_| node::kubelet::node_ips().is_empty()).map(|(own, _)| own.advertise_address),
+            node_ip: own.filter(|_| pinned.is_empty()).map(|(own, _)| own.advertise_address),
             agent: (running != needed.then(|| wanted.extras.clone())).then_some(needed),
             balancer: differs.then_some(on),
         })

@@ -8,14 +8,11 @@ use host::{
     files,
     mounts::{self, UnmountFlags},
 };
-use node::{Failure, Result};
-use render::{kubeconfig::Kubeconfig, paths};
+use node::Result;
+use render::paths;
 
 use super::{Fate, Local, Reset, backups};
-use crate::{
-    join_command::read_source,
-    unfinished::{RESET_RECORD, ResetRecord},
-};
+use crate::unfinished::{RESET_RECORD, ResetRecord};
 
 const KUBECONFIGS: [&str; 6] = [
     paths::ADMIN_CONF,
@@ -127,16 +124,14 @@ async fn remove_pods(reset: &Reset, runtime: &Runtime) -> Result {
 
 /// A Node that still reads Ready would be given pods, and would keep its name from being used again.
 async fn report_not_ready() -> Result {
-    let kubeconfig = Kubeconfig::parse(&files::read(paths::KUBELET_CONF)?)?;
-    let certificate = kubeconfig.client_certificate().ok_or_else(|| Failure::new("kubelet.conf has no certificate"))?;
-    let certificate = pki::Certificate::from_pem(read_source(certificate, paths::KUBELET_CONF)?)?;
+    let certificate = node::this_node::kubelet_certificate()?;
     let name = certificate.spec().common_name.trim_start_matches("system:node:");
 
     // A control plane's own API server has lost its etcd by now, so the cluster's endpoint is tried too.
     let access = Access::from_file(Path::new(paths::KUBELET_CONF)).await?;
     let mut ways = vec![access.clone()];
-    let admin = files::read_optional(paths::ADMIN_CONF)?.and_then(|bytes| Kubeconfig::parse(&bytes).ok());
-    ways.extend(admin.and_then(|admin| access.at(admin.server()).ok()));
+    let admin = node::kubeconfig::server(paths::ADMIN_CONF).ok();
+    ways.extend(admin.and_then(|admin| access.at(&admin).ok()));
     let mark = |way: Access| Box::pin(async move { cluster::nodes::mark_reset(&way.client()?, name).await });
     futures::future::select_ok(ways.into_iter().map(mark)).await?;
     Ok(())

@@ -44,18 +44,12 @@ pub fn as_only_member(mut etcd: Manifest) -> Result<Manifest> {
         let Some(words) = etcd.pod["spec"]["containers"][0].get_mut(field).and_then(Value::as_array_mut) else {
             continue;
         };
-        // A value may be the word after its flag.
-        let mut flag = String::new();
-        words.retain_mut(|word| {
-            let Some(text) = word.as_str().filter(|text| text.starts_with('-')) else {
-                return flag != "initial-cluster" && flag != "initial-cluster-state";
-            };
-            flag = text.trim_start_matches('-').split('=').take(1).collect();
-            if flag == "initial-cluster" {
-                *word = format!("--initial-cluster={members}").into();
-            }
-            flag != "initial-cluster-state"
-        });
+        let rewrite = |(word, flag): (&Value, &str)| match flag {
+            "initial-cluster" if word.as_str()?.starts_with('-') => Some(format!("--initial-cluster={members}").into()),
+            "initial-cluster" | "initial-cluster-state" => None,
+            _ => Some(word.clone()),
+        };
+        *words = words.iter().zip(render::pods::flag_names(words)).filter_map(rewrite).collect();
     }
     Ok(etcd)
 }

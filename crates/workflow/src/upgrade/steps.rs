@@ -3,7 +3,7 @@
 use cluster::ObjectRef;
 use config::gates;
 use host::files;
-use node::{Result, engine::Service};
+use node::{Result, engine::Service, kubeconfig};
 use render::{
     ComponentConfig,
     objects::{self, CRI_SOCKET_ANNOTATION},
@@ -13,7 +13,7 @@ use serde_json::{Value, json};
 
 use super::{Upgrade, checks};
 use crate::{
-    live::{kubeconfig, kubelet, servers::same_release},
+    live::{kubelet, servers::same_release},
     steps::{agent, preflight::Preflight},
 };
 

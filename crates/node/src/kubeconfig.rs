@@ -5,7 +5,7 @@ use std::path::Path;
 use host::files;
 use render::kubeconfig::{Kubeconfig, Source};
 
-use crate::{Failure, Result, engine::NewFile};
+use crate::{Failure, Result};
 
 /// The kubeconfig at `path`.
 pub fn read(path: &str) -> Result<Kubeconfig> {
@@ -30,13 +30,6 @@ pub fn read_source(path: impl AsRef<Path>, source: Source) -> host::Result<Vec<u
 /// The URL in the kubeconfig at `path`.
 pub fn server(path: &str) -> Result<String> {
     Ok(read(path)?.server().to_owned())
-}
-
-/// The kubeconfig at `path` as `change` leaves it, for the engine to write.
-pub fn edited(path: &str, change: impl FnOnce(&mut Kubeconfig)) -> Result<NewFile> {
-    let mut kubeconfig = read(path)?;
-    change(&mut kubeconfig);
-    Ok(NewFile { path: path.to_owned(), content: kubeconfig.to_yaml(), mode: files::PRIVATE })
 }
 
 /// Writes the kubeconfig at `path` if `change` alters it. A running component reads it only when it next starts.

@@ -12,7 +12,7 @@ use jiff::Timestamp;
 use render::{Node, kubeconfig::Kubeconfig, objects::KUBE_SYSTEM, patches::Target, pods::Component};
 use serde_json::Value;
 
-use super::{Credential, CredentialChange, Env, File, Files, Instance, Service};
+use super::{Credential, CredentialChange, Env, File, Files, Instance, NewFile, Service};
 use crate::{
     Failure, Report, Result,
     etcd::{LocalEtcdMember, versions},
@@ -82,6 +82,15 @@ impl<'a> LocalNode<'a> {
         let path = self.files_of(leaf).pop().unwrap_or_default();
         let parsed = crate::kubeconfig::read(&path)?;
         Ok((path, parsed))
+    }
+}
+
+impl NewFile {
+    /// This host's kubeconfig at `path` as `change` leaves it.
+    pub fn kubeconfig(path: &str, change: impl FnOnce(&mut Kubeconfig)) -> Result<Self> {
+        let mut kubeconfig = crate::kubeconfig::read(path)?;
+        change(&mut kubeconfig);
+        Ok(Self { path: path.to_owned(), content: kubeconfig.to_yaml(), mode: files::PRIVATE })
     }
 }
 

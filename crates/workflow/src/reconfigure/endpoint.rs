@@ -7,7 +7,11 @@ use cluster::{Access, Api, Deadline, ObjectRef, stored::Stored};
 use config::Endpoint;
 use features::{balancer, serving::Name};
 use host::files;
-use node::{Failure, Result, engine::Service, kubeconfig, self_hosted::Record};
+use node::{
+    Failure, Result,
+    engine::{NewFile, Service},
+    self_hosted::Record,
+};
 use render::{kubeconfig::Kubeconfig, objects::KUBEADM_CONFIG, paths, pods::Component};
 
 use crate::live::{Live, servers::is_control_plane};
@@ -117,7 +121,7 @@ impl Clients {
         }
         // A node may have another view of the network than the control plane that made the change.
         leads_here(live, &self.url.trim_start_matches("https://").parse()?).await?;
-        let moved = self.kubeconfigs.iter().map(|(path, _)| kubeconfig::edited(path, |it| it.set_server(&self.url)));
+        let moved = self.kubeconfigs.iter().map(|(path, _)| NewFile::kubeconfig(path, |it| it.set_server(&self.url)));
         let mut readers = Vec::from_iter(self.kubeconfigs.iter().filter_map(|(_, service)| *service));
         // The agent restarts a self-hosted component whose kubeconfig has changed.
         readers.retain(|service| !matches!(service, Service::Pod(component) if Record::exists(*component)));

@@ -111,7 +111,7 @@ async fn leave_balancer(live: &Live, wanted: &Stored) -> Result {
         cluster::server_version(&direct.with_retry(live.context.patience())).await.map_err(|error| {
             Failure::new(format!("the kubelet keeps its balancer, as it cannot reach the API directly: {error}"))
         })?;
-        files.push(kubeconfig::edited(paths::KUBELET_CONF, |kubeconfig| {
+        files.push(NewFile::kubeconfig(paths::KUBELET_CONF, |kubeconfig| {
             kubeconfig.set_server(&url);
             kubeconfig.set_tls_server_name(None);
         })?);

@@ -3,7 +3,11 @@
 use cluster::ObjectRef;
 use config::gates;
 use host::files;
-use node::{Result, engine::Service, kubeconfig};
+use node::{
+    Result,
+    engine::{NewFile, Service},
+    kubeconfig,
+};
 use render::{
     ComponentConfig,
     objects::{self, CRI_SOCKET_ANNOTATION},
@@ -104,7 +108,7 @@ pub async fn kubeconfig(upgrade: &mut Upgrade) -> Result {
         && endpoint != local
         && kubeconfig::server(paths::KUBELET_CONF)? == endpoint;
     if moves && !live.context.only_would("point kubelet.conf at this node's API server, and restart the kubelet") {
-        let moved = kubeconfig::edited(paths::KUBELET_CONF, |kubeconfig| kubeconfig.set_server(&local))?;
+        let moved = NewFile::kubeconfig(paths::KUBELET_CONF, |kubeconfig| kubeconfig.set_server(&local))?;
         live.restart_with(vec![moved], &[Service::Kubelet], super::KUBELET).await?;
     }
     live.context.say("[upgrade/kubeconfig] The kubeconfig files for this node were successfully upgraded!");

@@ -39,13 +39,18 @@ impl Drain<'_> {
         emptied
     }
 
+    /// The pods that have yet to leave the node.
+    pub async fn pods(&self, api: &Api) -> Result<Vec<Value>> {
+        let selector = format!("spec.nodeName={}", self.node);
+        let pods = api.list(&ObjectRef::new("v1", "Pod", None, ""), &[("fieldSelector", &selector)]).await?;
+        Ok(pods.into_iter().filter(must_leave).collect())
+    }
+
     async fn empty(&self, api: &Api) -> Result<()> {
         let (mut deadline, mut overrules) = (Deadline::after(self.timeout), false);
         let refuse = |why| Error::Drain { node: self.node.to_owned(), why };
         loop {
-            let selector = format!("spec.nodeName={}", self.node);
-            let mut pods = api.list(&ObjectRef::new("v1", "Pod", None, ""), &[("fieldSelector", &selector)]).await?;
-            pods.retain(must_leave);
+            let pods = self.pods(api).await?;
             let is_leaving = |pod: &Value| !pod["metadata"]["deletionTimestamp"].is_null();
             if let Some(pod) = pods.iter().find(|pod| controller(pod).is_none() && !is_leaving(pod) && !self.force) {
                 return Err(refuse(format!("the {} has no controller that would make it again", ObjectRef::pod(pod))));

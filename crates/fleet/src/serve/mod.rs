@@ -6,6 +6,7 @@ mod child;
 mod configure;
 mod connection;
 mod credentials;
+mod drain;
 mod images;
 mod inspect;
 mod install;
@@ -23,11 +24,11 @@ mod upgrade;
 
 use std::{cell::RefCell, time::Duration};
 
-use cluster::{Api, drain};
+use cluster::Api;
 use config::Timeouts;
 use futures::{StreamExt, stream::FuturesUnordered};
 use host::files;
-use node::{Failure, Report, Result};
+use node::{Report, Result};
 use render::paths::ADMIN_CONF;
 use serde_json::{Value, json};
 use workflow::{Setup, rotate::Options};
@@ -126,16 +127,8 @@ async fn answer(request: Request, report: &dyn Report, lock: &RefCell<Option<Fle
         Request::ApplyManifests { objects, timeout } => {
             cluster::manifests::apply(&admin().await?.with_retry(Duration::ZERO), &objects, timeout).await?;
         }
-        Request::Drain { node, timeout, force } => {
-            let drain =
-                drain::Drain { node: &node, timeout, force, waiting: &|why| report.say(&format!("draining: {why}")) };
-            let fix = "make room for it elsewhere, or delete it; rollout.force deletes such pods";
-            drain.run(&admin().await?).await.map_err(|error| match error {
-                cluster::Error::Drain { .. } => Failure::from(error).line(fix),
-                other => other.into(),
-            })?;
-        }
-        Request::Uncordon { node } => drain::uncordon(&admin().await?, &node).await?,
+        Request::Drain { node, timeout, force } => drain::run(&admin().await?, &node, timeout, force, report).await?,
+        Request::Uncordon { node } => cluster::drain::uncordon(&admin().await?, &node).await?,
         Request::RemoveNode { node, was_reset } => {
             let options = workflow::node_remove::Options { kubeconfig: None, allow_quorum_loss: false, yes: was_reset };
             Box::pin(workflow::node_remove::run(&node, options, report)).await?;

@@ -32,6 +32,17 @@ fn start_shop(cp: &Host, min_available: u8) -> String {
     address
 }
 
+/// As a restart of the leader does, but for long enough that the next drain is due meanwhile.
+fn leave_the_controllers_without_a_leader(control_planes: &[Host]) {
+    let (cp, gone) = (&control_planes[0], json!({"spec": {"holderIdentity": "gone", "leaseDurationSeconds": 45}}));
+    let ready = "get endpointslices -l kubernetes.io/service-name=web -o jsonpath={..conditions.ready}";
+    eventually("the evicted pod's replacement", secs(120), || cp.kubectl(ready) == "true true");
+    cp.kubectl(&format!("-n kube-system patch lease kube-controller-manager --type merge -p '{gone}'"));
+    for host in control_planes {
+        host.run("pkill -f ^kube-controller-manager");
+    }
+}
+
 fn kubelets(cp: &Host) -> String {
     cp.kubectl("get nodes -o jsonpath='{range .items[*]}{.status.nodeInfo.kubeletVersion}{.spec.unschedulable} {end}'")
 }
@@ -67,8 +78,10 @@ fn an_upgrade_that_is_killed_drops_no_request_and_no_write() {
         eprintln!("{}", run.kill());
     }
     assert!(kubelets(cp).contains("true"));
+    leave_the_controllers_without_a_leader(&hosts[..3]);
     assert_eq!(desk.apply()[0], "uncordon");
     cp.run("touch /shared/enough");
+    assert_eq!(cp.kubectl("-n kube-system get services -o name"), "service/kube-dns");
 
     let answers = requests.wait().success();
     assert_eq!(Vec::from_iter(answers.lines().filter(|line| *line != "ok")), [""; 0]);

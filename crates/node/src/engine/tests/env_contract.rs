@@ -28,9 +28,14 @@ async fn a_stop_leaves_a_stand_in_and_a_start_gives_a_new_instance(env: &impl En
     let observed = observe(env).await.unwrap();
     assert!(observed.services[&SCHEDULER].is_stand_in && *observed.document(SCHEDULER) == pod);
 
+    // The engine compares times only for the files that a pod reads. A manifest's ctime can follow its container's
+    // start, because the wait for that container does a `chmod` of the manifest.
+    let kubeconfig = leaf("scheduler.conf");
+    env.change(&CredentialChange::Renew(kubeconfig)).unwrap();
     start(env, SCHEDULER, &pod).await.unwrap();
-    let (new, file) = (running(env, SCHEDULER).await, env.files().read(&SCHEDULER.path()).unwrap().unwrap());
-    assert!(new.id != old.id && old.started < file.changed && file.changed < new.started);
+    let (new, file) = (running(env, SCHEDULER).await, env.files().read(&env.files_of(kubeconfig)[0]).unwrap().unwrap());
+    assert_ne!(new.id, old.id);
+    assert!(old.started < file.changed && file.changed < new.started, "{old:?}, {}, {new:?}", file.changed);
     assert!(!observe(env).await.unwrap().services[&SCHEDULER].is_stand_in);
 }
 
@@ -76,7 +81,6 @@ async fn a_lone_etcd_member_may_stop_and_then_has_no_version(env: &impl Env) {
 }
 
 fn credentials_change_as_they_are_told(env: &impl Env) {
-    let leaf = |name| Renewable::all().into_iter().find(|leaf| leaf.name() == name).unwrap();
     let (pair, kubeconfig) = (leaf("etcd-healthcheck-client"), leaf("scheduler.conf"));
     let contents = |leaf| env.files_of(leaf).into_iter().map(|path| env.files().read(&path).unwrap().unwrap().content);
     let server = |leaf| env.credential(leaf).unwrap().unwrap().server;
@@ -93,6 +97,10 @@ fn credentials_change_as_they_are_told(env: &impl Env) {
         env.change(&CredentialChange::Server(kubeconfig, next.clone())).unwrap();
         assert_eq!(server(kubeconfig), Some(next));
     }
+}
+
+fn leaf(name: &str) -> Renewable {
+    Renewable::all().into_iter().find(|leaf| leaf.name() == name).unwrap()
 }
 
 async fn running(env: &impl Env, service: Service) -> Instance {

@@ -1,10 +1,12 @@
 //! What the agent's jobs share: its settings, its client, and its logs, Events and metrics.
 
 use std::{
-    cell::{Cell, RefCell},
     collections::BTreeMap,
     convert::Infallible,
-    rc::Rc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::Duration,
 };
 
@@ -17,7 +19,7 @@ use host::lock::{self, Attempt, Lock};
 use jiff::Timestamp;
 use node::{Report, Result};
 use tokio::{
-    sync::{Notify, mpsc},
+    sync::{Mutex, Notify, mpsc, watch},
     time::sleep,
 };
 
@@ -30,39 +32,30 @@ use crate::agent::{
 const QUEUED_EVENTS: usize = 64;
 const EVENT_RETRY: Duration = Duration::from_secs(5);
 
+/// Each job uses this from its own thread.
 pub struct Agent {
     pub metrics: Metrics,
     /// Notified when certificates have been renewed.
     pub renewed: Notify,
-    settings: RefCell<Rc<Settings>>,
+    settings: watch::Sender<Arc<Settings>>,
     /// The client, and when the kubeconfig that it was made from was written.
-    client: RefCell<Option<(Option<Timestamp>, Rc<Api>)>>,
-    failures: RefCell<BTreeMap<&'static str, String>>,
+    client: Mutex<Option<(Option<Timestamp>, Arc<Api>)>>,
+    failures: watch::Sender<BTreeMap<&'static str, String>>,
     /// Whether the last try to take the host lock failed.
-    is_locked_out: Cell<bool>,
+    is_locked_out: AtomicBool,
     events: mpsc::Sender<Event>,
+    queue: Mutex<mpsc::Receiver<Event>>,
 }
 
 impl Agent {
-    /// The receiver is for [`Self::record_events`].
-    pub fn new(settings: Settings) -> (Self, mpsc::Receiver<Event>) {
+    pub fn new(settings: Settings) -> Self {
         let (events, queue) = mpsc::channel(QUEUED_EVENTS);
+        let (settings, queue) = (watch::Sender::new(Arc::new(settings)), Mutex::new(queue));
         let (metrics, renewed, client, failures, is_locked_out) = Default::default();
-        (
-            Self {
-                metrics,
-                renewed,
-                settings: RefCell::new(Rc::new(settings)),
-                client,
-                failures,
-                is_locked_out,
-                events,
-            },
-            queue,
-        )
+        Self { metrics, renewed, settings, client, failures, is_locked_out, events, queue }
     }
 
-    pub fn settings(&self) -> Rc<Settings> {
+    pub fn settings(&self) -> Arc<Settings> {
         self.settings.borrow().clone()
     }
 
@@ -77,11 +70,11 @@ impl Agent {
             let new = Settings { cluster, extras, ..Settings::clone(&old) };
             if new.extras != old.extras {
                 // A job that has been turned off has no next round in which to recover.
-                self.failures.borrow_mut().clear();
+                self.failures.send_modify(BTreeMap::clear);
                 self.metrics.clear(&JOB_FAILING);
             }
             if new != *old || Settings::cached()?.is_none() {
-                self.settings.replace(Rc::new(new.clone()));
+                self.settings.send_replace(Arc::new(new.clone()));
                 new.store()?;
             }
             Ok(())
@@ -90,13 +83,14 @@ impl Agent {
     }
 
     /// The API client, which is rebuilt when the agent's kubeconfig changes, as on renewal.
-    pub async fn api(&self) -> Result<Rc<Api>> {
+    pub async fn api(&self) -> Result<Arc<Api>> {
+        let mut client = self.client.lock().await;
         let written = host::files::modified(KUBECONFIG);
-        if let Some((_, api)) = self.client.borrow().as_ref().filter(|(made_from, _)| *made_from == written) {
+        if let Some((_, api)) = client.as_ref().filter(|(made_from, _)| *made_from == written) {
             return Ok(api.clone());
         }
-        let api = Rc::new(node::pods::local_client(KUBECONFIG).await?);
-        self.client.replace(Some((written, api.clone())));
+        let api = Arc::new(node::pods::local_client(KUBECONFIG).await?);
+        *client = Some((written, api.clone()));
         Ok(api)
     }
 
@@ -104,7 +98,7 @@ impl Agent {
     pub fn try_lock(&self) -> Result<Option<Lock>> {
         let lock =
             if let Attempt::Acquired(lock) = lock::try_acquire(node::this_node::LOCK)? { Some(lock) } else { None };
-        if !self.is_locked_out.replace(lock.is_none()) && lock.is_none() {
+        if !self.is_locked_out.swap(lock.is_none(), Ordering::Relaxed) && lock.is_none() {
             tracing::info!("a job waits for {}, which a command or another job holds", node::this_node::LOCK);
         }
         Ok(lock)
@@ -112,15 +106,14 @@ impl Agent {
 
     /// Notes how a round of `job` went. A failure that goes on is logged once.
     pub fn outcome<T>(&self, job: &'static str, result: Result<T>) -> Option<T> {
-        let mut failures = self.failures.borrow_mut();
         self.metrics.set(&JOB_FAILING, job, result.is_err().into());
-        match &result {
+        self.failures.send_modify(|failures| match &result {
             Ok(_) if failures.remove(job).is_some() => tracing::info!("{job}: working again"),
             Err(failure) if failures.insert(job, failure.to_string()) != Some(failure.to_string()) => {
                 tracing::warn!("{job}: {failure}");
             }
             _ => {}
-        }
+        });
         result.ok()
     }
 
@@ -145,7 +138,8 @@ impl Agent {
         self.tell(Event { object: events::node(&self.settings().node_name), warning, reason, message });
     }
 
-    pub async fn record_events(&self, mut queue: mpsc::Receiver<Event>) -> Infallible {
+    pub async fn record_events(&self) -> Infallible {
+        let mut queue = self.queue.lock().await;
         while let Some(event) = queue.recv().await {
             while !self.record(&event).await {
                 sleep(EVENT_RETRY).await;

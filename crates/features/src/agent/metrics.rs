@@ -1,6 +1,9 @@
 //! The agent's metrics, in Prometheus's text format.
 
-use std::{cell::RefCell, collections::BTreeMap};
+use std::{
+    collections::BTreeMap,
+    sync::{Mutex, MutexGuard, PoisonError},
+};
 
 /// A metric with at most one label.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -36,27 +39,29 @@ pub static CHECKPOINT_ACTIVE: Metric =
 pub static JOB_FAILING: Metric = metric("agent_job_failing", "job_name", "1 if a job's last round failed.");
 
 /// Each metric's values by label. Label values are the program's own words, and so need no escaping.
+type Values = BTreeMap<&'static Metric, BTreeMap<&'static str, i64>>;
+
 #[derive(Default)]
-pub struct Metrics(RefCell<BTreeMap<&'static Metric, BTreeMap<&'static str, i64>>>);
+pub struct Metrics(Mutex<Values>);
 
 impl Metrics {
     pub fn set(&self, metric: &'static Metric, label: &'static str, value: i64) {
-        self.0.borrow_mut().entry(metric).or_default().insert(label, value);
+        self.values().entry(metric).or_default().insert(label, value);
     }
 
     pub fn count(&self, metric: &'static Metric, label: &'static str) {
-        let mut all = self.0.borrow_mut();
+        let mut all = self.values();
         let value = all.entry(metric).or_default().entry(label).or_default();
         *value = value.saturating_add(1);
     }
 
     pub fn clear(&self, metric: &'static Metric) {
-        self.0.borrow_mut().remove(metric);
+        self.values().remove(metric);
     }
 
     pub fn text(&self) -> String {
         let mut text = String::new();
-        for (Metric { name, label, help }, values) in self.0.borrow().iter() {
+        for (Metric { name, label, help }, values) in self.values().iter() {
             let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
             text += &format!("# HELP kubewright_{name} {help}\n# TYPE kubewright_{name} {kind}\n");
             for (which, value) in values {
@@ -65,5 +70,9 @@ impl Metrics {
             }
         }
         text
+    }
+
+    fn values(&self) -> MutexGuard<'_, Values> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -62,7 +62,7 @@ fn problems(state: &State) -> String {
 
 #[cfg(test)]
 mod tests {
-    use std::rc::Rc;
+    use std::sync::Arc;
 
     use crate::agent::Settings;
     use node::Failure;
@@ -73,11 +73,11 @@ mod tests {
         metrics::{LEADER, RENEWALS},
     };
 
-    fn working() -> (Rc<Agent>, State) {
+    fn working() -> (Arc<Agent>, State) {
         let cluster = config::Documents::default().cluster(&config::HostFacts::default()).unwrap();
         let (node_name, cri_socket, ca_pin) = Default::default();
         let agent =
-            Rc::new(Agent::new(Settings { node_name, cri_socket, ca_pin, cluster, extras: config::Extras::NONE }).0);
+            Arc::new(Agent::new(Settings { node_name, cri_socket, ca_pin, cluster, extras: config::Extras::NONE }));
         (agent.clone(), State::new(Ok(agent)))
     }
 

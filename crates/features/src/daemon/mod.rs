@@ -1,12 +1,15 @@
 //! The agent's process: it runs each feature's loop for as long as the host belongs to its cluster.
 
 mod http;
+mod threads;
 
-use std::{cell::RefCell, convert::Infallible, rc::Rc, time::Duration};
+use std::{cell::RefCell, convert::Infallible, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use host::files;
 use node::{Failure, Result};
 use render::certificates::CA;
+use threads::{Job, Threads};
 use tokio::{
     signal::unix::{SignalKind, signal},
     time::sleep,
@@ -25,7 +28,24 @@ const SETTINGS_EVERY: Duration = Duration::from_secs(60);
 const SETTINGS_RETRY: Duration = Duration::from_secs(3);
 
 /// The agent whose jobs are running, or the reason why it stands by.
-type State = RefCell<Result<Rc<Agent>>>;
+type State = RefCell<Result<Arc<Agent>>>;
+
+/// The agent's loops. Only the first ever ends.
+const JOBS: [Job<Agent>; 13] = [
+    ("ca", |agent| Box::pin(follow_ca(agent))),
+    ("settings", |agent| Box::pin(follow_settings(agent).map(Ok))),
+    ("events", |agent| Box::pin(agent.record_events().map(Ok))),
+    ("renewal", |agent| Box::pin(renewal::job::run(agent).map(Ok))),
+    ("restarts", |agent| Box::pin(renewal::restarts::run(agent).map(Ok))),
+    ("checkpointer", |agent| Box::pin(checkpointer::run(agent).map(Ok))),
+    ("secrets", |agent| Box::pin(checkpointer::follow_files(agent).map(Ok))),
+    ("snapshots", |agent| Box::pin(snapshot::job::run(agent).map(Ok))),
+    ("snapshot-copies", |agent| Box::pin(snapshot::job::copies::run(agent).map(Ok))),
+    ("superseded", |agent| Box::pin(snapshot::job::superseded::run(agent).map(Ok))),
+    ("etcd-maintenance", |agent| Box::pin(maintenance::job::run(agent).map(Ok))),
+    ("virtual-ip", |agent| Box::pin(virtual_ip::job::run(agent).map(Ok))),
+    ("approver", |agent| Box::pin(approver::run(agent).map(Ok))),
+];
 
 /// Runs a control plane's agent until it is told to stop.
 pub async fn run() -> Result {
@@ -33,13 +53,14 @@ pub async fn run() -> Result {
         return Settings::load().map(drop);
     }
     let mut stop = signal(SignalKind::terminate())?;
-    let state = RefCell::new(Err(Failure::new("the agent is starting")));
+    let (state, threads) = (RefCell::new(Err(Failure::new("the agent is starting"))), Threads::default());
     tokio::select! {
         biased;
         _ = stop.recv() => {}
-        never = work_or_stand_by(&state) => match never {},
+        never = work_or_stand_by(&state, &threads) => match never {},
         never = http::serve(&state) => match never {},
     }
+    threads.stop().await;
     if let Ok(agent) = state.into_inner() {
         approver::resign(&agent).await;
     }
@@ -48,19 +69,20 @@ pub async fn run() -> Result {
 
 /// Runs the jobs, and stands by while the host's CA is missing or another cluster's: `kubeadm reset` leaves this unit
 /// running. A CA that is being replaced or is mounted late looks the same, so the agent keeps checking.
-async fn work_or_stand_by(state: &State) -> Infallible {
+async fn work_or_stand_by(state: &State, threads: &Threads) -> Infallible {
     loop {
-        let Err(reason) = Box::pin(work(state)).await;
+        let Err(reason) = work(state, threads).await;
         if state.replace(Err(reason.clone())).err().as_ref() != Some(&reason) {
             tracing::warn!("standing by: {reason}");
         }
+        threads.stop().await;
         crate::agent::remove_kubeconfig_after_reset().ok();
         sleep(CA_CHECK_EVERY).await;
     }
 }
 
-/// Runs the jobs for as long as the host belongs to its cluster.
-async fn work(state: &State) -> Result<Infallible> {
+/// Starts the jobs, and fails once the host no longer belongs to its cluster.
+async fn work(state: &State, threads: &Threads) -> Result<Infallible> {
     let settings = match Settings::cached()? {
         Some(settings) => settings,
         None => {
@@ -70,23 +92,9 @@ async fn work(state: &State) -> Result<Infallible> {
         }
     };
     settings.cluster_identity()?;
-    let (agent, events) = Agent::new(settings);
-    let agent = Rc::new(agent);
+    let agent = Arc::new(Agent::new(settings));
     *state.borrow_mut() = Ok(agent.clone());
-    tokio::select! {
-        // Poll `follow_ca` first, so that no job takes a step on a host that has left its cluster.
-        biased;
-        lost = follow_ca(&agent) => lost,
-        never = renewal::job::run(&agent) => Ok(never),
-        never = checkpointer::run(&agent) => Ok(never),
-        never = renewal::restarts::run(&agent) => Ok(never),
-        never = snapshot::job::run(&agent) => Ok(never),
-        never = maintenance::job::run(&agent) => Ok(never),
-        never = virtual_ip::job::run(&agent) => Ok(never),
-        never = approver::run(&agent) => Ok(never),
-        never = follow_settings(&agent) => Ok(never),
-        never = agent.record_events(events) => Ok(never),
-    }
+    threads.run(&agent, &JOBS).await
 }
 
 /// Follows a CA that is replaced, and fails once the host has left its cluster.

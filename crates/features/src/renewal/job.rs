@@ -3,7 +3,7 @@
 //! It reads and writes files under the host's lock and needs no API, so it is also what brings back a cluster that
 //! was off past expiry. Getting components to use the new files is left to `restarts`.
 
-use std::{collections::BTreeMap, convert::Infallible, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, convert::Infallible, time::Duration};
 
 use jiff::Timestamp;
 use node::{
@@ -41,23 +41,23 @@ struct Survey {
 pub async fn run(agent: &Agent) -> Infallible {
     let mut renewer = Renewer { agent, warned: BTreeMap::new() };
     loop {
-        let pause = agent.outcome("renewal", renewer.round().await).unwrap_or(RETRY);
+        let pause = agent.outcome("renewal", renewer.round()).unwrap_or(RETRY);
         sleep(pause.clamp(SHORTEST_PAUSE, LOOK_EVERY)).await;
     }
 }
 
 impl Renewer<'_> {
     /// Renews what is due, and returns the time until the next renewal.
-    async fn round(&mut self) -> Result<Duration> {
+    fn round(&mut self) -> Result<Duration> {
         let settings = self.agent.settings();
-        let (pki, enabled) = (Arc::new(settings.pki()), settings.extras.renewal.enabled);
-        let mut survey = Survey::of(&pki, enabled).await?;
+        let (pki, enabled) = (settings.pki(), settings.extras.renewal.enabled);
+        let mut survey = Survey::of(&pki, enabled);
         let mut renewed = Ok(());
         if survey.due().next().is_some() {
             let Some(_lock) = self.agent.try_lock()? else { return Ok(SHORTEST_PAUSE) };
             // Whoever had the lock a moment ago may have been halfway through renewing.
-            renewed = self.renew(&pki, &Survey::of(&pki, enabled).await?).await;
-            survey = Survey::of(&pki, enabled).await?;
+            renewed = self.renew(&pki, &Survey::of(&pki, enabled));
+            survey = Survey::of(&pki, enabled);
         }
         self.publish(&pki, &survey);
         renewed.and(survey.unreadable.map_or(Ok(()), Err))?;
@@ -65,13 +65,13 @@ impl Renewer<'_> {
         Ok(next.map_or(LOOK_EVERY, |due| due.duration_since(Timestamp::now()).try_into().unwrap_or_default()))
     }
 
-    async fn renew(&self, pki: &Arc<Pki>, survey: &Survey) -> Result {
+    fn renew(&self, pki: &Pki, survey: &Survey) -> Result {
         let (mut result, mut recovered) = (Ok(()), false);
         let due: Vec<_> = survey.due().collect();
         pki.prepare_keys(due.len());
         for (leaf, status) in due {
-            let (name, now, (pki, own)) = (leaf.name(), Timestamp::now(), (pki.clone(), leaf.clone()));
-            match tokio::task::spawn_blocking(move || pki.renew_leaf(&own, now)).await? {
+            let (name, now) = (leaf.name(), Timestamp::now());
+            match pki.renew_leaf(leaf, now) {
                 Ok(()) => {
                     recovered |= match leaf {
                         Leaf::Listed(_) => !status.validity.contains(now),
@@ -130,14 +130,8 @@ impl Renewer<'_> {
 }
 
 impl Survey {
-    /// Runs on its own thread: checking every key is slow enough to delay the CSR approver.
-    async fn of(pki: &Arc<Pki>, enabled: bool) -> Result<Self> {
-        let pki = pki.clone();
-        Ok(tokio::task::spawn_blocking(move || Self::take(&pki, enabled)).await?)
-    }
-
     /// With renewal not `enabled`, only the agent's own certificate is ever due: the approver depends on it.
-    fn take(pki: &Pki, enabled: bool) -> Self {
+    fn of(pki: &Pki, enabled: bool) -> Self {
         let mut survey = Self::default();
         for leaf in pki.leaves().chain([Leaf::Agent(KUBECONFIG.into())]) {
             match pki.status(&leaf, Timestamp::now()) {

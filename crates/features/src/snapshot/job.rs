@@ -1,7 +1,7 @@
 //! Taking this host's scheduled snapshots. The files themselves say when the next is due, so a restart loses nothing.
 
-mod copies;
-mod superseded;
+pub mod copies;
+pub mod superseded;
 
 use std::{convert::Infallible, time::Duration};
 
@@ -22,14 +22,6 @@ const BUSY: Duration = Duration::from_secs(5);
 const LONGEST_BACK_OFF: Duration = Duration::from_hours(1);
 
 pub async fn run(agent: &Agent) -> Infallible {
-    tokio::select! {
-        never = schedule(agent) => never,
-        never = copies::run(agent) => never,
-        never = superseded::run(agent) => never,
-    }
-}
-
-async fn schedule(agent: &Agent) -> Infallible {
     let (mut failures, mut complete) = (0, Ok(()));
     loop {
         let (mut pause, snapshots) = (LOOK_EVERY, agent.settings().extras.snapshots.clone());

@@ -1,4 +1,4 @@
-//! The agent's part in the virtual IP. It has a thread of its own, since other jobs may block theirs for seconds.
+//! The agent's part in the virtual IP.
 
 use std::{cell::Cell, convert::Infallible, time::Duration};
 
@@ -6,10 +6,7 @@ use config::VirtualIp;
 use host::link::{self, Neighbours};
 use node::Result;
 use render::paths::ADMIN_CONF;
-use tokio::{
-    sync::oneshot,
-    time::{Instant, sleep},
-};
+use tokio::time::{Instant, sleep};
 
 use super::{
     LIFETIME, TICK,
@@ -40,25 +37,20 @@ pub async fn run(agent: &Agent) -> Infallible {
     }
 }
 
-/// Returns when the setting changes. If this is dropped, the thread ends too.
+/// Returns when the setting changes.
 async fn take_part(agent: &Agent, virtual_ip: VirtualIp) -> Result {
-    let ((_keeps_running, stop), own) = (oneshot::channel::<()>(), virtual_ip.clone());
-    let mut thread = tokio::task::spawn_blocking(move || {
-        tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-            let server = Server::default();
-            tokio::select! {
-                failed = elect(&own, &server) => failed.map(drop),
-                never = server.watch() => match never {},
-                _ = stop => Ok(()),
-            }
-        })
-    });
-    while agent.settings().extras.virtual_ip.as_ref() == Some(&virtual_ip) {
-        if let Ok(ended) = tokio::time::timeout(SETTINGS_EVERY, &mut thread).await {
-            return ended?;
+    let server = Server::default();
+    let until_changed = async {
+        while agent.settings().extras.virtual_ip.as_ref() == Some(&virtual_ip) {
+            sleep(SETTINGS_EVERY).await;
+            agent.outcome("virtual-ip", Ok(()));
+            agent.metrics.set(&VIRTUAL_IP, "", host::net::is_here(virtual_ip.address).into());
         }
-        agent.outcome("virtual-ip", Ok(()));
-        agent.metrics.set(&VIRTUAL_IP, "", host::net::is_here(virtual_ip.address).into());
+    };
+    tokio::select! {
+        failed = elect(&virtual_ip, &server) => return failed.map(drop),
+        never = server.watch() => match never {},
+        () = until_changed => {}
     }
     agent.metrics.clear(&VIRTUAL_IP);
     Ok(())

@@ -28,13 +28,6 @@ const FILES_EVERY: Duration = Duration::from_secs(1);
 const PUBLISH_EVERY: Duration = Duration::from_secs(30);
 
 pub async fn run(agent: &Agent) -> Infallible {
-    tokio::select! {
-        never = keep(agent) => never,
-        never = follow_files(agent) => never,
-    }
-}
-
-async fn keep(agent: &Agent) -> Infallible {
     let (mut keepers, mut runtime) = (Component::KUBERNETES.map(Checkpointer::new), None);
     let mut rests = Component::KUBERNETES.map(|_| None::<Rest>);
     loop {
@@ -85,7 +78,7 @@ async fn step(
 }
 
 /// Keeps the Secrets in sync with the host's files, whoever renews those.
-async fn follow_files(agent: &Agent) -> Infallible {
+pub async fn follow_files(agent: &Agent) -> Infallible {
     let (mut last_seen, mut published, mut at) = (Vec::new(), Vec::new(), Instant::now());
     let (mut records, mut read_from) = (Vec::new(), Component::KUBERNETES.map(|_| None));
     loop {

@@ -5,7 +5,7 @@
 
 mod csrs;
 
-use std::{convert::Infallible, rc::Rc, time::Duration};
+use std::{convert::Infallible, rc::Rc, sync::Arc, time::Duration};
 
 use cluster::{Api, Lease, LeaseState, ObjectRef, serving};
 use csrs::{CsrApprover, Mirrors};
@@ -50,7 +50,7 @@ async fn stand(agent: &Agent) -> Result {
     let api = agent.api().await?;
     let lease = Lease::new(&api, APPROVER_LEASE, &agent.settings().node_name);
     let while_it_is = async |ours: bool| -> Result<bool> {
-        while Rc::ptr_eq(&api, &agent.api().await?) && agent.settings().extras.serving_certificates.enabled {
+        while Arc::ptr_eq(&api, &agent.api().await?) && agent.settings().extras.serving_certificates.enabled {
             if (lease.try_take().await? == LeaseState::Ours) != ours {
                 return Ok(true);
             }

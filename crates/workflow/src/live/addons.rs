@@ -37,7 +37,6 @@ impl Rollouts {
             return Ok(());
         };
         announce_proxy_patches(&live.context, cluster);
-        until_proxies_caught_up(live).await?;
         self.expect(live, before).await?;
         let mode = cluster.release().default_proxy_mode;
         if !mode.is_empty() && !live.context.is_dry_run() {
@@ -61,14 +60,11 @@ fn pin_proxy_mode(config_map: &mut Value, mode: &str) {
 
 /// Waits until every kube-proxy can have seen this API server come back. In nftables mode a new kube-proxy keeps the
 /// old one's chains without reading them, so a chain emptied while the API server was down would stay empty.
-pub async fn until_proxies_caught_up(live: &Live) -> Result {
+pub(super) async fn until_proxies_caught_up(live: &Live) -> Result {
     let stored = live.api.get(&ObjectRef::system("ConfigMap", "kube-proxy")).await?.unwrap_or_default();
     let config = config::yaml::from_slice(stored["data"]["config.conf"].as_str().unwrap_or_default().as_bytes());
     // The only API server is restarted without leaving its Service.
-    if live.context.is_dry_run()
-        || config.is_ok_and(|config| config["mode"] != "nftables")
-        || live.other_servers().await?.is_empty()
-    {
+    if config.is_ok_and(|config| config["mode"] != "nftables") || live.other_servers().await?.is_empty() {
         return Ok(());
     }
     let restarted = host::files::modified(Component::ApiServer.manifest_path()).unwrap_or_default();

@@ -6,7 +6,7 @@ use cluster::{Deadline, ObjectRef};
 use node::{Delays, Failure, Result, logs};
 use serde_json::Value;
 
-use super::{Live, dns, servers::name};
+use super::{Live, addons::until_proxies_caught_up, dns, servers::name};
 
 /// The add-ons that one command updates.
 #[derive(Default)]
@@ -36,10 +36,13 @@ enum Progress {
 }
 
 impl Rollouts {
-    /// Records the state of `workload` and of DNS before the update, for comparison afterwards.
+    /// Waits until `workload` may be updated, and records its state and that of DNS for comparison afterwards.
     pub async fn expect(&mut self, live: &Live, workload: Value) -> Result {
         if live.context.is_dry_run() {
             return Ok(());
+        }
+        if name(&workload) == "kube-proxy" {
+            until_proxies_caught_up(live).await?;
         }
         if self.workloads.is_empty() {
             self.dns_answered = dns_answers(live, live.stored.cluster.dns_ip()).await;

@@ -67,13 +67,12 @@ impl Update {
         if self.is_empty() {
             return Ok(());
         }
-        crate::live::addons::until_proxies_caught_up(live).await?;
-        live.context.say("[reconfigure] Storing kube-proxy's configuration, and restarting it on every node");
         let (daemon_set, mut rollouts) =
             (ObjectRef::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME), Rollouts::default());
         if let Some(before) = live.api.get(&daemon_set).await? {
             rollouts.expect(live, before).await?;
         }
+        live.context.say("[reconfigure] Storing kube-proxy's configuration, and restarting it on every node");
         let mark = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": jiff::Timestamp::now()}});
         let (config_map, mut is_expected) = (ObjectRef::system("ConfigMap", NAME), true);
         let store = |object: &mut Value| {

@@ -11,7 +11,7 @@ use render::{
 };
 use serde_json::{Value, json};
 
-use crate::live::{Live, addons::until_proxies_caught_up, rollout::Rollouts, servers::name};
+use crate::live::{Live, rollout::Rollouts, servers::name};
 
 /// Marks an add-on's pods with the CA that they were started for.
 const CA_ANNOTATION: &str = "kubewright.dev/ca";
@@ -69,9 +69,6 @@ pub async fn restart_add_ons(live: &Live, rotation: &Rotation) -> Result {
         else {
             continue;
         };
-        if name == "kube-proxy" {
-            until_proxies_caught_up(live).await?;
-        }
         rollouts.expect(live, before).await?;
         live.api.merge(&address, &mark).await?;
         if let Err(failure) = rollouts.check(live).await {

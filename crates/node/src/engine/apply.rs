@@ -76,6 +76,9 @@ async fn take(env: &impl Env, plan: &Plan, step: &Step, log: &mut UndoLog) -> Re
     let next = text(step)?;
     // A missing or unreadable document leaves nothing to stop, and nothing to go back to.
     if !step.before.is_null() {
+        if service == Service::ETCD {
+            log.etcd_members.extend(env.etcd_members().await);
+        }
         // Without etcd, an API server leaves requests hanging. That blocks the kubelet, which then starts no new etcd.
         if let Some(server) =
             plan.step(Service::API_SERVER).filter(|server| service == Service::ETCD && server.restarts)
@@ -167,7 +170,7 @@ async fn roll_back(env: &impl Env, log: &mut UndoLog) -> Result<Vec<String>> {
 async fn etcd_must_stay(env: &impl Env, log: &UndoLog, original: &str) -> Result<bool> {
     let (before, now) = (parse(original), read_document(env, Service::ETCD)?);
     let (old, new) = (pods::image(&before), pods::image(&now));
-    let agreed = if old == new { None } else { env.etcd_cluster_version().await };
+    let agreed = if old == new { None } else { env.etcd_cluster_version(&log.etcd_members).await };
     Ok(versions::must_stay(old, new, log.etcd_came_up, agreed.as_ref()))
 }
 

@@ -1,5 +1,7 @@
 //! What the engine needs of a host and its cluster.
 
+use std::collections::BTreeSet;
+
 use config::Version;
 use jiff::Timestamp;
 use render::pods::Component;
@@ -69,7 +71,7 @@ pub trait Files {
 }
 
 /// A node's files and services, and the parts of its cluster that a restart depends on.
-#[allow(async_fn_in_trait, reason = "everything runs on one thread")]
+#[allow(async_fn_in_trait, reason = "a command runs on one thread")]
 pub trait Env {
     /// The node's files.
     fn files(&self) -> &dyn Files;
@@ -113,8 +115,11 @@ pub trait Env {
     /// Fails if stopping this node's etcd member may cost the quorum.
     async fn check_etcd_may_stop(&self) -> Result;
 
-    /// The version that etcd's members have agreed on, if any answers.
-    async fn etcd_cluster_version(&self) -> Option<Version>;
+    /// The client URLs of etcd's members. Once this node's member is down, the list may be empty.
+    async fn etcd_members(&self) -> Vec<String>;
+
+    /// The version that etcd's members have agreed on, if this node's or one of `members` answers.
+    async fn etcd_cluster_version(&self, members: &BTreeSet<String>) -> Option<Version>;
 }
 
 impl CredentialChange {

@@ -1,6 +1,11 @@
 //! The real node: this host's disk, systemd and container runtime.
 
-use std::{cell::RefCell, collections::BTreeMap, os::unix::fs::MetadataExt, path::Path};
+use std::{
+    cell::RefCell,
+    collections::{BTreeMap, BTreeSet},
+    os::unix::fs::MetadataExt,
+    path::Path,
+};
 
 use cluster::{Api, Deadline};
 use config::{ClusterConfiguration, Timeouts, Version};
@@ -15,7 +20,7 @@ use serde_json::Value;
 use super::{Credential, CredentialChange, Env, File, Files, Instance, NewFile, Service};
 use crate::{
     Failure, Report, Result,
-    etcd::{LocalEtcdMember, versions},
+    etcd::{EtcdConnection, LocalEtcdMember, versions},
     kubelet,
     lease::DisruptionLease,
     pki::{Leaf, Pki, PkiDirectories, Renewable},
@@ -206,8 +211,13 @@ impl Env for LocalNode<'_> {
         Deadline::after(self.timeouts.etcd_api_call.as_std()).retry(check, |_| true).await
     }
 
-    async fn etcd_cluster_version(&self) -> Option<Version> {
-        versions::of_cluster(&LocalEtcdMember::on_this_host().ok()??).await
+    async fn etcd_members(&self) -> Vec<String> {
+        let Ok(EtcdConnection { etcd, endpoints, .. }) = EtcdConnection::from_this_host() else { return Vec::new() };
+        etcd.members(&endpoints).await.into_iter().flatten().flat_map(|member| member.client_urls).collect()
+    }
+
+    async fn etcd_cluster_version(&self, members: &BTreeSet<String>) -> Option<Version> {
+        versions::of_cluster(&LocalEtcdMember::on_this_host().ok()??, members).await
     }
 }
 

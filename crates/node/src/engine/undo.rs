@@ -36,6 +36,9 @@ pub struct UndoLog {
     pub torn: Vec<String>,
     /// Whether etcd has been ready with a new image.
     pub etcd_came_up: bool,
+    /// Whom to ask for etcd's cluster version while this member is down. Its manifest names only older members.
+    #[serde(default)]
+    pub etcd_members: BTreeSet<String>,
     #[serde(default)]
     pub rolling_back: bool,
 }

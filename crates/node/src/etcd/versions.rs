@@ -1,6 +1,6 @@
 //! Which version changes etcd allows, according to its upgrade guides.
 
-use std::time::Duration;
+use std::{collections::BTreeSet, time::Duration};
 
 use cluster::{Access, Deadline};
 use config::{EtcdRelease, Version};
@@ -104,7 +104,7 @@ pub async fn ask(url: &str, ca_file: &str, cert_file: &str, key_file: &str) -> c
 }
 
 /// The highest cluster version that any member announces. It advances when the last member has moved.
-pub(crate) async fn of_cluster(local_member: &LocalEtcdMember) -> Option<Version> {
+pub(crate) async fn of_cluster(local_member: &LocalEtcdMember, others: &BTreeSet<String>) -> Option<Version> {
     let file = |name: &str, ending| format!("{}/{name}.{ending}", local_member.certificates_dir);
     let own = ETCD_HEALTHCHECK_CLIENT.base_name;
     let announced = async |url: &String| {
@@ -112,7 +112,8 @@ pub(crate) async fn of_cluster(local_member: &LocalEtcdMember) -> Option<Version
         tracing::info!("etcd at {url} has the cluster version {}", answer["etcdcluster"]);
         answer["etcdcluster"].as_str()?.parse().ok()
     };
-    futures::future::join_all(local_member.endpoints.iter().map(announced)).await.into_iter().flatten().max()
+    let urls = BTreeSet::from_iter(local_member.endpoints.iter().chain(others));
+    futures::future::join_all(urls.into_iter().map(announced)).await.into_iter().flatten().max()
 }
 
 /// Whether a member that was moved from the image `old` to `new` must not go back.

@@ -39,6 +39,16 @@ fn the_fake_node() {
 }
 
 #[test]
+fn the_fake_node_with_peers() {
+    let node = simulation::healthy_node();
+    node.0.borrow_mut().has_peers = true;
+    let peer_takes_lease = async || node.0.borrow_mut().is_lease_lost = true;
+    run(env_contract::holds_with_peers(&node, peer_takes_lease, async || !node.0.borrow().is_lease_lost));
+    node.0.borrow_mut().is_peer_down = true;
+    run(env_contract::holds_with_a_peer_down(&node));
+}
+
+#[test]
 fn the_real_disk() {
     holds_the_contract(&HostFiles, tempfile::tempdir().unwrap().path().to_str().unwrap());
 }

@@ -1,5 +1,7 @@
 //! What the simulation assumes of a node. The fake node is held to it here, and a real one by the tests in `e2e`.
 
+use std::collections::BTreeSet;
+
 use render::pods::Component;
 use serde_json::Value;
 
@@ -19,6 +21,43 @@ pub async fn holds(env: &impl Env) {
     reviving_restarts_the_kubelet_and_only_pods_that_are_down(env).await;
     a_lone_etcd_member_may_stop_and_then_has_no_version(env).await;
     credentials_change_as_they_are_told(env);
+}
+
+/// `env` is the first of three healthy control planes, and holds the disruption Lease.
+pub async fn holds_with_peers(env: &impl Env, peer_takes_lease: impl AsyncFn(), has_lease: impl AsyncFn() -> bool) {
+    peer_takes_lease().await;
+    assert!(!has_lease().await);
+    env.confirm_lease().await.unwrap();
+    assert!(has_lease().await, "confirming a lost Lease takes it again");
+
+    peer_takes_lease().await;
+    env.check_etcd_may_stop().await.unwrap();
+    assert!(has_lease().await, "etcd may stop only under the Lease");
+
+    let members = BTreeSet::from_iter(env.etcd_members().await);
+    let version = env.etcd_cluster_version(&BTreeSet::new()).await.unwrap();
+    let check = async || {
+        assert_eq!(env.etcd_cluster_version(&BTreeSet::new()).await, None, "the manifest names no other member");
+        assert_eq!(env.etcd_cluster_version(&members).await, Some(version));
+    };
+    while_etcd_is_stopped(env, check).await;
+}
+
+/// `env` is one of three control planes, and another's etcd member is down.
+pub async fn holds_with_a_peer_down(env: &impl Env) {
+    assert!(env.check_etcd_may_stop().await.is_err(), "the quorum needs this member");
+    // A member that is down has cost the quorum already, and a rollback must be able to replace it.
+    while_etcd_is_stopped(env, async || env.check_etcd_may_stop().await.unwrap()).await;
+    assert!(env.check_etcd_may_stop().await.is_err(), "the quorum needs this member again");
+}
+
+async fn while_etcd_is_stopped(env: &impl Env, check: impl AsyncFnOnce()) {
+    let (etcd, server) = (document(env, Service::ETCD).await, document(env, Service::API_SERVER).await);
+    env.stop(Component::ApiServer).await.unwrap();
+    env.stop(Component::Etcd).await.unwrap();
+    check().await;
+    start(env, Service::ETCD, &etcd).await.unwrap();
+    start(env, Service::API_SERVER, &server).await.unwrap();
 }
 
 async fn a_stop_leaves_a_stand_in_and_a_start_gives_a_new_instance(env: &impl Env) {
@@ -63,20 +102,20 @@ async fn reviving_restarts_the_kubelet_and_only_pods_that_are_down(env: &impl En
 }
 
 async fn a_lone_etcd_member_may_stop_and_then_has_no_version(env: &impl Env) {
-    let (etcd, server) = (document(env, Service::ETCD).await, document(env, Service::API_SERVER).await);
-    let series = async || env.etcd_cluster_version().await.map(|version| version.series());
+    let etcd = document(env, Service::ETCD).await;
+    let members = BTreeSet::from_iter(env.etcd_members().await);
+    assert_eq!(members.len(), 1);
+    let series = async || env.etcd_cluster_version(&members).await.map(|version| version.series());
     let expected = pods::tagged_version(pods::image(&etcd)).unwrap().series();
     assert_eq!(series().await, Some(expected));
 
     env.check_etcd_may_stop().await.unwrap();
-    env.stop(Component::ApiServer).await.unwrap();
-    env.stop(Component::Etcd).await.unwrap();
-    assert_eq!(series().await, None);
-    // A rollback asks again while the member is down.
-    env.check_etcd_may_stop().await.unwrap();
-
-    start(env, Service::ETCD, &etcd).await.unwrap();
-    start(env, Service::API_SERVER, &server).await.unwrap();
+    let check = async || {
+        assert_eq!(series().await, None);
+        // A rollback asks again while the member is down.
+        env.check_etcd_may_stop().await.unwrap();
+    };
+    while_etcd_is_stopped(env, check).await;
     assert_eq!(series().await, Some(expected));
 }
 

@@ -21,6 +21,8 @@ use crate::{
 
 /// No service starts with a document that has this word.
 pub const BROKEN: &str = "broken";
+/// The client URL of the other etcd members. As on a first control plane, the manifest does not have it.
+const PEER: &str = "peer";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fault {
@@ -55,13 +57,13 @@ pub struct World {
     /// The safety rules that the engine has broken.
     pub violations: Vec<String>,
     pub is_killed: bool,
+    pub is_lease_lost: bool,
+    pub is_peer_down: bool,
     seconds: i64,
     /// What each path had before a change that is visible, but not yet synced.
     unsynced: BTreeMap<String, Option<File>>,
     /// While the disk is full, the directories in which space was freed.
     freed: Option<BTreeSet<String>>,
-    is_lease_lost: bool,
-    is_peer_down: bool,
     etcd_data: Option<Version>,
 }
 
@@ -325,8 +327,14 @@ impl Env for Fake {
         if self.0.borrow().quorum_needs_this_member() { Err(Failure::new("a member is down")) } else { Ok(()) }
     }
 
-    async fn etcd_cluster_version(&self) -> Option<Version> {
+    async fn etcd_members(&self) -> Vec<String> {
         let world = self.0.borrow();
-        world.etcd_data.clone().filter(|_| world.has_peers || world.running.contains_key(&Service::ETCD))
+        let members = ["own"].into_iter().chain(world.has_peers.then_some(PEER));
+        members.filter(|_| world.running.contains_key(&Service::ETCD)).map(str::to_owned).collect()
+    }
+
+    async fn etcd_cluster_version(&self, members: &BTreeSet<String>) -> Option<Version> {
+        let world = self.0.borrow();
+        world.etcd_data.clone().filter(|_| members.contains(PEER) || world.running.contains_key(&Service::ETCD))
     }
 }

@@ -250,6 +250,27 @@ fn a_rollback_restores_every_file_even_on_a_full_disk() {
 }
 
 #[test]
+fn a_member_that_is_down_keeps_the_minor_version_that_its_peers_have_moved_to() {
+    let command = Command { changes: &[ETCD_MINOR], ..UPGRADE };
+    let node = command.node(true);
+    for step in 1..=command.simulate(&node, BTreeMap::new()) {
+        let fake = node.clone();
+        fake.0.borrow_mut().faults.insert(step, Fault::Kill);
+        run(command.execute(&fake)).ok();
+        fake.settle();
+        {
+            // The member exits, and the next run's wait for it fails.
+            let mut world = fake.0.borrow_mut();
+            world.running.remove(&Service::ETCD);
+            world.faults = [(world.steps + 1, Fault::Error)].into();
+        }
+        run(recover(&fake)).ok();
+        fake.settle();
+        assert_eq!(fake.0.borrow().violations, [""; 0], "killed at step {step}");
+    }
+}
+
+#[test]
 fn files_that_belong_together_are_never_left_half_written() {
     let (node, services) = (RECONFIGURE.node(false), [SCHEDULER, Service::ETCD, Service::API_SERVER]);
     let paths = Vec::from_iter(services.iter().flat_map(|service| service.credentials().take(1)).flat_map(files_of));

@@ -5,7 +5,7 @@ mod flags;
 use std::{path::Path, time::Duration};
 
 use cluster::{Access, Api, Deadline, ObjectRef};
-pub use flags::{USER_FLAGS, flag, node_ips, words};
+pub use flags::{USER_FLAGS, flag, node_ips, with_flag, without_flag, words};
 use host::{files, systemd};
 use jiff::Timestamp;
 use render::{

@@ -10,6 +10,10 @@ use crate::Result;
 /// What the packages' unit reads besides the files that we write.
 pub const USER_FLAGS: [&str; 2] = ["/etc/default/kubelet", "/etc/sysconfig/kubelet"];
 
+/// The one variable of `kubeadm-flags.env`.
+const VARIABLE: &str = "KUBELET_KUBEADM_ARGS";
+const QUOTES: [char; 2] = ['"', '\''];
+
 /// The last value of `--name`.
 pub fn flag(name: &str) -> Result<Option<String>> {
     flag_in_files([KUBELET_FLAGS_ENV].into_iter().chain(USER_FLAGS), name)
@@ -27,6 +31,39 @@ pub fn words(text: &str) -> Vec<String> {
         lines.map(|line| line.split_once('=').filter(|(name, _)| !name.contains('-')).map_or(line, |(_, value)| value));
     let words = values.flat_map(str::split_whitespace).map(|word| word.replace(['"', '\'', '\\'], ""));
     words.filter(|word| !word.is_empty()).collect()
+}
+
+/// `kubeadm-flags.env` with `flag` before the others, however its variable is quoted.
+pub fn with_flag(text: &str, flag: &str) -> String {
+    let mut lines = Vec::from_iter(text.split_inclusive('\n').map(str::to_owned));
+    let assigns = |line: &&mut String| line.split_once('=').is_some_and(|(name, _)| name.trim() == VARIABLE);
+    // The last assignment takes effect.
+    let Some(line) = lines.iter_mut().rfind(assigns) else { return format!("{VARIABLE}=\"{flag}\"\n{text}") };
+    let value = line.split_once('=').map_or("", |(_, value)| value.trim_start_matches([' ', '\t']));
+    let start = line.len() - value.strip_prefix(QUOTES).unwrap_or(value).len();
+    line.insert_str(start, &format!("{flag} "));
+    lines.concat()
+}
+
+/// An environment file without any `--name=value`.
+pub fn without_flag(text: &str, name: &str) -> String {
+    let flag = format!("--{name}=");
+    let mut parts = text.split(&flag);
+    let mut kept = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (value, after) = part.split_at(part.find(char::is_whitespace).unwrap_or(part.len()));
+        // A quote with no partner in the value closes the whole assignment.
+        let closing = QUOTES.into_iter().find(|quote| value.matches(*quote).count() % 2 == 1);
+        if !kept.ends_with(|c: char| c.is_whitespace() || QUOTES.contains(&c) || c == '=') {
+            kept.extend([&flag, part]);
+        } else if let (None, Some(others)) = (closing, after.strip_prefix(' ')) {
+            kept += others;
+        } else {
+            kept.truncate(kept.trim_end_matches(' ').len());
+            kept.extend(closing.into_iter().chain(after.chars()));
+        }
+    }
+    kept
 }
 
 fn flag_in_files<'a>(paths: impl IntoIterator<Item = &'a str>, name: &str) -> Result<Option<String>> {
@@ -57,6 +94,36 @@ mod tests {
         let mut words = super::words("# A=--old\nA=--a=1 --b\nB=\"--c 'x' \\\n  --d=2\"\n");
         words.retain(|word| word.starts_with('-'));
         assert_eq!(words, ["--a=1", "--b", "--c", "--d=2"]);
+    }
+
+    #[test]
+    fn a_flag_is_added_to_the_assignment_that_takes_effect() {
+        for (text, expected) in [
+            ("V=\"--a\"\n", "V=\"--new --a\"\n"),
+            ("V='--a'\r\n", "V='--new --a'\r\n"),
+            (" V = --a=b", " V = --new --a=b"),
+            ("V=\n", "V=--new \n"),
+            ("#V=\"--old\"\nV=\"--a\"\n; V=\n", "#V=\"--old\"\nV=\"--new --a\"\n; V=\n"),
+            ("V=--old\nV=\"--a \\\n  --b=c\"\n", "V=--old\nV=\"--new --a \\\n  --b=c\"\n"),
+            ("OTHER_ARGS=\"--a\"", "V=\"--new\"\nOTHER_ARGS=\"--a\""),
+        ] {
+            let [text, expected] = [text, expected].map(|it| it.replace('V', super::VARIABLE));
+            assert_eq!(super::with_flag(&text, "--new"), expected);
+        }
+    }
+
+    #[test]
+    fn a_flag_is_removed_and_the_quotes_stay() {
+        for (text, expected) in [
+            ("A=\"--x=1 --a --x=2\"\n", "A=\"--a\"\n"),
+            ("A='--x=1'\n", "A=''\n"),
+            (r#"A="--x='1' --a --x=\"2\"""#, r#"A="--a""#),
+            ("A='--a --x=1'\r\n", "A='--a'\r\n"),
+            ("A=--a--x=1 --x=2\nB=--b", "A=--a--x=1\nB=--b"),
+            ("A=\"--a \\\n\t--x=1\"", "A=\"--a \\\n\t\""),
+        ] {
+            assert_eq!(super::without_flag(text, "x"), expected);
+        }
     }
 
     #[test]

@@ -60,27 +60,11 @@ fn read_text(file: &str) -> Result<String> {
 
 /// `kubeadm-flags.env` without the flags that earlier releases wrote there and the cluster's does not.
 fn next_flags(cluster: &ClusterConfiguration, flags: &str) -> String {
-    let mut flags = flags.to_owned();
     let socket = cluster.feature_gate(gates::NODE_LOCAL_CRI_SOCKET).then_some(SOCKET_FLAG);
     // A worker may have skipped the release that removed the pause image flag.
     let pause =
         cluster.release().removed_flags("kubelet").map(|(flag, _)| flag).find(|flag| *flag == kubelet::PAUSE_FLAG);
-    for flag in socket.into_iter().chain(pause) {
-        while let Some(shorter) = without(&flags, flag) {
-            flags = shorter;
-        }
-    }
-    flags
-}
-
-fn without(flags: &str, name: &str) -> Option<String> {
-    let (before, rest) =
-        flags.split_once(&format!("--{name}=")).filter(|(before, _)| before.ends_with([' ', '"', '=']))?;
-    let after = rest.trim_start_matches(|c: char| !c.is_whitespace() && c != '"');
-    Some(match after.strip_prefix(' ') {
-        Some(others) => format!("{before}{others}"),
-        None => format!("{}{after}", before.trim_end()),
-    })
+    socket.into_iter().chain(pause).fold(flags.to_owned(), |flags, flag| node::kubelet::without_flag(&flags, flag))
 }
 
 #[cfg(test)]

@@ -56,7 +56,7 @@ impl Switches {
         let context = &live.context;
         if let Some(address) = self.node_ip {
             let flags = String::from_utf8(files::read(paths::KUBELET_FLAGS_ENV)?)?;
-            let content = flags.replacen("ARGS=\"", &format!("ARGS=\"--node-ip={address} "), 1);
+            let content = node::kubelet::with_flag(&flags, &format!("--node-ip={address}"));
             let file = NewFile { path: paths::KUBELET_FLAGS_ENV.to_owned(), content, mode: files::PUBLIC };
             live.restart_with(vec![file], &[Service::Kubelet], SCOPE).await?;
         }

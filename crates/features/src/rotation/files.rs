@@ -12,7 +12,7 @@ use render::{
     certificates::{self, API_SERVER, CA, key_algorithm},
     encryption::Providers,
     kubeconfig::{Identity, Kubeconfig, Source},
-    pods::Component,
+    pods::{Component, flag_names},
 };
 use serde_json::Value;
 
@@ -239,14 +239,40 @@ fn providers(rotation: &Rotation, keys: &[KeySet; 2]) -> Providers {
 fn with_signer(pod: &Value, cluster: &ClusterConfiguration, is_bundle: bool) -> Value {
     let (mut pod, signer) = (pod.clone(), signer_path(cluster));
     for list in ["command", "args"] {
-        let words = pod.pointer_mut(&format!("/spec/containers/0/{list}")).and_then(Value::as_array_mut);
-        for word in words.into_iter().flatten() {
-            let Some((flag, value)) = word.as_str().and_then(|it| it.split_once('=')) else { continue };
+        let Some(Value::Array(words)) = pod.pointer_mut(&format!("/spec/containers/0/{list}")) else { continue };
+        let rewrite = |word: &Value, flag: &str| {
             let usual = if flag.ends_with("key-file") { CA.key_path(cluster) } else { CA.cert_path(cluster) };
-            if flag.starts_with("--cluster-signing-") && (value == usual || value == signer) {
-                *word = format!("{flag}={}", if is_bundle { &signer } else { &usual }).into();
-            }
-        }
+            // The value is a word of its own, or follows an equals sign.
+            let start = [&usual, &signer].into_iter().find_map(|path| word.as_str()?.strip_suffix(path))?;
+            (flag.starts_with("cluster-signing-") && (start.is_empty() || start.ends_with('=')))
+                .then(|| format!("{start}{}", if is_bundle { &signer } else { &usual }).into())
+        };
+        let next = |(word, flag)| rewrite(word, flag).unwrap_or_else(|| word.clone());
+        *words = words.iter().zip(flag_names(words)).map(next).collect();
     }
     pod
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_signer_replaces_the_ca_in_either_spelling_of_a_flag() {
+        let cluster = config::Documents::default().cluster(&config::HostFacts::default()).unwrap();
+        let (ca, key, signer) = (CA.cert_path(&cluster), CA.key_path(&cluster), signer_path(&cluster));
+        let pod = |certificate: &str, key: &str| {
+            json!({"spec": {"containers": [{"command": [
+                "kube-controller-manager",
+                format!("--cluster-signing-cert-file={certificate}"),
+                "--cluster-signing-key-file", key,
+                format!("--cluster-signing-kubelet-serving-cert-file=/own{ca}"),
+                "--root-ca-file", ca,
+            ]}]}})
+        };
+        assert_eq!(with_signer(&pod(&ca, &key), &cluster, true), pod(&signer, &signer));
+        assert_eq!(with_signer(&pod(&signer, &signer), &cluster, false), pod(&ca, &key));
+    }
 }

@@ -38,6 +38,8 @@ pub struct Agent {
     /// Notified when certificates have been renewed.
     pub renewed: Notify,
     settings: watch::Sender<Arc<Settings>>,
+    /// Held during a refresh, so that the settings on disk are never older than those in memory.
+    refreshing: Mutex<()>,
     /// The client, and when the kubeconfig that it was made from was written.
     client: Mutex<Option<(Option<Timestamp>, Arc<Api>)>>,
     failures: watch::Sender<BTreeMap<&'static str, String>>,
@@ -51,8 +53,8 @@ impl Agent {
     pub fn new(settings: Settings) -> Self {
         let (events, queue) = mpsc::channel(QUEUED_EVENTS);
         let (settings, queue) = (watch::Sender::new(Arc::new(settings)), Mutex::new(queue));
-        let (metrics, renewed, client, failures, is_locked_out) = Default::default();
-        Self { metrics, renewed, settings, client, failures, is_locked_out, events, queue }
+        let (metrics, renewed, refreshing, client, failures, is_locked_out) = Default::default();
+        Self { metrics, renewed, settings, refreshing, client, failures, is_locked_out, events, queue }
     }
 
     pub fn settings(&self) -> Arc<Settings> {
@@ -62,6 +64,7 @@ impl Agent {
     /// Catches up with the cluster's configuration. If that cannot be read, the last one seen stays in force.
     /// Says whether it could be read.
     pub async fn refresh_settings(&self) -> bool {
+        let _alone = self.refreshing.lock().await;
         let refresh = async {
             let Stored { mut cluster, extras, .. } = Stored::fetch(&*self.api().await?).await?;
             let old = self.settings();

@@ -91,8 +91,9 @@ async fn work(state: &State, threads: &Threads) -> Result<Infallible> {
             provisional
         }
     };
-    settings.cluster_identity()?;
     let agent = Arc::new(Agent::new(settings));
+    // The jobs need the kubeconfig and the identity, which this may have to make.
+    check_ca(&agent)?;
     *state.borrow_mut() = Ok(agent.clone());
     threads.run(&agent, &JOBS).await
 }
@@ -101,21 +102,26 @@ async fn work(state: &State, threads: &Threads) -> Result<Infallible> {
 async fn follow_ca(agent: &Agent) -> Result<Infallible> {
     let mut checked = None;
     loop {
-        let settings = agent.settings();
-        let written = files::modified(CA.cert_path(&settings.cluster));
-        if written.is_none() || written != checked {
-            let identity = settings.cluster_identity()?;
-            let follow = || {
-                // A reset may be deleting the files just now.
-                if files::exists(render::paths::KUBELET_CONFIG)? {
-                    identity.store()?;
-                }
-                crate::agent::follow_ca(&settings)
-            };
-            checked = agent.outcome("ca", follow()).and(written);
-        }
         sleep(CA_CHECK_EVERY).await;
+        let written = files::modified(CA.cert_path(&agent.settings().cluster));
+        if written.is_none() || written != checked {
+            checked = check_ca(agent)?.and(written);
+        }
     }
+}
+
+/// Brings the cluster's identity and the agent's kubeconfig up to date. Returns `None` if that has to be tried again.
+fn check_ca(agent: &Agent) -> Result<Option<()>> {
+    let settings = agent.settings();
+    let identity = settings.cluster_identity()?;
+    let follow = || {
+        // A reset may be deleting the files just now.
+        if files::exists(render::paths::KUBELET_CONFIG)? {
+            identity.store()?;
+        }
+        crate::agent::follow_ca(&settings)
+    };
+    Ok(agent.outcome("ca", follow()))
 }
 
 async fn follow_settings(agent: &Agent) -> Infallible {

@@ -72,7 +72,7 @@ impl Place {
     }
 }
 
-/// A mount whose server is down blocks, and must not stop the agent's other jobs.
+/// A mount whose server is down blocks, and must not keep the agent from stopping.
 async fn off_thread<T: Send + 'static>(
     path: PathBuf,
     work: impl FnOnce(&Path) -> Result<T> + Send + 'static,

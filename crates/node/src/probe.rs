@@ -54,6 +54,11 @@ pub fn split_url(url: &str) -> (&str, &str) {
     url.match_indices('/').nth(2).map_or((url, "/"), |(at, _)| url.split_at(at))
 }
 
+/// The host and port of a URL, as they are written.
+pub fn authority(url: &str) -> &str {
+    split_url(url).0.rsplit('/').next().unwrap_or_default()
+}
+
 #[cfg(test)]
 mod tests {
     use std::io::{Read, Write};

@@ -23,7 +23,7 @@ impl JoinCommand {
             Certificate::chain_from_pem(ca).map_err(|error| Failure::new(format!("{kubeconfig_file}: {error}")))?;
         Ok(Self {
             program,
-            endpoint: shell_word(node::probe::split_url(kubeconfig.server()).0.trim_start_matches("https://")),
+            endpoint: shell_word(node::probe::authority(kubeconfig.server())),
             token: token.map_or(WITHHELD.to_owned(), Token::expose),
             pins: chain.iter().map(|ca| ca.pin().to_string()).collect(),
         })

@@ -106,10 +106,12 @@ impl Reserved {
         let all: Vec<String> = endpoint.chain(cluster.api_server.cert_sans.iter().cloned()).chain(more).collect();
         let local =
             cluster.etcd.local().into_iter().flat_map(|it| it.server_cert_sans.iter().chain(&it.peer_cert_sans));
-        let external = cluster.etcd.external().into_iter().flat_map(|it| &it.endpoints).filter_map(|url| {
-            let authority = node::probe::split_url(url).0.rsplit('/').next()?;
-            authority.parse::<config::Endpoint>().ok()?.host().parse().ok()
-        });
+        let external = cluster
+            .etcd
+            .external()
+            .into_iter()
+            .flat_map(|it| &it.endpoints)
+            .filter_map(|url| node::probe::authority(url).parse::<config::Endpoint>().ok()?.host().parse().ok());
         Self {
             networking: cluster.networking.clone(),
             api_service: cluster.api_service_ip().into(),

@@ -134,7 +134,7 @@ pub async fn save_etcd(local_member: &LocalEtcdMember, path: &Path) -> Result {
 
 /// [`save_etcd`] to any output.
 pub async fn write_etcd(local_member: &LocalEtcdMember, mut output: Output) -> Result {
-    let download = local_member.client()?.snapshot(local_member.endpoints.first().map_or("", String::as_str)).await?;
+    let download = local_member.client()?.snapshot(local_member.client_url()).await?;
     output.path().map_or(Ok(()), |path| room::require(path, download.database_size))?;
     database::receive(download, &mut output).await?;
     output.commit()

@@ -40,7 +40,7 @@ struct Origin {
 
 /// Marks this host's etcd as restored just now, and ends the alarms that came with the snapshot.
 pub async fn mark_restored(local_member: &LocalEtcdMember) -> Result {
-    let (etcd, url) = (local_member.client()?, local_member.endpoints.first().map_or("", String::as_str));
+    let (etcd, url) = (local_member.client()?, local_member.client_url());
     etcd.disarm(url).await?;
     // A new host's clock may be behind.
     let earlier =

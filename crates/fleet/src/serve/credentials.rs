@@ -27,7 +27,7 @@ pub async fn create(api: &Api, control_plane: bool) -> Result<Credentials> {
         certificate_key = Some(upload.last().cloned().ok_or_else(|| Failure::new("upload-certs printed no key"))?);
     }
     let admin = node::kubeconfig::read(ADMIN_CONF)?;
-    let endpoint: config::Endpoint = node::probe::split_url(admin.server()).0.trim_start_matches("https://").parse()?;
+    let endpoint: config::Endpoint = node::probe::authority(admin.server()).parse()?;
     let ca_pins = JoinCommand::new(Program::Kubewright, ADMIN_CONF, None)?.pins;
     Ok(Credentials {
         endpoint: endpoint.with_default_port(443).to_string(),

@@ -64,6 +64,11 @@ impl LocalEtcdMember {
         }
     }
 
+    /// The URL at which this member serves clients.
+    pub fn client_url(&self) -> &str {
+        self.endpoints.first().map_or("", String::as_str)
+    }
+
     /// Whether etcd has ever run here.
     pub fn has_data(&self) -> bool {
         has_data(&self.data_dir)

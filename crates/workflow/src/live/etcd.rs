@@ -77,7 +77,7 @@ pub fn changes_quota(before: &Manifest, after: &Manifest) -> bool {
 /// Ends etcd's NOSPACE alarm during and after `restart`, since an API server has to write in order to start.
 /// A member that is still over its quota raises the alarm again.
 pub async fn disarm_no_space_during(local_member: &LocalEtcdMember, restart: impl Future<Output = Result>) -> Result {
-    let (etcd, own) = (local_member.client()?, local_member.endpoints.first().map_or("", String::as_str));
+    let (etcd, own) = (local_member.client()?, local_member.client_url());
     let keep_disarming = async {
         loop {
             etcd.disarm_no_space(own).await.ok();

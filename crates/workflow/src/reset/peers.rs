@@ -3,7 +3,7 @@
 use std::{net::SocketAddr, path::Path, time::Duration};
 
 use cluster::{Access, Deadline};
-use node::{Failure, Report, probe::split_url};
+use node::{Failure, Report, probe::authority};
 use render::pods::etcd_client_url;
 use tokio::{net::TcpStream, time::Instant};
 
@@ -35,7 +35,7 @@ pub async fn ask(kubeconfig: &str, patience: Duration, report: &dyn Report) -> P
     let Ok(api) = Access::from_file(Path::new(kubeconfig)).await.and_then(Access::client) else {
         return Peers::Listed(Vec::new());
     };
-    let at = split_url(api.server()).0.split_once("://").and_then(|(_, at)| at.parse::<config::Endpoint>().ok());
+    let at = authority(api.server()).parse::<config::Endpoint>().ok();
     let other_listens = async || {
         let Some(at) = &at else { return false };
         let connect = TcpStream::connect((at.host(), at.port().unwrap_or(443)));

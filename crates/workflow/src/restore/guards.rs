@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, net::IpAddr, time::Duration};
 
 use config::{Documents, Endpoint, Kind, yaml};
 use features::snapshot::Snapshot;
-use node::{Failure, Result, etcd::LocalEtcdMember, manifest::Manifest, pods, probe::split_url};
+use node::{Failure, Result, etcd::LocalEtcdMember, manifest::Manifest, pods, probe::authority};
 use pki::Certificate;
 use render::{
     Node,
@@ -143,7 +143,7 @@ async fn is_member(at: &Endpoint, roots: &[Certificate]) -> bool {
 }
 
 fn endpoint(url: &str) -> Option<Endpoint> {
-    split_url(url).0.split_once("://")?.1.parse().ok()
+    authority(url).parse().ok()
 }
 
 #[cfg(test)]

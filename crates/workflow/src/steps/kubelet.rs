@@ -82,8 +82,7 @@ pub async fn use_balancer(context: &RunContext, cluster_url: &str, ca_file: &str
         ));
         return Ok(());
     }
-    let authority = node::probe::split_url(cluster_url).0.trim_start_matches("https://");
-    let endpoint = authority.parse::<config::Endpoint>()?.with_default_port(443).to_string();
+    let endpoint = node::probe::authority(cluster_url).parse::<config::Endpoint>()?.with_default_port(443).to_string();
     features::balancer::launch(&Settings {
         local: node::pods::local_api_server(),
         endpoint,

@@ -56,7 +56,7 @@ impl Connection {
             let call: Call = serde_json::from_str(&line).ok()?;
             if let Request::Upload { name, size } = &call.request {
                 let mut content = input.by_ref().take(*size);
-                if let Err(failure) = store(name, &mut content) {
+                if let Err(failure) = store(UPLOADS.as_ref(), name, &mut content) {
                     io::copy(&mut content, &mut io::sink()).ok()?;
                     self.caller(call.id).done(Err(failure));
                     continue;
@@ -72,12 +72,13 @@ pub fn upload(name: &str) -> PathBuf {
     Path::new(UPLOADS).join(name)
 }
 
-fn store(name: &str, content: &mut io::Take<impl BufRead>) -> Result {
+/// An upload may be a decrypted snapshot. A program gets its mode when it is installed.
+fn store(directory: &Path, name: &str, content: &mut io::Take<impl BufRead>) -> Result {
     if !Path::new(name).components().all(|part| matches!(part, Component::Normal(_))) {
         return Err(Failure::new(format!("{name:?} cannot be the name of an upload")));
     }
-    files::make_dir(UPLOADS, 0o700)?;
-    let mut file = Pending::create(upload(name), 0o755)?;
+    files::make_dir(directory, 0o700)?;
+    let mut file = Pending::create(directory.join(name), files::PRIVATE)?;
     while content.limit() > 0 {
         let piece = content.fill_buf()?;
         let length = piece.len();
@@ -120,5 +121,25 @@ impl Report for Caller {
 
     fn warn(&self, line: &str) {
         self.send(Reply::Notice(line.to_owned()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::PermissionsExt;
+
+    use super::*;
+
+    #[test]
+    fn an_upload_is_private_and_whole_or_absent() {
+        let directory = tempfile::tempdir().unwrap();
+        let (path, send) =
+            (directory.path().join("snapshot"), |size| store(directory.path(), "snapshot", &mut b"keys".take(size)));
+        assert_eq!((send(5), path.exists()), (Err(Failure::new("snapshot was cut short")), false));
+        send(4).unwrap();
+        assert_eq!(
+            (files::read(&path).unwrap(), path.metadata().unwrap().permissions().mode() & 0o777),
+            (b"keys".into(), 0o600)
+        );
     }
 }

@@ -1,18 +1,13 @@
 //! Bringing CoreDNS and kube-proxy to a configuration. Neither is installed where it is not.
 
-use std::time::Duration;
-
 use cluster::ObjectRef;
 use config::{ClusterConfiguration, yaml};
 use node::Result;
-use render::{objects, patches::Target, pods::Component};
+use render::{objects, patches::Target};
 use serde_json::Value;
 
 use super::{Live, rollout::Rollouts};
 use crate::steps::control_plane::{announce_patches, announce_proxy_patches};
-
-/// The longest that a client of the API waits before it tries again.
-const RECONNECT: Duration = Duration::from_secs(60);
 
 impl Rollouts {
     /// Updates CoreDNS, except its Corefile, Service and replica count.
@@ -56,24 +51,6 @@ fn pin_proxy_mode(config_map: &mut Value, mode: &str) {
         config.insert("mode".into(), mode.into());
         *text = yaml::to_string(&config.into()).into();
     }
-}
-
-/// Waits until every kube-proxy can have seen this API server come back. In nftables mode a new kube-proxy keeps the
-/// old one's chains without reading them, so a chain emptied while the API server was down would stay empty.
-pub(super) async fn until_proxies_caught_up(live: &Live) -> Result {
-    let stored = live.api.get(&ObjectRef::system("ConfigMap", "kube-proxy")).await?.unwrap_or_default();
-    let config = config::yaml::from_slice(stored["data"]["config.conf"].as_str().unwrap_or_default().as_bytes());
-    // The only API server is restarted without leaving its Service.
-    if config.is_ok_and(|config| config["mode"] != "nftables") || live.other_servers().await?.is_empty() {
-        return Ok(());
-    }
-    let restarted = host::files::modified(Component::ApiServer.manifest_path()).unwrap_or_default();
-    if let Some(left) = RECONNECT.checked_sub(jiff::Timestamp::now().duration_since(restarted).unsigned_abs()) {
-        live.context
-            .say(format!("[addons] Giving every kube-proxy {} s to hear that this API server is back", left.as_secs()));
-        tokio::time::sleep(left).await;
-    }
-    Ok(())
 }
 
 /// An add-on's workload, if the cluster has that and its ConfigMap. Leaves in `wanted` what is ours to update.

@@ -4,9 +4,13 @@ use std::{net::IpAddr, time::Duration};
 
 use cluster::{Deadline, ObjectRef};
 use node::{Delays, Failure, Result, logs};
+use render::pods::Component;
 use serde_json::Value;
 
-use super::{Live, addons::until_proxies_caught_up, dns, servers::name};
+use super::{Live, dns, servers::name};
+
+/// The longest that a client of the API waits before it tries again.
+const RECONNECT: Duration = Duration::from_secs(60);
 
 /// The add-ons that one command updates.
 #[derive(Default)]
@@ -143,6 +147,24 @@ impl Workload {
         let addresses = new.filter_map(|pod| pod["status"]["podIP"].as_str()?.parse().ok());
         futures::future::join_all(addresses.map(|address| dns_answers(live, address))).await.contains(&true)
     }
+}
+
+/// Waits until every kube-proxy can have seen this API server come back. In nftables mode a new kube-proxy keeps the
+/// old one's chains without reading them, so a chain emptied while the API server was down would stay empty.
+async fn until_proxies_caught_up(live: &Live) -> Result {
+    let stored = live.api.get(&ObjectRef::system("ConfigMap", "kube-proxy")).await?.unwrap_or_default();
+    let config = config::yaml::from_slice(stored["data"]["config.conf"].as_str().unwrap_or_default().as_bytes());
+    // The only API server is restarted without leaving its Service.
+    if config.is_ok_and(|config| config["mode"] != "nftables") || live.other_servers().await?.is_empty() {
+        return Ok(());
+    }
+    let restarted = host::files::modified(Component::ApiServer.manifest_path()).unwrap_or_default();
+    if let Some(left) = RECONNECT.checked_sub(jiff::Timestamp::now().duration_since(restarted).unsigned_abs()) {
+        live.context
+            .say(format!("[addons] Giving every kube-proxy {} s to hear that this API server is back", left.as_secs()));
+        tokio::time::sleep(left).await;
+    }
+    Ok(())
 }
 
 /// A rollout is done when every pod is up to date, and no fewer are ready than before.

@@ -1,4 +1,4 @@
-//! Cleans up what containerd keeps when the kubelet stops during a request. Only `ctr` shows it, not CRI.
+//! What containerd does with the kubelet's unfinished requests. Only `ctr` shows what those leave behind, not CRI.
 
 use std::time::{Duration, Instant};
 
@@ -9,6 +9,11 @@ use crate::Result;
 const SETTLING: Duration = Duration::from_secs(20);
 /// Picks the containers that were made through CRI, from among any that other tools keep in its namespace.
 const MADE_BY_CRI: &str = r#"labels."io.cri-containerd.kind""#;
+
+/// Whether a removal failed because the kubelet's own call is still starting or removing one of the pod's containers.
+pub(super) fn is_busy(error: &str) -> bool {
+    ["container is in starting state", "container is already in removing state"].iter().any(|it| error.contains(it))
+}
 
 impl Runtime {
     /// Waits for sandboxes that are still being created, and deletes those that get stuck. False if one has appeared.

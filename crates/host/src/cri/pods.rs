@@ -1,12 +1,14 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::path::PathBuf;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
 use k8s_cri::v1;
+use tokio::time::Instant;
+use tonic::Status;
 
-use super::{QUERY_TIMEOUT, Runtime, found, log, retry, within};
+use super::{QUERY_TIMEOUT, Runtime, containerd, found, log, retry, within};
 use crate::{Error, Result};
 
 /// Stopping a pod runs its network plugin, which may wait for an API server that is gone.
@@ -118,7 +120,7 @@ impl Runtime {
         found(reply).map(drop).map_err(self.failed(format!("stop container {id}")))
     }
 
-    /// Stops and removes a pod sandbox with its containers, trying a few times.
+    /// Stops and removes a pod sandbox with its containers. It waits for a container that is starting or being removed.
     pub async fn remove_pod_sandbox(&self, pod: &PodSandbox) -> Result<()> {
         let remove = || async {
             let stop = v1::StopPodSandboxRequest { pod_sandbox_id: pod.id.clone() };
@@ -127,7 +129,9 @@ impl Runtime {
             let removed = within(REMOVE_TIMEOUT, self.runtime().remove_pod_sandbox(remove)).await;
             removed.inspect_err(|status| self.delete_leaked_task(status.message()))
         };
-        found(retry(remove).await).map(drop).map_err(self.failed(format!("remove pod {}/{}", pod.namespace, pod.name)))
+        found(retry_while_busy(remove).await)
+            .map(drop)
+            .map_err(self.failed(format!("remove pod {}/{}", pod.namespace, pod.name)))
     }
 
     /// Removes every pod, and returns how many there were. Stop the kubelet first, or it brings them back.
@@ -135,8 +139,7 @@ impl Runtime {
     /// A pod that cannot be removed does not spare the others. Success means that the runtime lists none now.
     pub async fn remove_all_pods(&self) -> Result<usize> {
         let (start, mut seen, mut last_round) = (Instant::now(), BTreeSet::new(), Ok(()));
-        // What the kubelet asked for just before it stopped goes on: a sandbox can appear after the first listing, and
-        // a container cannot be removed for as long as it is starting.
+        // What the kubelet asked for just before it stopped goes on: a sandbox can appear after the first listing.
         for _ in 0..REMOVAL_ROUNDS {
             let pods = self.pod_sandboxes().await?;
             if pods.is_empty() && self.settle_unlisted().await? {
@@ -188,6 +191,16 @@ impl Runtime {
     }
 }
 
+async fn retry_while_busy<T, F: Future<Output = Result<T, Status>>>(call: impl Fn() -> F) -> Result<T, Status> {
+    let start = Instant::now();
+    loop {
+        match retry(&call).await {
+            Err(status) if containerd::is_busy(status.message()) && start.elapsed() < QUERY_TIMEOUT => {}
+            outcome => return outcome,
+        }
+    }
+}
+
 fn pod_sandbox(sandbox: v1::PodSandbox) -> PodSandbox {
     let ready = sandbox.state() == v1::PodSandboxState::SandboxReady;
     let v1::PodSandboxMetadata { name, namespace, uid, .. } = sandbox.metadata.unwrap_or_default();
@@ -217,5 +230,24 @@ fn container(status: v1::ContainerStatus, pod: PodSandbox) -> Container {
         started_at: time(status.started_at),
         finished_at: time(status.finished_at),
         log_path: status.log_path.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_removal_outlasts_only_the_kubelets_own_calls() {
+        const STARTING: &str = "failed to set removing state: container is in starting state, can't be removed";
+        const REMOVING: &str = "failed to set removing state: container is already in removing state";
+        for (error, lasts, succeeds) in
+            [(STARTING, 100, true), (REMOVING, 100, true), (STARTING, 200, false), ("no network plugin", 5, false)]
+        {
+            let start = Instant::now();
+            let remove =
+                || async { if start.elapsed().as_secs() < lasts { Err(Status::unknown(error)) } else { Ok(()) } };
+            assert_eq!(retry_while_busy(remove).await.is_ok(), succeeds, "{error} for {lasts} s");
+        }
     }
 }

@@ -41,13 +41,13 @@ pub fn find(etcd: &[PathBuf], certificates_dir: &str) -> Result<Vec<Backup>> {
     let recorded = node::identity::ClusterIdentity::load().ok().flatten().map(|identity| identity.snapshot_series);
     let series = recorded.or_else(pin).filter(|_| is_local);
     let places = Places { snapshots: schedule::DIR.as_ref(), upgrades: paths::TMP_DIR.as_ref(), etcd };
-    places.find(series.as_deref(), files::modified(&ca))
+    places.find(series.as_deref(), ca.as_ref())
 }
 
 impl Places<'_> {
-    /// The host got its cluster's CA at `joined`, so what is older is from an earlier cluster.
-    fn find(&self, series: Option<&str>, joined: Option<Timestamp>) -> Result<Vec<Backup>> {
-        let mut scheduled = Vec::new();
+    /// A backup from before the host got `ca` is an earlier cluster's. A CA that was copied here may have an older mtime.
+    fn find(&self, series: Option<&str>, ca: &Path) -> Result<Vec<Backup>> {
+        let (joined, mut scheduled) = (files::changed(ca), Vec::new());
         if let Some(series) = series.map(|name| Series::new(self.snapshots, name)) {
             scheduled.extend(series.times(Timestamp::MAX)?.into_iter().map(|at| series.path(at)));
         }
@@ -150,15 +150,22 @@ mod tests {
     #[test]
     fn every_copy_is_found_and_only_this_clusters_are_claimed() {
         let root = tempfile::tempdir().unwrap();
-        let at = |second| Timestamp::from_second(second).unwrap();
+        let write = |file: &Path, seconds_from_now| {
+            files::write(file, "x", files::PRIVATE).unwrap();
+            let written = Timestamp::now() + jiff::SignedDuration::from_secs(seconds_from_now);
+            std::fs::File::open(file).unwrap().set_modified(written.into()).unwrap();
+        };
+        // As from `cp -p`.
+        let (ca, no_ca) = (root.path().join("ca.crt"), root.path().join("missing"));
+        write(&ca, -1000);
         let cases = [
             ("etcd/before-restore-1Z", "/db", 200, true),
             ("etcd/sub.before-restore-2Z", "/db", 200, true),
-            ("etcd.before-restore-0Z", "/db", 50, false),
+            ("etcd.before-restore-0Z", "/db", -50, false),
             ("etcd.before-restore-3Z", "/db", 200, true),
             ("etcd.before-restore-4Z.keep", "/db", 200, false),
             ("snapshots/by-hand.tar", "", 200, false),
-            ("snapshots/scheduled-aa-20260101T000000Z.tar", "", 50, false),
+            ("snapshots/scheduled-aa-20260101T000000Z.tar", "", -50, false),
             ("snapshots/scheduled-aa-20260102T000000Z.tar", "", 200, true),
             ("snapshots/scheduled-bb-20260102T000000Z.tar", "", 200, false),
             ("tmp/kubeadm-backup-etcd-1", "/snapshot.db", 200, true),
@@ -167,17 +174,15 @@ mod tests {
         let others = ["etcd/member/db", "etcd/sub/member/db", "tmp/other", "etcd.before-restore-3Z.tar"]
             .map(|name| (name, "", 200, false));
         for (name, inside, written, _) in cases.iter().chain(&others) {
-            let file = root.path().join(format!("{name}{inside}"));
-            files::write(&file, "x", files::PRIVATE).unwrap();
-            std::fs::File::open(&file).unwrap().set_modified(at(*written).into()).unwrap();
+            write(&root.path().join(format!("{name}{inside}")), *written);
         }
         let [snapshots, upgrades, volume, data] =
             ["snapshots", "tmp", "etcd", "etcd/sub"].map(|name| root.path().join(name));
         let places = Places { snapshots: &snapshots, upgrades: &upgrades, etcd: &[volume.clone(), data] };
         let expected =
             cases.map(|(name, _, _, is_this_clusters)| Backup { path: root.path().join(name), is_this_clusters });
-        assert_eq!(places.find(Some("sha256:aa"), Some(at(100))).unwrap(), expected);
-        assert!(places.find(None, None).unwrap().iter().all(|backup| !backup.is_this_clusters));
+        assert_eq!(places.find(Some("sha256:aa"), &ca).unwrap(), expected);
+        assert!(places.find(None, &no_ca).unwrap().iter().all(|backup| !backup.is_this_clusters));
 
         std::fs::set_permissions(&expected[0].path, PermissionsExt::from_mode(0o755)).unwrap();
         expected[0].close().unwrap();
@@ -186,6 +191,6 @@ mod tests {
         empty_around(&volume, &expected).unwrap();
         assert_eq!(files::list(&volume).unwrap(), [expected[0].path.clone(), expected[1].path.clone()]);
         expected.iter().for_each(|backup| remove_tree(&backup.path).unwrap());
-        assert_eq!(places.find(None, None).unwrap(), []);
+        assert_eq!(places.find(None, &no_ca).unwrap(), []);
     }
 }

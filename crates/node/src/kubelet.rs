@@ -41,12 +41,10 @@ pub fn restart() -> Result {
 /// nor replaces a pod.
 pub fn is_current(kubeconfig: &str) -> Result<bool> {
     let Some(started) = systemd::state(UNIT)?.running_since else { return Ok(false) };
-    let manifests = [Component::Etcd, Component::ApiServer].map(Component::manifest_path);
-    let inputs = [KUBELET_CONFIG, KUBELET_FLAGS_ENV, kubeconfig]
-        .into_iter()
-        .chain(USER_FLAGS)
-        .chain(manifests.iter().map(String::as_str));
-    Ok(inputs.filter_map(files::modified).all(|written| written <= started))
+    let own = [KUBELET_CONFIG, KUBELET_FLAGS_ENV, kubeconfig].into_iter().chain(USER_FLAGS).map(files::changed);
+    // A manifest's ctime says nothing, because the wait for its container does a `chmod` of it.
+    let manifests = [Component::Etcd, Component::ApiServer].map(|it| files::modified(it.manifest_path()));
+    Ok(own.chain(manifests).flatten().all(|written| written <= started))
 }
 
 /// The kubelet's configuration on this node.

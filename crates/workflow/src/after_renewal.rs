@@ -5,6 +5,7 @@ use features::renewal::reload::{Stale, StaleMount};
 use jiff::Timestamp;
 use node::{
     Report, Result,
+    engine::{HostFiles, Starts},
     lease::DisruptionLease,
     pki::{Leaf, Pki},
     restart::Restarter,
@@ -40,7 +41,8 @@ pub async fn restart(pki: &Pki, kubeconfig: &str, report: &dyn Report) -> Result
 pub async fn warn_of_stale_mounts(pki: &Pki, report: &dyn Report) {
     // A host with no node or no runtime runs no such pod.
     let Ok(node) = node::this_node::read() else { return };
-    for stale in StaleMount::find(&node, pki, Timestamp::MIN).await.unwrap_or_default() {
+    let mut starts = Starts::load(&HostFiles).unwrap_or_default();
+    for stale in StaleMount::find(&node, pki, &mut starts, Timestamp::MIN).await.unwrap_or_default() {
         report.warn(&format!(
             "warning: restart {} too, which still mounts the old file; --restart does that",
             stale.pod()

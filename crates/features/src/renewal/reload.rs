@@ -9,13 +9,11 @@ use std::time::Duration;
 
 use cluster::{Deadline, tls};
 use config::Endpoint;
-use host::{
-    cri::{Container, Runtime},
-    files,
-};
+use host::cri::{Container, Runtime};
 use jiff::Timestamp;
 use node::{
     Failure, Result,
+    engine::{Files, HostFiles, Instance, Starts},
     etcd::LocalEtcdMember,
     lease::DisruptionLease,
     manifest::Manifest,
@@ -53,6 +51,8 @@ pub struct StaleComponent {
 pub struct Stale {
     components: Vec<StaleComponent>,
     mounts: Vec<StaleMount>,
+    /// The stored digests, with those of the files that were found to be in use.
+    pub(super) starts: Starts,
 }
 
 /// What [`Stale::restart`] has restarted.
@@ -64,13 +64,13 @@ pub enum Restarted {
 }
 
 impl Stale {
-    /// Finds it, once the components that reload have had the time to. Files older than `since` are known to be in use.
+    /// Finds it, once the components that reload have had the time to. Files older than `since` are left out.
     pub async fn find(node: &Node, pki: &Pki, since: Timestamp) -> Result<Self> {
-        let mut components = Vec::new();
+        let (mut components, mut starts) = (Vec::new(), Starts::load(&HostFiles)?);
         for component in Component::ALL {
-            components.extend(check(node, component, Some(since), RELOAD).await?);
+            components.extend(check(node, &mut starts, component, Some(since), RELOAD).await?);
         }
-        Ok(Self { components, mounts: StaleMount::find(node, pki, since).await? })
+        Ok(Self { components, mounts: StaleMount::find(node, pki, &mut starts, since).await?, starts })
     }
 
     /// Whether nothing is left to restart.
@@ -83,7 +83,7 @@ impl Stale {
         self.components.iter().any(|one| one.expired)
     }
 
-    /// Restarts one at a time. Without the Lease, only servers with an expired certificate are restarted.
+    /// Restarts one at a time, under the caller's host lock. Without the Lease, only servers with an expired certificate are restarted.
     pub async fn restart(
         &mut self,
         restarter: &Restarter<'_>,
@@ -92,10 +92,11 @@ impl Stale {
     ) -> Result {
         for one in self.components.extract_if(.., |one| one.expired || lease.is_some()) {
             let failed = |why| Failure::new(format!("could not restart {}", one.component)).line(why);
-            if catch_up(restarter, lease, one).await.map_err(failed)? {
+            if catch_up(restarter, lease, &mut self.starts, one).await.map_err(failed)? {
                 done(Restarted::Component(one.component));
             }
         }
+        self.starts.store(&HostFiles);
         let Some(lease) = lease else { return Ok(()) };
         for mount in self.mounts.drain(..) {
             let failed = |why| Failure::new(format!("could not restart {}", mount.pod())).line(why);
@@ -108,14 +109,17 @@ impl Stale {
 
 /// The components that use an old certificate right now, whether or not they would reload by themselves.
 pub async fn behind_now(node: &Node) -> Vec<StaleComponent> {
-    let looks = Component::ALL.map(|component| check(node, component, Some(Timestamp::MIN), Duration::ZERO));
-    futures::future::join_all(looks).await.into_iter().flatten().flatten().collect()
+    let look = async |component| {
+        check(node, &mut Starts::load(&HostFiles)?, component, Some(Timestamp::MIN), Duration::ZERO).await
+    };
+    futures::future::join_all(Component::ALL.map(look)).await.into_iter().flatten().flatten().collect()
 }
 
 /// Restarts a stale component, and checks that it then uses its new certificate. Returns whether it was restarted.
 async fn catch_up(
     restarter: &Restarter<'_>,
     lease: Option<&DisruptionLease<'_>>,
+    starts: &mut Starts,
     StaleComponent { component, expired, seen }: StaleComponent,
 ) -> Result<bool> {
     // Someone else may have restarted it during the wait for the locks.
@@ -134,7 +138,7 @@ async fn catch_up(
         true => selfhosting::restart(&runtime, component, restarter.api, restarter.timeout).await?,
         false => restarter.restart(component).await?,
     }
-    match check(restarter.node, component, None, RELOAD).await? {
+    match check(restarter.node, starts, component, None, RELOAD).await? {
         Some(_) => Err(Failure::new(format!("{component} does not use its new certificate even after a restart"))),
         None => Ok(true),
     }
@@ -143,27 +147,25 @@ async fn catch_up(
 /// With no `since`, a server is asked even if it was started after its files were written.
 async fn check(
     node: &Node,
+    starts: &mut Starts,
     component: Component,
     since: Option<Timestamp>,
     reload: Duration,
 ) -> Result<Option<StaleComponent>> {
     let Some(manifest) = Manifest::read(component)? else { return Ok(None) };
-    for (file, served_at) in credentials(&manifest) {
-        // A time in the future comes from a clock that was wrong, and no restart could ever be later.
-        let Some(written) =
-            files::modified(file).filter(|at| (since.unwrap_or(Timestamp::MIN)..=Timestamp::now()).contains(at))
-        else {
-            continue;
-        };
+    for (path, served_at) in credentials(&manifest) {
+        let Some(file) = HostFiles.read(path)?.filter(|file| Some(file.changed) >= since) else { continue };
         let container = running(&Runtime::connect(&node.cri_socket).await?, node, component).await?;
-        let Some(seen) = container.map(|container| container.created_at) else { return Ok(None) };
-        if seen > written && (since.is_some() || served_at.is_none()) {
+        let Some(instance) = container.as_ref().map(Instance::from) else { return Ok(None) };
+        let has_changed = starts.has_changed(component.name(), &instance, path, &file, Timestamp::now());
+        if !has_changed && (since.is_some() || served_at.is_none()) {
             continue;
         }
+        let seen = instance.started;
         let Some(endpoint) = served_at else { return Ok(Some(StaleComponent { component, expired: false, seen })) };
         let from_secret = Record::load(component)?.is_some_and(|record| !record.origin.secret_files.is_empty());
         let deadline = Deadline::after(if from_secret && reload == RELOAD { RELOAD_FROM_SECRET } else { reload });
-        let wanted = Certificate::from_pem(files::read(file)?)?;
+        let wanted = Certificate::from_pem(&file.content)?;
         loop {
             match tls::presented(&endpoint).await {
                 Ok(presented) if presented == wanted => break,
@@ -181,6 +183,7 @@ async fn check(
                 _ => tokio::time::sleep(Duration::from_secs(1)).await,
             }
         }
+        starts.note_reload(component.name(), &instance, path, &file);
     }
     Ok(None)
 }

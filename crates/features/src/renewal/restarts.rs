@@ -4,7 +4,12 @@ use std::{convert::Infallible, time::Duration};
 
 use config::Timeouts;
 use jiff::Timestamp;
-use node::{Result, lease::DisruptionLease, restart::Restarter};
+use node::{
+    Result,
+    engine::{HostFiles, Starts},
+    lease::DisruptionLease,
+    restart::Restarter,
+};
 
 use crate::{
     agent::{KUBECONFIG, context::Agent, metrics::RESTARTS},
@@ -13,29 +18,26 @@ use crate::{
 
 const LOOK_EVERY: Duration = Duration::from_secs(60);
 const RETRY: Duration = Duration::from_secs(3);
-/// A file's mtime is set when it is written, a moment before it is renamed into place.
-const OVERLAP: Duration = Duration::from_secs(30);
 
 pub async fn run(agent: &Agent) -> Infallible {
-    let mut settled = Timestamp::MIN;
     loop {
-        let (start, mut pause) = (Timestamp::now(), LOOK_EVERY);
-        if agent.settings().extras.renewal.enabled {
-            match agent.outcome("restarts", round(agent, settled.min(start)).await) {
-                Some(true) => settled = start.checked_sub(OVERLAP).unwrap_or(settled),
-                _ => pause = RETRY,
-            }
-        }
-        tokio::time::timeout(pause, agent.renewed.notified()).await.ok();
+        let is_done =
+            !agent.settings().extras.renewal.enabled || agent.outcome("restarts", round(agent).await) == Some(true);
+        tokio::time::timeout(if is_done { LOOK_EVERY } else { RETRY }, agent.renewed.notified()).await.ok();
     }
 }
 
-/// Says whether every component now uses the files that were written after `since`.
-async fn round(agent: &Agent, since: Timestamp) -> Result<bool> {
+/// Says whether every component now uses the files on disk.
+async fn round(agent: &Agent) -> Result<bool> {
     let settings = agent.settings();
     let node = node::this_node::named(&settings.node_name, &settings.cri_socket);
-    let mut stale = Stale::find(&node, &settings.pki(), since).await?;
+    let mut stale = Stale::find(&node, &settings.pki(), Timestamp::MIN).await?;
     if stale.is_empty() {
+        if stale.starts != Starts::load(&HostFiles)?
+            && let Some(_lock) = agent.try_lock()?
+        {
+            stale.starts.store(&HostFiles);
+        }
         return Ok(true);
     }
     let (api, timeout) = (agent.api().await?, Timeouts::default().control_plane_component_health_check.as_std());

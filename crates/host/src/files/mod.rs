@@ -6,7 +6,7 @@ mod pending;
 
 use std::fs::{self, DirBuilder, File, Permissions};
 use std::io::{self, Read};
-use std::os::unix::fs::{DirBuilderExt, FileExt, PermissionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 pub use empty::empty_dir;
@@ -81,9 +81,16 @@ pub fn exists(path: impl AsRef<Path>) -> Result<bool> {
     fs::exists(&path).at("look for", path.as_ref())
 }
 
-/// When a file's content last changed, if there is such a file.
+/// A file's mtime, if there is such a file. `mv` and `cp -p` keep an old one: see [`changed`].
 pub fn modified(path: impl AsRef<Path>) -> Option<jiff::Timestamp> {
     std::fs::metadata(path).ok()?.modified().ok()?.try_into().ok()
+}
+
+/// The ctime of a file, or of a symlink to it if that is later. The content at `path` has been the same since then.
+pub fn changed(path: impl AsRef<Path>) -> Option<jiff::Timestamp> {
+    let [file, link] = [fs::metadata(&path).ok()?, fs::symlink_metadata(&path).ok()?];
+    let (seconds, nanoseconds) = (file.ctime(), file.ctime_nsec()).max((link.ctime(), link.ctime_nsec()));
+    jiff::Timestamp::new(seconds, nanoseconds.try_into().ok()?).ok()
 }
 
 /// The paths in a directory, sorted, without the temporary files of [`write()`]. A missing directory has none.

@@ -5,8 +5,8 @@ use render::pods::Component;
 
 use super::{
     Env, Plan, Service, Step,
-    observe::{is_read_once, observe_service, read_document},
-    record::NodeRecord,
+    observe::{read_document, record_starts},
+    record::{Applied, NodeRecord},
     undo::{UndoLog, document_text, parse, put_back},
 };
 use crate::{Failure, Result, etcd::versions, pods};
@@ -37,8 +37,7 @@ pub async fn apply(env: &impl Env, plan: &Plan) -> Result {
     UndoLog::discard(env.files())?;
     NodeRecord::edit(env.files(), |services| {
         for (service, render) in &plan.renders {
-            let applied = services.entry(*service).or_default();
-            (applied.rendered, applied.pending) = (Some(render.clone()), Vec::new());
+            services.insert(*service, Applied { rendered: Some(render.clone()), pending: Vec::new() });
         }
     })?;
     record_starts(env).await
@@ -196,19 +195,4 @@ async fn restart_as_before(env: &impl Env, log: &UndoLog, service: Service, orig
     }
     env.start(service, &|| put_back(env.files(), &path, original, service.mode())).await?;
     Ok(format!("{path} was put back, and {service} is ready again"))
-}
-
-/// Records the files that each service in the record was started with, unless one of them has changed since.
-pub async fn record_starts(env: &impl Env) -> Result {
-    let before = NodeRecord::load(env.files())?;
-    let mut services = before.services.clone();
-    for (&service, applied) in &mut services {
-        let found = observe_service(env, service, &before).await;
-        if found.inputs.iter().all(|input| !input.is_stale) {
-            let read_once = found.inputs.into_iter().filter(|input| is_read_once(&input.flag));
-            applied.digests = read_once.filter_map(|input| Some((input.path, input.digest?))).collect();
-            applied.instance = found.instance.map(|instance| instance.id);
-        }
-    }
-    NodeRecord::edit(env.files(), |stored| *stored = services)
 }

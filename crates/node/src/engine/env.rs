@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use config::Version;
+use host::cri::Container;
 use jiff::Timestamp;
 use render::pods::Component;
 use serde_json::Value;
@@ -20,7 +21,7 @@ pub struct File {
     pub content: Vec<u8>,
     /// Its permission bits.
     pub mode: u32,
-    /// When it was last written or moved to its path.
+    /// Its ctime: when it was last written, moved to its path, or given a mode.
     pub changed: Timestamp,
 }
 
@@ -120,6 +121,12 @@ pub trait Env {
 
     /// The version that etcd's members have agreed on, if this node's or one of `members` answers.
     async fn etcd_cluster_version(&self, members: &BTreeSet<String>) -> Option<Version>;
+}
+
+impl From<&Container> for Instance {
+    fn from(container: &Container) -> Self {
+        Self { id: container.id.clone(), started: container.created_at }
+    }
 }
 
 impl CredentialChange {

@@ -167,8 +167,7 @@ impl Env for LocalNode<'_> {
         if service != Service::Kubelet {
             let containers = Runtime::connect(&self.node.cri_socket).await.ok()?.containers().await.ok()?.into_iter();
             let mut own = containers.filter(|it| it.pod.namespace == KUBE_SYSTEM && it.name == service.name());
-            let running = own.find(|it| it.state == ContainerState::Running)?;
-            return Some(Instance { id: running.id, started: running.created_at });
+            return own.find(|it| it.state == ContainerState::Running).as_ref().map(Instance::from);
         } else if !kubelet::is_managed().ok()? {
             // Starting such a kubelet is up to the operator.
             return Some(Instance { id: self.now().to_string(), started: self.now() });
@@ -228,15 +227,8 @@ impl Files for HostFiles {
             return Err(Failure::new(format!("{path} is not a regular file")));
         }
         let Some(content) = files::read_optional(path)? else { return Ok(None) };
-        let (file, link) = (Path::new(path).metadata()?, Path::new(path).symlink_metadata()?);
-        // `mv` and `cp -p` keep a file's mtime, but not its ctime.
-        let (seconds, nanoseconds) =
-            [&file, &link].map(|it| (it.ctime(), it.ctime_nsec())).into_iter().max().unwrap_or_default();
-        Ok(Some(File {
-            content,
-            mode: file.mode() & 0o7777,
-            changed: Timestamp::new(seconds, nanoseconds.try_into()?)?,
-        }))
+        let mode = Path::new(path).metadata()?.mode() & 0o7777;
+        Ok(files::changed(path).map(|changed| File { content, mode, changed }))
     }
 
     fn write(&self, path: &str, content: &[u8], mode: u32) -> Result {

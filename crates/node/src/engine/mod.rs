@@ -13,16 +13,18 @@ mod observe;
 mod plan;
 mod record;
 mod service;
+mod starts;
 #[cfg(test)]
 mod tests;
 mod undo;
 
-pub use apply::{apply, record_starts, recover};
+pub use apply::{apply, recover};
 pub use desired::{Configuration, Desired};
 pub use env::{Credential, CredentialChange, Env, File, Files, Instance};
 pub use local::{HostFiles, LocalNode};
-pub use observe::{Found, Input, Observed, observe};
+pub use observe::{Found, Input, Observed, observe, record_starts};
 pub use plan::{NewFile, Plan, Policy, Step};
 pub use record::{RECORD, record_render};
 pub use service::Service;
+pub use starts::Starts;
 pub use undo::{FORMAT_1_LOG, check_records, is_unfinished};

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 
 use config::yaml;
-use jiff::Timestamp;
 use render::pods::flags;
 use serde_json::Value;
 
-use super::{Credential, Env, Instance, Service, record::NodeRecord};
+use super::{Credential, Env, Instance, Service, Starts, record::NodeRecord};
 use crate::{Failure, Result, manifest};
 
 /// The endings of the flags that name a file which a component reads.
@@ -64,9 +63,10 @@ pub struct Input {
 
 /// Reads the node. Only a damaged record is an error: the rest is for the plan to judge.
 pub async fn observe(env: &impl Env) -> Result<Observed> {
-    let (record, mut services) = (NodeRecord::load(env.files())?, BTreeMap::new());
+    let (record, mut starts, mut services) =
+        (NodeRecord::load(env.files())?, Starts::load(env.files())?, BTreeMap::new());
     for service in Service::ALL {
-        services.insert(service, observe_service(env, service, &record).await);
+        services.insert(service, observe_service(env, service, &mut starts).await);
     }
     let read = |leaf: crate::pki::Renewable| Some((leaf.name(), env.credential(leaf).transpose()?));
     Ok(Observed {
@@ -83,22 +83,25 @@ impl Observed {
     }
 }
 
-pub(super) async fn observe_service(env: &impl Env, service: Service, record: &NodeRecord) -> Found {
+/// Records the files that each running service was started with. The caller holds the host lock.
+pub async fn record_starts(env: &impl Env) -> Result {
+    let mut starts = Starts::load(env.files())?;
+    for service in Service::ALL {
+        observe_service(env, service, &mut starts).await;
+    }
+    starts.store(env.files());
+    Ok(())
+}
+
+async fn observe_service(env: &impl Env, service: Service, starts: &mut Starts) -> Found {
     let (document, instance) = (read_document(env, service), env.instance(service).await);
-    let applied = record.services.get(&service);
-    let started_with = applied.filter(|it| it.instance.as_ref() == instance.as_ref().map(|instance| &instance.id));
     let input = |(flag, path): (String, String)| {
         // A directory or a socket has no content to compare.
         let file = env.files().read(&path).ok()?;
         let digest = file.as_ref().map(|file| pki::sha256_hex(&file.content));
-        let is_stale = file.zip(instance.as_ref()).is_some_and(|(file, instance)| {
-            match started_with.and_then(|applied| applied.digests.get(&path)) {
-                Some(recorded) => Some(recorded) != digest.as_ref(),
-                // No digest was recorded for this run, so compare times. A time in the future comes from a wrong clock.
-                None => is_between(file.changed, instance.started, env.now()),
-            }
-        });
-        Some(Input { is_stale: is_stale && is_read_once(&flag), flag, path, digest })
+        let has_changed = |(file, instance)| starts.has_changed(service.name(), instance, &path, &file, env.now());
+        let is_stale = file.zip(instance.as_ref()).is_some_and(has_changed) && is_read_once(&flag);
+        Some(Input { flag, path, digest, is_stale })
     };
     let named = match (service, &document) {
         (Service::Kubelet, _) => vec![("config".to_owned(), service.path())],
@@ -138,10 +141,6 @@ pub(super) fn named_files(pod: &Value) -> Vec<(String, String)> {
     files
 }
 
-pub(super) fn is_read_once(flag: &str) -> bool {
+fn is_read_once(flag: &str) -> bool {
     !RELOADED_FLAGS.iter().any(|part| flag.contains(part)) && flag != "key-file" && flag != "peer-key-file"
-}
-
-fn is_between(time: Timestamp, after: Timestamp, until: Timestamp) -> bool {
-    after < time && time <= until
 }

@@ -1,4 +1,4 @@
-//! `node.json`: what was last rendered for each service, and which files it was started with.
+//! `node.json`: what was last rendered for each service.
 
 use std::{collections::BTreeMap, path::Path};
 
@@ -19,16 +19,11 @@ pub struct NodeRecord {
 }
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct Applied {
     /// The last render, without hand edits.
     pub rendered: Option<Value>,
     /// Later renders that may be on disk, in whole or in part.
     pub pending: Vec<Value>,
-    /// The run that `digests` is about.
-    pub instance: Option<String>,
-    /// The SHA-256 of each file that the service reads only at start, by its path.
-    pub digests: BTreeMap<String, String>,
 }
 
 impl NodeRecord {
@@ -64,7 +59,7 @@ pub fn record_render<T>(
 ) -> Result<T> {
     NodeRecord::add_pending(files, service, render)?;
     let written = write()?;
-    let applied = Applied { rendered: Some(render.clone()), ..Applied::default() };
+    let applied = Applied { rendered: Some(render.clone()), pending: Vec::new() };
     NodeRecord::edit(files, |services| drop(services.insert(service, applied)))?;
     Ok(written)
 }

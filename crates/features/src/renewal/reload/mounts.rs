@@ -13,42 +13,45 @@ use host::{
     files,
 };
 use jiff::Timestamp;
-use node::{Failure, Result, lease::DisruptionLease, pki::Pki, restart::Restarter};
+use node::{
+    Failure, Result,
+    engine::{Files, HostFiles, Instance, Starts},
+    lease::DisruptionLease,
+    pki::Pki,
+    restart::Restarter,
+};
 use render::{Node, certificates, kubeconfig::Identity, paths::MANIFESTS_DIR, pods::Component};
 use serde_json::Value;
 
 /// A pod's default.
 const GRACE: Duration = Duration::from_secs(30);
 
-/// A running container that is older than a renewed file which it mounts.
+/// A running container that was started before a file which it mounts was renewed.
 pub struct StaleMount {
     container: Container,
-    file: PathBuf,
+    file: String,
 }
 
 impl StaleMount {
-    /// Finds them on this host. Files older than `since` are known to be in use.
-    pub async fn find(node: &Node, pki: &Pki, since: Timestamp) -> Result<Vec<Self>> {
-        let written = |file: PathBuf| {
-            // A time in the future comes from a clock that was wrong, and no restart could ever be later.
-            files::modified(&file).filter(|at| (since..=Timestamp::now()).contains(at)).map(|at| (file, at))
-        };
-        let renewed: Vec<_> = renewable_files(pki).filter_map(written).collect();
+    /// Finds them on this host. Files older than `since` are left out.
+    pub async fn find(node: &Node, pki: &Pki, starts: &mut Starts, since: Timestamp) -> Result<Vec<Self>> {
         let mut found = Vec::new();
-        if renewed.is_empty() {
-            return Ok(found);
-        }
         for pod in other_static_pods()? {
             let text = |field: &str| pod["metadata"][field].as_str().filter(|text| !text.is_empty());
             let name = format!("{}-{}", text("name").unwrap_or_default(), node.registered_name());
-            let runtime = Runtime::connect(&node.cri_socket).await?;
-            for container in runtime.pod_containers(text("namespace").unwrap_or("default"), &name).await? {
-                let is_stale = |(file, at): &&(PathBuf, Timestamp)| {
-                    container.state == ContainerState::Running
-                        && container.created_at < *at
-                        && mounts(&pod, &container.name, file)
+            let (namespace, runtime) =
+                (text("namespace").unwrap_or("default"), Runtime::connect(&node.cri_socket).await?);
+            let containers = runtime.pod_containers(namespace, &name).await?;
+            for container in containers.into_iter().filter(|it| it.state == ContainerState::Running) {
+                let (program, instance) =
+                    (format!("{namespace}/{name}/{}", container.name), Instance::from(&container));
+                let has_changed = |path: &String| {
+                    // Renewal reports a file that cannot be read.
+                    let file = HostFiles.read(path).ok().flatten().filter(|file| file.changed >= since);
+                    file.is_some_and(|file| starts.has_changed(&program, &instance, path, &file, Timestamp::now()))
                 };
-                let file = renewed.iter().find(is_stale).map(|(file, _)| file.clone());
+                let mounted = renewable_files(pki).filter(|file| mounts(&pod, &container.name, file));
+                let file = mounted.map(|file| file.display().to_string()).find(has_changed);
                 found.extend(file.map(|file| Self { container, file }));
             }
         }
@@ -65,7 +68,7 @@ impl StaleMount {
         let Restarter { node, timeout, report, .. } = *restarter;
         lease.confirm().await?;
         let (old, runtime) = (&self.container, Runtime::connect(&node.cri_socket).await?);
-        report.say(&format!("[certs] Restarting {}, which mounts {}", self.pod(), self.file.display()));
+        report.say(&format!("[certs] Restarting {}, which mounts {}", self.pod(), self.file));
         runtime.stop_container(&old.id, GRACE).await?;
         let is_new = |new: &Container| new.name == old.name && new.id != old.id && new.state == ContainerState::Running;
         let deadline = Deadline::after(timeout);

@@ -87,16 +87,24 @@ fn renewing_by_hand_restarts_only_what_needs_it(cp: &Host) {
     let processes = || {
         ["etcd", "kube-apiserver", "kube-controller", "kube-scheduler"].map(|name| cp.run(&format!("pgrep -x {name}")))
     };
+    let restarted_since =
+        |before: &[String]| Vec::from_iter(processes().iter().zip(before).map(|(now, old)| now != old));
     start_pod_that_mounts_admin_conf(cp);
     let mounts_the_present_file = || mounts_present_admin_conf(cp);
 
     let before = processes();
     cp.run("systemctl stop kubewright-agent; kubewright certs renew all --restart; systemctl start kubewright-agent");
-    let restarted: Vec<_> = processes().iter().zip(&before).map(|(now, before)| now != before).collect();
-    assert_eq!(restarted, [false, false, true, true]);
+    assert_eq!(restarted_since(&before), [false, false, true, true]);
     assert!(presents(cp, 6443, "apiserver") && presents(cp, 2379, "etcd/server"));
     eventually("the static pod to have the new file", secs(10), mounts_the_present_file);
 
-    cp.run("kubewright certs renew admin.conf; systemctl restart kubewright-agent");
+    // A file from an external CA is made elsewhere, and arrives with an old mtime.
+    let before = processes();
+    cp.run(
+        "systemctl stop kubewright-agent; cd /etc/kubernetes; chmod 600 controller-manager.conf; touch controller-manager.conf
+         for file in admin.conf scheduler.conf; do kubewright certs renew $file; touch -d yesterday $file; done
+         systemctl start kubewright-agent",
+    );
     eventually("the agent to restart the static pod", secs(90), mounts_the_present_file);
+    assert_eq!(restarted_since(&before), [false, false, false, true]);
 }

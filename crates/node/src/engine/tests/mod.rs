@@ -6,6 +6,7 @@ mod fake;
 mod formats;
 mod plans;
 mod simulation;
+mod starts;
 
 use futures::FutureExt;
 

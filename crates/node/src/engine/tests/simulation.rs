@@ -19,7 +19,7 @@ use crate::{
     Result,
     engine::{
         Desired, Files, NewFile, Plan, Policy, Service, apply, desired::Target, is_unfinished, observe, record_render,
-        recover,
+        record_starts, recover,
     },
 };
 
@@ -120,6 +120,7 @@ impl Command {
             leaves.flat_map(files_of).for_each(|path| fake.put(&path, "0 old"));
         }
         fake.settle();
+        run(record_starts(&fake)).unwrap();
         fake.put(POLICY_FILE, self.audit_policy);
         let mut world = fake.0.borrow_mut();
         (world.has_peers, world.san, world.steps) = (has_peers, self.san.into(), 0);

@@ -18,7 +18,7 @@ impl Rollouts {
         for replicas in wanted.iter_mut().filter_map(|object| object.pointer_mut("/spec/replicas")) {
             *replicas = before["spec"]["replicas"].clone();
         }
-        self.expect(live, before).await?;
+        self.expect(live, &ObjectRef::of(&before)).await?;
         live.store(&wanted).await?;
         live.context.say("[addons] Applied essential addon: CoreDNS");
         Ok(())
@@ -32,7 +32,7 @@ impl Rollouts {
             return Ok(());
         };
         announce_proxy_patches(&live.context, cluster);
-        self.expect(live, before).await?;
+        self.expect(live, &ObjectRef::of(&before)).await?;
         let mode = cluster.release().default_proxy_mode;
         if !mode.is_empty() && !live.context.is_dry_run() {
             live.api.edit(&ObjectRef::system("ConfigMap", "kube-proxy"), |stored| pin_proxy_mode(stored, mode)).await?;

@@ -10,6 +10,11 @@ use tokio::net::UdpSocket;
 /// As long as the C library's resolver waits.
 const PATIENCE: Duration = Duration::from_secs(5);
 
+/// A name that every cluster's DNS knows.
+pub fn api_service_name(cluster: &config::ClusterConfiguration) -> String {
+    format!("kubernetes.default.svc.{}", cluster.networking.dns_domain)
+}
+
 /// Whether a ready DNS pod answers this host at its own address, which shows that the pod network works.
 pub async fn any_pod_answers(api: &cluster::Api, question: &str) -> node::Result<bool> {
     let pods = api.list(&cluster::ObjectRef::system("Pod", ""), &[("labelSelector", "k8s-app=kube-dns")]).await?;

@@ -256,6 +256,7 @@ impl Work {
         self.node.carry_out(live).await?;
         self.permissions.set(&*live.context.report);
         live.record_patches()?;
+        Rollouts::recover(live).await?;
         // Update add-ons before storing the configuration: a rerun finds this work by comparing with the stored one.
         let mut rollouts = Rollouts::default();
         if self.updates_dns {

@@ -3,25 +3,25 @@
 use cluster::{ObjectRef, stored::Stored};
 use config::{Kind, yaml};
 use node::Result;
-use render::objects::{self, KUBE_SYSTEM};
+use render::objects;
 use serde_json::{Value, json};
 
 use crate::{
     difference::{self, Difference},
-    live::{Live, rollout::Rollouts},
+    live::{
+        Live,
+        rollout::{ProxyConfig, Rollouts},
+    },
 };
 
 const NAME: &str = "kube-proxy";
 const CONFIG: &str = "config.conf";
-const RESTARTED_AT: &str = "/spec/template/metadata/annotations/kubectl.kubernetes.io~1restartedAt";
 const KUBECONFIG: &str = "kubeconfig.conf";
 
-/// The entries of the ConfigMap that have to change.
+/// What has to change in the ConfigMap.
 #[derive(Default)]
 pub struct Update {
-    entries: serde_json::Map<String, Value>,
-    /// What those entries hold now.
-    replaced: serde_json::Map<String, Value>,
+    config: Option<ProxyConfig>,
     pub differences: Vec<Difference>,
 }
 
@@ -51,73 +51,20 @@ impl Update {
             let named = |document: &Value| json!({Kind::KubeProxy.as_str(): document});
             update.differences = difference::between(&named(&old), &named(&config.document));
         }
-        for (key, changes) in [(CONFIG, !update.differences.is_empty()), (KUBECONFIG, new_server)] {
-            update.entries.extend(changes.then(|| (key.to_owned(), data[key].clone())));
-            update.replaced.extend(changes.then(|| (key.to_owned(), stored["data"][key].clone())));
-        }
-        Ok(update)
+        let changes = [(CONFIG, !update.differences.is_empty()), (KUBECONFIG, new_server)];
+        let keys = Vec::from_iter(changes.into_iter().filter_map(|(key, changes)| changes.then_some(key)));
+        Ok(Self { config: ProxyConfig::new(&keys, &stored["data"], data), ..update })
     }
 
     pub fn is_empty(&self) -> bool {
-        self.entries.is_empty()
+        self.config.is_none()
     }
 
-    /// Stores the entries, and has the pods replaced one by one.
+    /// Stores the entries, and waits until every pod has them.
     pub async fn carry_out(&self, live: &Live) -> Result {
-        if self.is_empty() {
-            return Ok(());
-        }
-        let (daemon_set, mut rollouts) =
-            (ObjectRef::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME), Rollouts::default());
-        if let Some(before) = live.api.get(&daemon_set).await? {
-            rollouts.expect(live, before).await?;
-        }
+        let (Some(config), mut rollouts) = (self.config.clone(), Rollouts::default()) else { return Ok(()) };
         live.context.say("[reconfigure] Storing kube-proxy's configuration, and restarting it on every node");
-        let mark = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": jiff::Timestamp::now()}});
-        let (config_map, mut is_expected) = (ObjectRef::system("ConfigMap", NAME), true);
-        let store = |object: &mut Value| {
-            is_expected = self.was_planned_from(&object["data"]);
-            if is_expected {
-                json_patch::merge(object, &json!({"data": self.entries}));
-            }
-        };
-        live.api.edit(&config_map, store).await?;
-        if !is_expected {
-            return Err(cluster::Error::ChangedMeanwhile(config_map).into());
-        }
-        let restart = json!({"spec": {"template": {"metadata": mark}}});
-        live.api.edit(&daemon_set, |object| json_patch::merge(object, &restart)).await?;
-        let checked = rollouts.check(live).await;
-        if checked.is_err() {
-            let put_back = |object: &mut Value| json_patch::merge(object, &json!({"data": self.replaced}));
-            live.api.edit(&config_map, put_back).await?;
-            // Unless the DaemonSet was put back too, the pods that have been replaced still have the new configuration.
-            let restart_again = |object: &mut Value| match object.pointer_mut(RESTARTED_AT) {
-                Some(at) if Some(&*at) == restart.pointer(RESTARTED_AT) => *at = json!(jiff::Timestamp::now()),
-                _ => {}
-            };
-            live.api.edit(&daemon_set, restart_again).await?;
-        }
-        checked.map_err(|failure| failure.line("kube-proxy's ConfigMap was put back"))
-    }
-
-    /// Whether nobody else has changed the entries since they were read.
-    fn was_planned_from(&self, data: &Value) -> bool {
-        self.replaced.iter().all(|(key, old)| data[key] == *old || self.entries.get(key) == Some(&data[key]))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_entry_that_another_run_has_changed_is_not_overwritten() {
-        let entry = |text: &str| serde_json::Map::from_iter([(CONFIG.to_owned(), text.into())]);
-        let update = Update { entries: entry("new"), replaced: entry("old"), ..Update::default() };
-        assert_eq!(
-            ["old", "new", "theirs"].map(|text| update.was_planned_from(&entry(text).into())),
-            [true, true, false]
-        );
+        rollouts.update_proxy_config(live, config).await?;
+        rollouts.check(live).await
     }
 }

@@ -65,11 +65,10 @@ pub async fn restart_add_ons(live: &Live, rotation: &Rotation) -> Result {
     for (kind, name) in [("DaemonSet", "kube-proxy"), ("Deployment", "coredns")] {
         let (address, mut rollouts) = (ObjectRef::new("apps/v1", kind, Some(KUBE_SYSTEM), name), Rollouts::default());
         let before = live.api.get(&address).await?;
-        let Some(before) = before.filter(|it| it["spec"]["template"]["metadata"]["annotations"][CA_ANNOTATION] != pin)
-        else {
+        if before.is_none_or(|it| it["spec"]["template"]["metadata"]["annotations"][CA_ANNOTATION] == pin) {
             continue;
-        };
-        rollouts.expect(live, before).await?;
+        }
+        rollouts.expect(live, &address).await?;
         live.api.merge(&address, &mark).await?;
         if let Err(failure) = rollouts.check(live).await {
             live.context.report.warn(&format!("[rotate] WARNING: the {address} may still trust the old CA: {failure}"));

@@ -250,10 +250,20 @@ fn what_does_not_start_is_not_stored(cp: &Host) {
 
     let proxy = || cp.kubectl("-n kube-system get configmap kube-proxy -o jsonpath={.data}");
     let before = proxy();
-    cp.kubectl("-n kube-system rollout status daemonset/kube-proxy --timeout=3m");
+    let rolled_out = "-n kube-system rollout status daemonset/kube-proxy --timeout=3m";
+    cp.kubectl(rolled_out);
     let broken = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\noomScoreAdj: 5000\n";
     reconfigure(cp, broken).failure("kube-proxy's ConfigMap was put back");
     assert_eq!(proxy(), before);
+
+    // The next run finds nothing to store, and has to finish the interrupted run's check.
+    let command = "kubewright reconfigure --config /root/next.yaml --yes";
+    cp.kubectl(rolled_out);
+    kill_at_line(cp, command, "kube-proxy* to roll out");
+    assert_ne!(proxy(), before);
+    cp.try_run(command).failure("kube-proxy's ConfigMap was put back");
+    assert_eq!(proxy(), before);
+    cp.kubectl(rolled_out);
 }
 
 /// A new kubelet may restart the static pods, so this returns only once they have been left alone for a while.

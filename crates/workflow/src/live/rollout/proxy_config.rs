@@ -1,0 +1,95 @@
+//! A change to kube-proxy's ConfigMap, and the restart that makes its pods read it.
+
+use cluster::{Api, ObjectRef};
+use jiff::Timestamp;
+use node::Result;
+use render::objects::KUBE_SYSTEM;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+
+const NAME: &str = "kube-proxy";
+const RESTARTED_AT: &str = "/spec/template/metadata/annotations/kubectl.kubernetes.io~1restartedAt";
+
+/// The entries of the ConfigMap that change.
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProxyConfig {
+    entries: Map<String, Value>,
+    /// What those entries held before.
+    replaced: Map<String, Value>,
+    restarted_at: Timestamp,
+}
+
+impl ProxyConfig {
+    /// The change that gives `keys` their values in the data `new`, unless there are no keys.
+    pub fn new(keys: &[&str], old: &Value, new: &Value) -> Option<Self> {
+        let [replaced, entries] =
+            [old, new].map(|data| keys.iter().map(|key| ((*key).to_owned(), data[key].clone())).collect());
+        (!keys.is_empty()).then(|| Self { entries, replaced, restarted_at: Timestamp::now() })
+    }
+
+    /// Writes the entries and restarts kube-proxy. A second call changes nothing.
+    pub(super) async fn store(&self, api: &Api) -> Result {
+        let mut is_expected = true;
+        let store = |object: &mut Value| {
+            is_expected = self.was_planned_from(&object["data"]);
+            if is_expected {
+                json_patch::merge(object, &json!({"data": self.entries}));
+            }
+        };
+        api.edit(&config_map(), store).await?;
+        if !is_expected {
+            return Err(cluster::Error::ChangedMeanwhile(config_map()).into());
+        }
+        let mark = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": self.restarted_at}});
+        let restart = json!({"spec": {"template": {"metadata": mark}}});
+        Ok(api.edit(&daemon_set(), |object| json_patch::merge(object, &restart)).await.map(drop)?)
+    }
+
+    pub(super) async fn is_stored(&self, api: &Api) -> Result<bool> {
+        let found = api.get(&config_map()).await?.unwrap_or_default();
+        Ok(self.entries.iter().all(|(key, value)| found["data"][key] == *value))
+    }
+
+    pub(super) async fn restore_entries(&self, api: &Api) -> Result {
+        Ok(api
+            .edit(&config_map(), |object| json_patch::merge(object, &json!({"data": self.replaced})))
+            .await
+            .map(drop)?)
+    }
+
+    pub(super) async fn put_back(&self, api: &Api) -> Result {
+        self.restore_entries(api).await?;
+        // Unless the DaemonSet was put back too, the pods that have been replaced still have the new configuration.
+        let restart_again = |object: &mut Value| match object.pointer_mut(RESTARTED_AT) {
+            Some(at) if *at == json!(self.restarted_at) => *at = json!(Timestamp::now()),
+            _ => {}
+        };
+        Ok(api.edit(&daemon_set(), restart_again).await.map(drop)?)
+    }
+
+    /// Whether nobody else has changed the entries since they were read.
+    fn was_planned_from(&self, data: &Value) -> bool {
+        self.replaced.iter().all(|(key, old)| data[key] == *old || self.entries.get(key) == Some(&data[key]))
+    }
+}
+
+pub fn daemon_set() -> ObjectRef {
+    ObjectRef::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME)
+}
+
+fn config_map() -> ObjectRef {
+    ObjectRef::system("ConfigMap", NAME)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_entry_that_another_run_has_changed_is_not_overwritten() {
+        let data = |text: &str| json!({"config.conf": text});
+        let change = ProxyConfig::new(&["config.conf"], &data("old"), &data("new")).unwrap();
+        assert_eq!(["old", "new", "theirs"].map(|text| change.was_planned_from(&data(text))), [true, true, false]);
+    }
+}

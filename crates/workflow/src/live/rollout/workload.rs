@@ -1,0 +1,239 @@
+//! The rollout of one Deployment or DaemonSet.
+
+use std::{collections::BTreeMap, time::Duration};
+
+use cluster::{Deadline, ObjectRef};
+use node::{Failure, Result, logs};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::live::{Live, dns, servers::name};
+
+/// A Deployment or DaemonSet as it was before its update.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Workload {
+    pub before: Value,
+    /// Whether each of its pods was ready, by name.
+    old_pods: BTreeMap<String, bool>,
+}
+
+/// How far a rollout has come.
+#[derive(Debug, PartialEq)]
+enum Progress {
+    Done,
+    /// In progress. Holds what is still missing.
+    Waiting(String),
+    /// Blocked for a reason that the update did not cause.
+    Held(&'static str),
+    /// A new pod does not start. Holds its name and the kubelet's reason.
+    Stuck(String, String),
+}
+
+impl Workload {
+    pub fn new(before: Value, pods: &[Value]) -> Self {
+        Self { before, old_pods: pods.iter().map(|pod| (name(pod).to_owned(), is_ready(pod))).collect() }
+    }
+
+    /// Whether `now` has had no change but one update, so that putting it back would lose nobody else's edit.
+    pub fn is_ours_to_undo(&self, now: &Value) -> bool {
+        let [then, since] = [&self.before, now].map(|it| it["metadata"]["generation"].as_u64().unwrap_or_default());
+        now["metadata"]["uid"] == self.before["metadata"]["uid"]
+            && (since.saturating_sub(then) <= 1 || now["spec"] == self.before["spec"])
+    }
+
+    /// Whether the update has reached every pod of `now`, and some work. A pod that fails after that has another cause.
+    pub fn has_rolled_out(&self, now: &Value) -> bool {
+        let ready = now["status"]["numberReady"].as_u64().or(now["status"]["readyReplicas"].as_u64());
+        now["spec"] != self.before["spec"] && is_up_to_date(now) && ready > Some(0)
+    }
+
+    /// Waits for the new pods. If they do not start, calls `restore_config` and puts the workload back.
+    pub async fn until_rolled_out(&self, live: &Live, restore_config: impl AsyncFnOnce() -> Result) -> Result {
+        let (address, report) = (ObjectRef::of(&self.before), &*live.context.report);
+        if !self.old_pods.values().any(|was_ready| *was_ready) {
+            report.warn(&format!("[addons] No pod of the {address} was ready before, so its rollout is not awaited"));
+            return Ok(());
+        }
+        live.context.say(format!("[addons] Waiting for the {address} to roll out"));
+        let (mut deadline, mut last) = (Deadline::after(live.timeout()), String::new());
+        let failure = loop {
+            let (now, pods) = (live.api.get(&address).await?.unwrap_or_default(), pods(live, &self.before).await?);
+            let missing = match progress(self, &now, &pods) {
+                Progress::Done => return Ok(()),
+                Progress::Held(why) => {
+                    report.warn(&format!("[addons] WARNING: the {address} has not rolled out yet, as {why}"));
+                    return Ok(());
+                }
+                Progress::Waiting(_) if self.new_pod_answers(live, &pods).await => return Ok(()),
+                Progress::Waiting(missing) => missing,
+                Progress::Stuck(pod, why) => {
+                    let cause = exit_reason(live, &pod).await;
+                    let missing = format!("the new pod {pod} does not start: {why}");
+                    if !cause.as_deref().is_some_and(logs::is_transient) {
+                        break Failure::new(missing).lines(cause.map(|line| format!("its log ends: {line}")));
+                    }
+                    format!("{missing}; its log ends: {}", cause.unwrap_or_default())
+                }
+            };
+            // A DaemonSet replaces one pod at a time, so a large cluster needs the timeout for each.
+            let count = now["status"]["updatedNumberScheduled"].to_string();
+            if std::mem::replace(&mut last, count) != last {
+                deadline = Deadline::after(live.timeout());
+            }
+            if deadline.passed() {
+                return Err(Failure::new(format!(
+                    "the {address} has not rolled out after {:?}: {missing}",
+                    deadline.limit()
+                ))
+                .line("see 'kubectl -n kube-system get pods -o wide', and run the same command again"));
+            }
+            tokio::time::sleep(Duration::from_millis(250)).await;
+        };
+        // A pod that started with the new configuration would keep exiting until the kubelet next refreshes its volume.
+        restore_config().await?;
+        live.api.edit(&address, |workload| workload["spec"] = self.before["spec"].clone()).await?;
+        Err(failure
+            .line(format!("the {address} was put back"))
+            .line("check its image, its patches and its ConfigMap, and run the same command again"))
+    }
+
+    /// Queries new CoreDNS pods directly, since their readiness probe runs only every ten seconds.
+    async fn new_pod_answers(&self, live: &Live, pods: &[Value]) -> bool {
+        let is_new = |pod: &&Value| !self.old_pods.contains_key(name(pod));
+        let new = pods.iter().filter(is_new).filter(|_| self.before["kind"] == "Deployment");
+        let addresses = new.filter_map(|pod| pod["status"]["podIP"].as_str()?.parse().ok());
+        let question = dns::api_service_name(&live.stored.cluster);
+        futures::future::join_all(addresses.map(|address| dns::answers(address, &question))).await.contains(&true)
+    }
+}
+
+/// A rollout is done when every pod is up to date, and no fewer are ready than before.
+fn progress(Workload { before, old_pods }: &Workload, now: &Value, pods: &[Value]) -> Progress {
+    let is_old = |pod: &&Value| old_pods.contains_key(name(pod));
+    let reason = |pod: &Value| {
+        let reason = pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"].as_str()?;
+        let is_stuck = ["CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName"].contains(&reason);
+        is_stuck.then(|| Progress::Stuck(name(pod).to_owned(), reason.to_owned()))
+    };
+    if let Some(stuck) = pods.iter().filter(|pod| !is_old(pod)).find_map(reason) {
+        return stuck;
+    }
+    let (ready, was_ready) =
+        (pods.iter().filter(|pod| is_ready(pod)), old_pods.values().filter(|was_ready| **was_ready).count());
+    let updated = ready.clone().filter(|pod| !is_old(pod)).count();
+    let (_, all) = updated_and_all(now);
+    let serves = ready.count() >= was_ready.min(usize::try_from(all).unwrap_or(usize::MAX));
+    let is_unschedulable = |pod: &Value| {
+        pod["status"]["conditions"].as_array().into_iter().flatten().any(|it| it["reason"] == "Unschedulable")
+    };
+    if is_up_to_date(now) && serves {
+        return Progress::Done;
+    } else if now["spec"]["updateStrategy"]["type"] == "OnDelete" || now["spec"]["paused"] == true {
+        return Progress::Held("its pods are replaced by hand");
+    } else if before["status"]["numberUnavailable"].as_u64() > Some(0) {
+        return Progress::Held("some of its pods were down already, and a node that is off holds the others up");
+    } else if pods.iter().filter(|pod| !is_old(pod)).any(is_unschedulable) {
+        return Progress::Held("no node can take its new pods");
+    }
+    Progress::Waiting(format!("{updated} of {all} new pods are ready"))
+}
+
+fn is_up_to_date(workload: &Value) -> bool {
+    let (updated, all) = updated_and_all(workload);
+    updated >= all && workload["status"]["observedGeneration"].as_u64() >= workload["metadata"]["generation"].as_u64()
+}
+
+/// A workload's counts of pods.
+fn updated_and_all(workload: &Value) -> (u64, u64) {
+    let count = |field: &str| workload["status"][field].as_u64().unwrap_or(0);
+    match workload["kind"].as_str() {
+        Some("DaemonSet") => (count("updatedNumberScheduled"), count("desiredNumberScheduled")),
+        _ => (count("updatedReplicas"), count("replicas")),
+    }
+}
+
+fn is_ready(pod: &Value) -> bool {
+    let mut conditions = pod["status"]["conditions"].as_array().into_iter().flatten();
+    pod["metadata"]["deletionTimestamp"].is_null()
+        && conditions.any(|it| it["type"] == "Ready" && it["status"] == "True")
+}
+
+pub async fn pods(live: &Live, workload: &Value) -> Result<Vec<Value>> {
+    let selector =
+        format!("k8s-app={}", workload["spec"]["selector"]["matchLabels"]["k8s-app"].as_str().unwrap_or_default());
+    Ok(live.api.list(&ObjectRef::system("Pod", ""), &[("labelSelector", &selector)]).await?)
+}
+
+async fn exit_reason(live: &Live, pod: &str) -> Option<String> {
+    let path = format!("/api/v1/namespaces/kube-system/pods/{pod}/log?tailLines=100");
+    let log = live.api.with_retry(Duration::ZERO).text(&path).await.ok()?;
+    logs::cause(&log.lines().map(str::to_owned).collect::<Vec<_>>())
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    /// Each word is a name, and then `+` if the pod is ready, or `!` if it keeps exiting.
+    fn pods(words: &str) -> Vec<Value> {
+        let pod = |word: &str| {
+            let (ready, crashes) = (word.ends_with('+'), word.ends_with('!'));
+            json!({"metadata": {"name": word.trim_end_matches(['+', '!'])}, "status": {
+                "conditions": [{"type": "Ready", "status": if ready { "True" } else { "False" }}],
+                "containerStatuses": [{"state": {"waiting": {"reason": if crashes { "CrashLoopBackOff" } else { "" }}}}]}})
+        };
+        words.split(' ').map(pod).collect()
+    }
+
+    #[test]
+    fn a_workload_that_someone_else_has_changed_is_not_put_back() {
+        let workload = |uid: &str, generation: u8, spec: &str| json!({"metadata": {"uid": uid, "generation": generation}, "spec": spec});
+        for (now, expected) in [
+            (workload("a", 4, "old"), true),
+            (workload("a", 5, "new"), true),
+            (workload("a", 6, "old"), true),
+            (workload("a", 6, "edited"), false),
+            (workload("b", 4, "old"), false),
+            (Value::Null, false),
+        ] {
+            assert_eq!(Workload::new(workload("a", 4, "old"), &[]).is_ours_to_undo(&now), expected, "{now}");
+        }
+    }
+
+    #[test]
+    fn an_update_that_has_reached_every_pod_is_not_put_back_later() {
+        for (spec, updated, ready, expected) in
+            [("new", 3, 2, true), ("new", 1, 2, false), ("new", 3, 0, false), ("old", 3, 3, false)]
+        {
+            let now = json!({"kind": "DaemonSet", "spec": spec,
+                "status": {"desiredNumberScheduled": 3, "updatedNumberScheduled": updated, "numberReady": ready}});
+            assert_eq!(Workload::new(json!({"spec": "old"}), &[]).has_rolled_out(&now), expected, "{now}");
+        }
+    }
+
+    #[test]
+    fn a_daemon_set_has_rolled_out_when_its_new_pods_are_ready() {
+        let daemon_set = |observed: u8, updated: u8, unavailable: u8| {
+            json!({"kind": "DaemonSet", "metadata": {"generation": 2}, "status": {"observedGeneration": observed,
+                "desiredNumberScheduled": 2, "updatedNumberScheduled": updated, "numberUnavailable": unavailable}})
+        };
+        for (old, down, observed, updated, now, expected) in [
+            ("a+ b+", 0, 1, 2, "a+ b+", "Waiting"),
+            ("a+ b+", 0, 2, 1, "c+ b+", "Waiting"),
+            ("a+ b+", 0, 2, 2, "c+ d", "Waiting"),
+            ("a+ b+", 0, 2, 2, "c+ d+", "Done"),
+            ("a+ b+", 0, 2, 1, "c! b+", "Stuck"),
+            ("a+ b!", 1, 2, 1, "a+ c", "Held"),
+        ] {
+            let found = progress(
+                &Workload::new(daemon_set(1, 2, down), &pods(old)),
+                &daemon_set(observed, updated, 0),
+                &pods(now),
+            );
+            assert!(format!("{found:?}").starts_with(expected), "{old} to {now}: {found:?}");
+        }
+    }
+}

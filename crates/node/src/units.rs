@@ -41,6 +41,11 @@ impl Unit<'_> {
         Ok(files::exists(self.path())?)
     }
 
+    /// Whether systemd has yet to be told to start the service at boot.
+    pub fn needs_enabling(&self) -> Result<bool> {
+        Ok(systemd::is_running() && !systemd::state(self.name)?.enabled)
+    }
+
     /// Stops and removes the service, and says whether there was one.
     pub fn remove(&self) -> Result<bool> {
         if !self.exists()? {

@@ -215,6 +215,8 @@ fn kubeadms_cluster_takes_the_extras_on_and_leaves_them() {
     let first = reconfigure(&cp, &extras(true));
     assert!(first.ok() && first.stderr.contains("worker-1: ") && !verifies(), "{first}");
     worker.run("kubewright reconfigure --yes");
+    // As after a run that was killed before it had installed the unit.
+    cp.run("systemctl disable --now kubewright-agent; rm /etc/systemd/system/kubewright-agent.service");
     cp.run("kubewright reconfigure --yes");
     assert!(verifies());
     reaches_kubelets();

@@ -33,10 +33,17 @@ pub struct Rollouts {
 }
 
 impl Rollouts {
+    /// Whether a run on this node was interrupted before it had checked its add-ons.
+    pub fn is_unfinished() -> Result<bool> {
+        Ok(host::files::exists(RECORD)?)
+    }
+
     /// Checks the rollouts of an interrupted run, unless someone else has changed those add-ons since.
     pub async fn recover(live: &Live) -> Result {
         let Some(earlier) = state::load_from::<Self>(Path::new(RECORD))? else { return Ok(()) };
-        let Some(earlier) = earlier.unfinished(live).await? else { return Ok(host::files::remove(RECORD).map(drop)?) };
+        let Some(earlier) = earlier.left_to_check(live).await? else {
+            return Ok(host::files::remove(RECORD).map(drop)?);
+        };
         live.context.say("[addons] An earlier run was interrupted: checking the add-ons that it updated");
         if let Some(config) = &earlier.proxy_config {
             config.store(&live.api).await?;
@@ -100,7 +107,7 @@ impl Rollouts {
     }
 
     /// What is left to check of an interrupted run's updates, or `None` if they are no longer ours to undo.
-    async fn unfinished(mut self, live: &Live) -> Result<Option<Self>> {
+    async fn left_to_check(mut self, live: &Live) -> Result<Option<Self>> {
         for workload in std::mem::take(&mut self.workloads) {
             let now = live.api.get(&ObjectRef::of(&workload.before)).await?.unwrap_or_default();
             if !workload.is_ours_to_undo(&now) {

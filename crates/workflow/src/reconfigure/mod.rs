@@ -62,6 +62,8 @@ struct Work {
     clients: endpoint::Clients,
     /// The SAN that every API server needs before the endpoint can change.
     awaited_san: Option<String>,
+    /// Whether an interrupted run has left add-ons to check.
+    resumes_rollouts: bool,
     updates_dns: bool,
     updates_proxy: bool,
     /// Whether API servers are still to be told to verify kubelets.
@@ -214,6 +216,7 @@ impl Work {
             switches: extras::Switches::new(live, &wanted)?,
             clients: endpoint::Clients::find(live, &wanted)?,
             awaited_san,
+            resumes_rollouts: Rollouts::is_unfinished()?,
             updates_dns,
             updates_proxy,
             verifies: live.is_control_plane()
@@ -229,6 +232,7 @@ impl Work {
     fn actions(&self) -> Vec<String> {
         let when = |due: bool, action: &str| due.then(|| action.to_owned());
         (self.node.actions().into_iter())
+            .chain(when(self.resumes_rollouts, "check the add-ons that an interrupted run has updated"))
             .chain(when(self.updates_dns, "update CoreDNS"))
             .chain(when(self.updates_proxy || !self.proxy.is_empty(), "restart kube-proxy on every node"))
             .chain(

@@ -263,6 +263,7 @@ fn what_does_not_start_is_not_stored(cp: &Host) {
     cp.kubectl(rolled_out);
     kill_at_line(cp, command, "kube-proxy* to roll out");
     assert_ne!(proxy(), before);
+    assert!(cp.run(&format!("{command} --dry-run")).contains("To do: check the add-ons"));
     cp.try_run(command).failure("kube-proxy's ConfigMap was put back");
     assert_eq!(proxy(), before);
     cp.kubectl(rolled_out);

@@ -1,4 +1,4 @@
-//! Asking a health endpoint on this host.
+//! Asking a health endpoint.
 
 use std::time::Duration;
 
@@ -10,7 +10,7 @@ use crate::{Result, manifest::Manifest};
 /// As in the probes that the kubelet makes.
 const PROBE_TIMEOUT: Duration = Duration::from_secs(15);
 
-/// A health endpoint on this host.
+/// A health endpoint.
 pub struct Probe {
     api: Api,
     path: String,

@@ -34,7 +34,9 @@ fn one_control_plane_is_upgraded_and_reconfigured() {
         &format!("{{apiVersion: kubeadm.k8s.io/v1beta4, kind: UpgradeConfiguration, apply: {{{settings}}}}}"),
     );
     let finished = cp.run("kubewright upgrade apply --config /root/upgrade.yaml");
-    assert!(finished.contains("An earlier run was interrupted") && finished.contains("DNS answers"), "{finished}");
+    for line in ["An earlier run was interrupted", "kube-proxy answers", "DNS answers"] {
+        assert!(finished.contains(line), "{finished}");
+    }
     assert_eq!(
         cp.kubectl("-n kube-system get daemonset kube-proxy -o jsonpath={..updatedNumberScheduled}/{..numberReady}"),
         "1/1"

@@ -113,7 +113,7 @@ impl Rollouts {
             if !workload.is_ours_to_undo(&now) {
                 return Ok(None);
             }
-            self.workloads.extend((!workload.has_rolled_out(&now)).then_some(workload));
+            self.workloads.extend((!workload.has_rolled_out(live, &now).await?).then_some(workload));
         }
         let Some(config) = &self.proxy_config else { return Ok(Some(self)) };
         Ok(config.is_stored(&live.api).await?.then_some(self))

@@ -1,13 +1,26 @@
 //! The rollout of one Deployment or DaemonSet.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::BTreeMap,
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use cluster::{Deadline, ObjectRef};
-use node::{Failure, Result, logs};
+use node::{Failure, Result, logs, probe::Probe};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::live::{Live, dns, servers::name};
+
+/// The port of kube-proxy's default `healthzBindAddress`.
+const PROXY_HEALTH_PORT: u16 = 10256;
+/// kube-proxy has no readiness probe, so a pod that exits at once is ready for a moment. If no new pod can be asked, as
+/// behind a firewall, all have to stay ready for this long.
+const MIN_READY: Duration = Duration::from_secs(10);
+/// How many of the new pods are asked whether they work.
+const ASKED_PODS: usize = 3;
 
 /// A Deployment or DaemonSet as it was before its update.
 #[derive(Serialize, Deserialize)]
@@ -42,10 +55,9 @@ impl Workload {
             && (since.saturating_sub(then) <= 1 || now["spec"] == self.before["spec"])
     }
 
-    /// Whether the update has reached every pod of `now`, and some work. A pod that fails after that has another cause.
-    pub fn has_rolled_out(&self, now: &Value) -> bool {
-        let ready = now["status"]["numberReady"].as_u64().or(now["status"]["readyReplicas"].as_u64());
-        now["spec"] != self.before["spec"] && is_up_to_date(now) && ready > Some(0)
+    /// Whether the update has reached every pod of `now`, and works. A pod that fails after that has another cause.
+    pub async fn has_rolled_out(&self, live: &Live, now: &Value) -> Result<bool> {
+        Ok(is_up_to_date(now) && self.new_pod_answers(live, &pods(live, now).await?).await)
     }
 
     /// Waits for the new pods. If they do not start, calls `restore_config` and puts the workload back.
@@ -57,15 +69,25 @@ impl Workload {
         }
         live.context.say(format!("[addons] Waiting for the {address} to roll out"));
         let (mut deadline, mut last) = (Deadline::after(live.timeout()), String::new());
+        let (is_proxy, mut ready_since) = (self.is_proxy(), None);
         let failure = loop {
             let (now, pods) = (live.api.get(&address).await?.unwrap_or_default(), pods(live, &self.before).await?);
-            let missing = match progress(self, &now, &pods) {
-                Progress::Done => return Ok(()),
+            let progress = progress(self, &now, &pods);
+            ready_since = (progress == Progress::Done).then(|| ready_since.unwrap_or_else(Instant::now));
+            let missing = match progress {
+                Progress::Done if !is_proxy || self.new_pods(&pods).next().is_none() => return Ok(()),
+                Progress::Done if self.new_pod_answers(live, &pods).await => {
+                    live.context.say("[addons] kube-proxy answers");
+                    return Ok(());
+                }
+                Progress::Done if ready_since.is_some_and(|since| since.elapsed() >= MIN_READY) => return Ok(()),
+                Progress::Done => "its new pods do not stay ready".to_owned(),
                 Progress::Held(why) => {
                     report.warn(&format!("[addons] WARNING: the {address} has not rolled out yet, as {why}"));
                     return Ok(());
                 }
-                Progress::Waiting(_) if self.new_pod_answers(live, &pods).await => return Ok(()),
+                // CoreDNS's readiness probe runs only every ten seconds.
+                Progress::Waiting(_) if !is_proxy && self.new_pod_answers(live, &pods).await => return Ok(()),
                 Progress::Waiting(missing) => missing,
                 Progress::Stuck(pod, why) => {
                     let cause = exit_reason(live, &pod).await;
@@ -98,14 +120,31 @@ impl Workload {
             .line("check its image, its patches and its ConfigMap, and run the same command again"))
     }
 
-    /// Queries new CoreDNS pods directly, since their readiness probe runs only every ten seconds.
-    async fn new_pod_answers(&self, live: &Live, pods: &[Value]) -> bool {
-        let is_new = |pod: &&Value| !self.old_pods.contains_key(name(pod));
-        let new = pods.iter().filter(is_new).filter(|_| self.before["kind"] == "Deployment");
-        let addresses = new.filter_map(|pod| pod["status"]["podIP"].as_str()?.parse().ok());
-        let question = dns::api_service_name(&live.stored.cluster);
-        futures::future::join_all(addresses.map(|address| dns::answers(address, &question))).await.contains(&true)
+    fn is_proxy(&self) -> bool {
+        self.before["kind"] == "DaemonSet"
     }
+
+    fn new_pods<'a>(&self, pods: &'a [Value]) -> impl Iterator<Item = &'a Value> {
+        pods.iter().filter(|pod| !self.old_pods.contains_key(name(pod)))
+    }
+
+    /// Asks new pods at their own addresses: CoreDNS for a name, and kube-proxy for its health.
+    async fn new_pod_answers(&self, live: &Live, pods: &[Value]) -> bool {
+        let question = dns::api_service_name(&live.stored.cluster);
+        let answers = async |address| match self.is_proxy() {
+            true => proxy_answers(address).await,
+            false => dns::answers(address, &question).await,
+        };
+        let addresses = self.new_pods(pods).filter_map(|pod| pod["status"]["podIP"].as_str()?.parse().ok());
+        futures::future::join_all(addresses.take(ASKED_PODS).map(answers)).await.contains(&true)
+    }
+}
+
+/// kube-proxy serves its health only once it has accepted its configuration and set the host up.
+async fn proxy_answers(address: IpAddr) -> bool {
+    let url = format!("http://{}/livez", SocketAddr::new(address, PROXY_HEALTH_PORT));
+    let Ok(probe) = Probe::new(&url).await else { return false };
+    tokio::time::timeout(MIN_READY / 2, probe.ask()).await.is_ok_and(|answer| answer.is_ok())
 }
 
 /// A rollout is done when every pod is up to date, and no fewer are ready than before.
@@ -200,17 +239,6 @@ mod tests {
             (Value::Null, false),
         ] {
             assert_eq!(Workload::new(workload("a", 4, "old"), &[]).is_ours_to_undo(&now), expected, "{now}");
-        }
-    }
-
-    #[test]
-    fn an_update_that_has_reached_every_pod_is_not_put_back_later() {
-        for (spec, updated, ready, expected) in
-            [("new", 3, 2, true), ("new", 1, 2, false), ("new", 3, 0, false), ("old", 3, 3, false)]
-        {
-            let now = json!({"kind": "DaemonSet", "spec": spec,
-                "status": {"desiredNumberScheduled": 3, "updatedNumberScheduled": updated, "numberReady": ready}});
-            assert_eq!(Workload::new(json!({"spec": "old"}), &[]).has_rolled_out(&now), expected, "{now}");
         }
     }
 

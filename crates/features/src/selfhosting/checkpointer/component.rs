@@ -229,11 +229,7 @@ impl Checkpointer {
                     format!("it was not ready for {limit:?}: {}; {}", candidate.last_obstacle, exit_summary(parent));
                 return self.fail(round, what).await;
             }
-            (Verdict::Proved, Some(capture)) if has_api => {
-                capture.keep(&mut round.record, parent)?;
-                tracing::info!("{} is the checkpoint of {} now", parent.pod.name, self.component);
-                (self.candidate, self.retry) = (None, None);
-            }
+            // This comes first: a trial that passed while the API was down is proved as soon as it has a capture.
             (Verdict::Serving | Verdict::Proved, Some(_)) if round.record.serving.as_ref() != Some(&parent.id) => {
                 let record = &mut round.record;
                 (record.serving, record.rejected, record.obstacle) = (Some(parent.id.clone()), None, None);
@@ -242,6 +238,11 @@ impl Checkpointer {
                 if let Some(turn) = self.turn.take() {
                     turn.release().await;
                 }
+            }
+            (Verdict::Proved, Some(capture)) if has_api => {
+                capture.keep(&mut round.record, parent)?;
+                tracing::info!("{} is the checkpoint of {} now", parent.pod.name, self.component);
+                (self.candidate, self.retry) = (None, None);
             }
             _ => {}
         }

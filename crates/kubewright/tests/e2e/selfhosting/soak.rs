@@ -61,6 +61,27 @@ fn one_control_plane_is_edited_and_broken() {
 }
 
 #[test]
+fn a_container_whose_whole_trial_passes_without_an_api_counts_as_serving() {
+    let lab = Lab::up("self-outage", "--bare --no-cni");
+    let cp = &lab.host("cp-1");
+    configure(cp, |config| config);
+    cp.run(&init_with_upload("kubewright"));
+    cp.run(PIVOT);
+    await_checkpoints(cp);
+
+    // With the agent away, the kubelet restarts the container in its pod.
+    let old = command_line(cp, "kube-controller-manager");
+    cp.run("systemctl stop kubewright-agent; pkill -x kube-controller");
+    eventually("a new controller manager", secs(60), || {
+        ![&*old, ""].contains(&&*command_line(cp, "kube-controller-manager"))
+            && cp.try_run("curl -skf https://127.0.0.1:10257/healthz").ok()
+    });
+    // The passing of time is what is being tested: longer than a trial lasts.
+    cp.run("pkill -STOP -x etcd; systemctl start kubewright-agent; sleep 50; pkill -CONT -x etcd");
+    await_checkpoints(cp);
+}
+
+#[test]
 fn an_edit_whose_fault_shows_late_gives_way_to_the_checkpoint_before_it() {
     let lab = Lab::up("self-late", "--bare --no-cni");
     let hosts = [lab.host("cp-1")];

@@ -241,3 +241,14 @@ fn names(dir: &Path) -> Vec<String> {
     names.sort();
     names
 }
+
+#[test]
+fn only_a_missing_file_has_no_ctime() {
+    let dir = tempfile::tempdir().unwrap();
+    let [file, missing, circle] = ["file", "missing", "circle"].map(|name| dir.path().join(name));
+    files::write(&file, "a", PUBLIC).unwrap();
+    symlink(&circle, &circle).unwrap();
+    assert!(files::changed(&file).unwrap() >= files::modified(&file));
+    assert_eq!(files::changed(missing).unwrap(), None);
+    assert!(files::changed(circle).unwrap_err().to_string().contains("circle"));
+}

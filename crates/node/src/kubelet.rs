@@ -41,10 +41,11 @@ pub fn restart() -> Result {
 /// nor replaces a pod.
 pub fn is_current(kubeconfig: &str) -> Result<bool> {
     let Some(started) = systemd::state(UNIT)?.running_since else { return Ok(false) };
-    let own = [KUBELET_CONFIG, KUBELET_FLAGS_ENV, kubeconfig].into_iter().chain(USER_FLAGS).map(files::changed);
+    let own = [KUBELET_CONFIG, KUBELET_FLAGS_ENV, kubeconfig].into_iter().chain(USER_FLAGS);
+    let own: Vec<_> = own.map(files::changed).collect::<Result<_, _>>()?;
     // A manifest's ctime says nothing, because the wait for its container does a `chmod` of it.
     let manifests = [Component::Etcd, Component::ApiServer].map(|it| files::modified(it.manifest_path()));
-    Ok(own.chain(manifests).flatten().all(|written| written <= started))
+    Ok(own.into_iter().chain(manifests).flatten().all(|written| written <= started))
 }
 
 /// The kubelet's configuration on this node.

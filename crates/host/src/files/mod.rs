@@ -87,10 +87,15 @@ pub fn modified(path: impl AsRef<Path>) -> Option<jiff::Timestamp> {
 }
 
 /// The ctime of a file, or of a symlink to it if that is later. The content at `path` has been the same since then.
-pub fn changed(path: impl AsRef<Path>) -> Option<jiff::Timestamp> {
-    let [file, link] = [fs::metadata(&path).ok()?, fs::symlink_metadata(&path).ok()?];
-    let (seconds, nanoseconds) = (file.ctime(), file.ctime_nsec()).max((link.ctime(), link.ctime_nsec()));
-    jiff::Timestamp::new(seconds, nanoseconds.try_into().ok()?).ok()
+/// A missing file gives `None`.
+pub fn changed(path: impl AsRef<Path>) -> Result<Option<jiff::Timestamp>> {
+    let ctime = |found: fs::Metadata| {
+        let since_epoch = jiff::SignedDuration::from_secs(found.ctime());
+        jiff::Timestamp::from_duration(since_epoch + jiff::SignedDuration::from_nanos(found.ctime_nsec()))
+            .map_err(io::Error::other)
+    };
+    let later = || io::Result::Ok(ctime(fs::metadata(&path)?)?.max(ctime(fs::symlink_metadata(&path)?)?));
+    optional(later().at("look at", path.as_ref()))
 }
 
 /// The paths in a directory, sorted, without the temporary files of [`write()`]. A missing directory has none.

@@ -228,7 +228,7 @@ impl Files for HostFiles {
         }
         let Some(content) = files::read_optional(path)? else { return Ok(None) };
         let mode = Path::new(path).metadata()?.mode() & 0o7777;
-        Ok(files::changed(path).map(|changed| File { content, mode, changed }))
+        Ok(files::changed(path)?.map(|changed| File { content, mode, changed }))
     }
 
     fn write(&self, path: &str, content: &[u8], mode: u32) -> Result {

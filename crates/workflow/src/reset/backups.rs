@@ -47,7 +47,7 @@ pub fn find(etcd: &[PathBuf], certificates_dir: &str) -> Result<Vec<Backup>> {
 impl Places<'_> {
     /// A backup from before the host got `ca` is an earlier cluster's. A CA that was copied here may have an older mtime.
     fn find(&self, series: Option<&str>, ca: &Path) -> Result<Vec<Backup>> {
-        let (joined, mut scheduled) = (files::changed(ca), Vec::new());
+        let (joined, mut scheduled) = (files::changed(ca).ok().flatten(), Vec::new());
         if let Some(series) = series.map(|name| Series::new(self.snapshots, name)) {
             scheduled.extend(series.times(Timestamp::MAX)?.into_iter().map(|at| series.path(at)));
         }

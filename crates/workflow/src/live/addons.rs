@@ -6,7 +6,10 @@ use node::Result;
 use render::{objects, patches::Target};
 use serde_json::Value;
 
-use super::{Live, rollout::Rollouts};
+use super::{
+    Live,
+    rollout::{ProxyConfig, Rollouts},
+};
 use crate::steps::control_plane::{announce_patches, announce_proxy_patches};
 
 impl Rollouts {
@@ -35,7 +38,7 @@ impl Rollouts {
         self.expect(live, &ObjectRef::of(&before)).await?;
         let mode = cluster.release().default_proxy_mode;
         if !mode.is_empty() && !live.context.is_dry_run() {
-            live.api.edit(&ObjectRef::system("ConfigMap", "kube-proxy"), |stored| pin_proxy_mode(stored, mode)).await?;
+            live.api.edit(&ProxyConfig::config_map(), |stored| pin_proxy_mode(stored, mode)).await?;
         }
         live.store(&wanted).await?;
         live.context.say("[addons] Applied essential addon: kube-proxy");

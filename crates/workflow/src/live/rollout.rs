@@ -12,10 +12,10 @@ use node::{Delays, Failure, Result, state};
 use render::pods::Component;
 use serde::{Deserialize, Serialize};
 
-use super::{Live, dns, servers::name};
+use super::{Live, dns};
 
 pub use proxy_config::ProxyConfig;
-use workload::Workload;
+use workload::{Rollout, Workload};
 
 const RECORD: &str = "/var/lib/kubelet/kubewright/rollouts.json";
 /// The longest that a client of the API waits before it tries again.
@@ -59,7 +59,8 @@ impl Rollouts {
             Self::recover(live).await?;
         }
         let Some(before) = live.api.get(address).await? else { return Ok(()) };
-        if name(&before) == "kube-proxy" {
+        let is_proxy = workload::is_proxy(&before);
+        if is_proxy {
             until_proxies_caught_up(live).await?;
         }
         let question = dns::api_service_name(&live.stored.cluster);
@@ -69,8 +70,7 @@ impl Rollouts {
         let (pods, own) = (workload::pods(live, &before).await?, live.context.node.registered_name());
         // An earlier run may have broken Services. If kube-proxy runs here and a DNS pod answers directly, require the
         // DNS Service to answer after the update.
-        if !self.dns_answered && before["kind"] == "DaemonSet" && pods.iter().any(|pod| pod["spec"]["nodeName"] == *own)
-        {
+        if !self.dns_answered && is_proxy && pods.iter().any(|pod| pod["spec"]["nodeName"] == *own) {
             self.dns_answered = dns::any_pod_answers(&live.api, &question).await?;
         }
         self.workloads.push(Workload::new(before, &pods));
@@ -92,13 +92,31 @@ impl Rollouts {
     }
 
     async fn finish(self, live: &Live) -> Result {
-        let mut checked = self.wait(live).await;
-        if let (Err(_), Some(config)) = (&checked, &self.proxy_config) {
-            config.put_back(&live.api).await?;
-            checked = checked.map_err(|failure| failure.line("kube-proxy's ConfigMap was put back"));
-        }
+        let checked = match self.wait(live).await {
+            Ok(None) => Ok(()),
+            Ok(Some((stuck, failure))) => Err(self.undo(live, Some(stuck), failure).await?),
+            Err(failure) => Err(self.undo(live, None, failure).await?),
+        };
         host::files::remove(RECORD)?;
         checked
+    }
+
+    /// Puts back kube-proxy's configuration and the `stuck` workload, and adds that to the failure.
+    async fn undo(&self, live: &Live, stuck: Option<&Workload>, mut failure: Failure) -> Result<Failure> {
+        // The ConfigMap goes first: a pod that mounted the new one would exit until the kubelet refreshes its volume.
+        if let Some(config) = &self.proxy_config {
+            config.restore_entries(&live.api).await?;
+        }
+        if let Some(Workload { before, .. }) = stuck {
+            let address = ObjectRef::of(before);
+            live.api.edit(&address, |workload| workload["spec"] = before["spec"].clone()).await?;
+            failure = failure
+                .line(format!("the {address} was put back"))
+                .line("check its image, its patches and its ConfigMap, and run the same command again");
+        }
+        let Some(config) = &self.proxy_config else { return Ok(failure) };
+        config.restart_again(&live.api).await?;
+        Ok(failure.line("kube-proxy's ConfigMap was put back"))
     }
 
     fn store(&self) -> Result {
@@ -119,15 +137,18 @@ impl Rollouts {
         Ok(config.is_stored(&live.api).await?.then_some(self))
     }
 
-    async fn wait(&self, live: &Live) -> Result {
-        let (service, report) = (live.stored.cluster.dns_ip(), &*live.context.report);
+    /// Waits for the workloads and for DNS. Returns the first workload whose new pods do not start, with the reason.
+    async fn wait(&self, live: &Live) -> Result<Option<(&Workload, Failure)>> {
         for workload in &self.workloads {
-            let restore_config = async || match &self.proxy_config {
-                Some(config) => config.restore_entries(&live.api).await,
-                None => Ok(()),
-            };
-            workload.until_rolled_out(live, restore_config).await?;
+            if let Rollout::Stuck(failure) = workload.until_rolled_out(live).await? {
+                return Ok(Some((workload, failure)));
+            }
         }
+        self.until_dns_answers(live).await.map(|()| None)
+    }
+
+    async fn until_dns_answers(&self, live: &Live) -> Result {
+        let (service, report) = (live.stored.cluster.dns_ip(), &*live.context.report);
         if !self.dns_answered && live.stored.cluster.dns.disabled {
             return Ok(());
         } else if !self.dns_answered {
@@ -153,7 +174,7 @@ impl Rollouts {
 /// Waits until every kube-proxy can have seen this API server come back. In nftables mode a new kube-proxy keeps the
 /// old one's chains without reading them, so a chain emptied while the API server was down would stay empty.
 async fn until_proxies_caught_up(live: &Live) -> Result {
-    let stored = live.api.get(&ObjectRef::system("ConfigMap", "kube-proxy")).await?.unwrap_or_default();
+    let stored = live.api.get(&ProxyConfig::config_map()).await?.unwrap_or_default();
     let config = config::yaml::from_slice(stored["data"]["config.conf"].as_str().unwrap_or_default().as_bytes());
     // The only API server is restarted without leaving its Service.
     if config.is_ok_and(|config| config["mode"] != "nftables") || live.other_servers().await?.is_empty() {

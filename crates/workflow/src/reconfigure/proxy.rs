@@ -1,6 +1,6 @@
 //! kube-proxy's ConfigMap, which holds its configuration and its kubeconfig.
 
-use cluster::{ObjectRef, stored::Stored};
+use cluster::stored::Stored;
 use config::{Kind, yaml};
 use node::Result;
 use render::objects;
@@ -14,7 +14,6 @@ use crate::{
     },
 };
 
-const NAME: &str = "kube-proxy";
 const CONFIG: &str = "config.conf";
 const KUBECONFIG: &str = "kubeconfig.conf";
 
@@ -35,7 +34,7 @@ impl Update {
         if document.is_none() && !new_server || wanted.cluster.proxy.disabled {
             return Ok(update);
         }
-        let Some(stored) = live.api.get(&ObjectRef::system("ConfigMap", NAME)).await? else {
+        let Some(stored) = live.api.get(&ProxyConfig::config_map()).await? else {
             live.context
                 .report
                 .warn("warning: this cluster has no kube-proxy ConfigMap, so kube-proxy is not configured");

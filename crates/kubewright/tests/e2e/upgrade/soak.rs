@@ -238,6 +238,28 @@ fn kubeadms_cluster_takes_the_extras_on_and_leaves_them() {
     assert_eq!(contents(&cp), plain[0]);
 
     what_does_not_start_is_not_stored(&cp);
+    a_working_kube_proxy_is_kept(&cp);
+}
+
+fn a_working_kube_proxy_is_kept(cp: &Host) {
+    let config =
+        |field| format!("apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\n{field}\n");
+    let stored = || cp.kubectl("-n kube-system get configmap kube-proxy -o jsonpath={.data}");
+
+    // A rollout that has finished since the kill is not awaited again.
+    cp.write("/root/next.yaml", &config("oomScoreAdj: -998"));
+    let command = "kubewright reconfigure --config /root/next.yaml --yes";
+    kill_at_line(cp, command, "kube-proxy* to roll out");
+    cp.kubectl("-n kube-system rollout status daemonset/kube-proxy --timeout=3m");
+    eventually("kube-proxy's health endpoint", secs(60), || cp.try_run("curl -sf 127.0.0.1:10256/livez").ok());
+    let resumed = cp.run(command);
+    assert!(resumed.contains("An earlier run was interrupted") && !resumed.contains("to roll out"), "{resumed}");
+    assert!(stored().contains("oomScoreAdj: -998"));
+
+    // Pods whose health cannot be asked only have to stay ready.
+    let unreachable = reconfigure(cp, &config("healthzBindAddress: 127.0.0.1:10256")).success();
+    assert!(unreachable.contains("to roll out") && !unreachable.contains("kube-proxy answers"), "{unreachable}");
+    assert!(stored().contains("127.0.0.1:10256"));
 }
 
 fn what_does_not_start_is_not_stored(cp: &Host) {

@@ -28,6 +28,11 @@ impl ProxyConfig {
         (!keys.is_empty()).then(|| Self { entries, replaced, restarted_at: Timestamp::now() })
     }
 
+    /// kube-proxy's ConfigMap.
+    pub fn config_map() -> ObjectRef {
+        ObjectRef::system("ConfigMap", NAME)
+    }
+
     /// Writes the entries and restarts kube-proxy. A second call changes nothing.
     pub(super) async fn store(&self, api: &Api) -> Result {
         let mut is_expected = true;
@@ -37,9 +42,9 @@ impl ProxyConfig {
                 json_patch::merge(object, &json!({"data": self.entries}));
             }
         };
-        api.edit(&config_map(), store).await?;
+        api.edit(&Self::config_map(), store).await?;
         if !is_expected {
-            return Err(cluster::Error::ChangedMeanwhile(config_map()).into());
+            return Err(cluster::Error::ChangedMeanwhile(Self::config_map()).into());
         }
         let mark = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": self.restarted_at}});
         let restart = json!({"spec": {"template": {"metadata": mark}}});
@@ -47,20 +52,19 @@ impl ProxyConfig {
     }
 
     pub(super) async fn is_stored(&self, api: &Api) -> Result<bool> {
-        let found = api.get(&config_map()).await?.unwrap_or_default();
+        let found = api.get(&Self::config_map()).await?.unwrap_or_default();
         Ok(self.entries.iter().all(|(key, value)| found["data"][key] == *value))
     }
 
     pub(super) async fn restore_entries(&self, api: &Api) -> Result {
         Ok(api
-            .edit(&config_map(), |object| json_patch::merge(object, &json!({"data": self.replaced})))
+            .edit(&Self::config_map(), |object| json_patch::merge(object, &json!({"data": self.replaced})))
             .await
             .map(drop)?)
     }
 
-    pub(super) async fn put_back(&self, api: &Api) -> Result {
-        self.restore_entries(api).await?;
-        // Unless the DaemonSet was put back too, the pods that have been replaced still have the new configuration.
+    /// Restarts the pods that have read the new entries. A DaemonSet that was put back does that by itself.
+    pub(super) async fn restart_again(&self, api: &Api) -> Result {
         let restart_again = |object: &mut Value| match object.pointer_mut(RESTARTED_AT) {
             Some(at) if *at == json!(self.restarted_at) => *at = json!(Timestamp::now()),
             _ => {}
@@ -76,10 +80,6 @@ impl ProxyConfig {
 
 pub fn daemon_set() -> ObjectRef {
     ObjectRef::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME)
-}
-
-fn config_map() -> ObjectRef {
-    ObjectRef::system("ConfigMap", NAME)
 }
 
 #[cfg(test)]

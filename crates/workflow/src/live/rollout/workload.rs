@@ -7,6 +7,7 @@ use std::{
 };
 
 use cluster::{Deadline, ObjectRef};
+use futures::future::join_all;
 use node::{Failure, Result, logs, probe::Probe};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -19,8 +20,8 @@ const PROXY_HEALTH_PORT: u16 = 10256;
 /// kube-proxy has no readiness probe, so a pod that exits at once is ready for a moment. If no new pod can be asked, as
 /// behind a firewall, all have to stay ready for this long.
 const MIN_READY: Duration = Duration::from_secs(10);
-/// How many of the new pods are asked whether they work.
-const ASKED_PODS: usize = 3;
+/// How many new kube-proxy pods are asked for their health. There is one on every node.
+const ASKED_PROXIES: usize = 3;
 
 /// A Deployment or DaemonSet as it was before its update.
 #[derive(Serialize, Deserialize)]
@@ -29,6 +30,14 @@ pub struct Workload {
     pub before: Value,
     /// Whether each of its pods was ready, by name.
     old_pods: BTreeMap<String, bool>,
+}
+
+/// How the wait for a rollout ended.
+pub enum Rollout {
+    /// The new pods work, or something other than the update holds them up.
+    Accepted,
+    /// A new pod does not start.
+    Stuck(Failure),
 }
 
 /// How far a rollout has come.
@@ -60,40 +69,45 @@ impl Workload {
         Ok(is_up_to_date(now) && self.new_pod_answers(live, &pods(live, now).await?).await)
     }
 
-    /// Waits for the new pods. If they do not start, calls `restore_config` and puts the workload back.
-    pub async fn until_rolled_out(&self, live: &Live, restore_config: impl AsyncFnOnce() -> Result) -> Result {
+    /// Waits for the new pods.
+    pub async fn until_rolled_out(&self, live: &Live) -> Result<Rollout> {
         let (address, report) = (ObjectRef::of(&self.before), &*live.context.report);
         if !self.old_pods.values().any(|was_ready| *was_ready) {
             report.warn(&format!("[addons] No pod of the {address} was ready before, so its rollout is not awaited"));
-            return Ok(());
+            return Ok(Rollout::Accepted);
         }
         live.context.say(format!("[addons] Waiting for the {address} to roll out"));
         let (mut deadline, mut last) = (Deadline::after(live.timeout()), String::new());
-        let (is_proxy, mut ready_since) = (self.is_proxy(), None);
-        let failure = loop {
+        let (is_proxy, mut ready_since) = (is_proxy(&self.before), None);
+        loop {
             let (now, pods) = (live.api.get(&address).await?.unwrap_or_default(), pods(live, &self.before).await?);
             let progress = progress(self, &now, &pods);
             ready_since = (progress == Progress::Done).then(|| ready_since.unwrap_or_else(Instant::now));
             let missing = match progress {
-                Progress::Done if !is_proxy || self.new_pods(&pods).next().is_none() => return Ok(()),
+                Progress::Done if !is_proxy || self.new_pods(&pods).next().is_none() => return Ok(Rollout::Accepted),
                 Progress::Done if self.new_pod_answers(live, &pods).await => {
                     live.context.say("[addons] kube-proxy answers");
-                    return Ok(());
+                    return Ok(Rollout::Accepted);
                 }
-                Progress::Done if ready_since.is_some_and(|since| since.elapsed() >= MIN_READY) => return Ok(()),
+                Progress::Done if ready_since.is_some_and(|since| since.elapsed() >= MIN_READY) => {
+                    return Ok(Rollout::Accepted);
+                }
                 Progress::Done => "its new pods do not stay ready".to_owned(),
                 Progress::Held(why) => {
                     report.warn(&format!("[addons] WARNING: the {address} has not rolled out yet, as {why}"));
-                    return Ok(());
+                    return Ok(Rollout::Accepted);
                 }
                 // CoreDNS's readiness probe runs only every ten seconds.
-                Progress::Waiting(_) if !is_proxy && self.new_pod_answers(live, &pods).await => return Ok(()),
+                Progress::Waiting(_) if !is_proxy && self.new_pod_answers(live, &pods).await => {
+                    return Ok(Rollout::Accepted);
+                }
                 Progress::Waiting(missing) => missing,
                 Progress::Stuck(pod, why) => {
                     let cause = exit_reason(live, &pod).await;
                     let missing = format!("the new pod {pod} does not start: {why}");
                     if !cause.as_deref().is_some_and(logs::is_transient) {
-                        break Failure::new(missing).lines(cause.map(|line| format!("its log ends: {line}")));
+                        let log = cause.map(|line| format!("its log ends: {line}"));
+                        return Ok(Rollout::Stuck(Failure::new(missing).lines(log)));
                     }
                     format!("{missing}; its log ends: {}", cause.unwrap_or_default())
                 }
@@ -111,17 +125,7 @@ impl Workload {
                 .line("see 'kubectl -n kube-system get pods -o wide', and run the same command again"));
             }
             tokio::time::sleep(Duration::from_millis(250)).await;
-        };
-        // A pod that started with the new configuration would keep exiting until the kubelet next refreshes its volume.
-        restore_config().await?;
-        live.api.edit(&address, |workload| workload["spec"] = self.before["spec"].clone()).await?;
-        Err(failure
-            .line(format!("the {address} was put back"))
-            .line("check its image, its patches and its ConfigMap, and run the same command again"))
-    }
-
-    fn is_proxy(&self) -> bool {
-        self.before["kind"] == "DaemonSet"
+        }
     }
 
     fn new_pods<'a>(&self, pods: &'a [Value]) -> impl Iterator<Item = &'a Value> {
@@ -131,13 +135,18 @@ impl Workload {
     /// Asks new pods at their own addresses: CoreDNS for a name, and kube-proxy for its health.
     async fn new_pod_answers(&self, live: &Live, pods: &[Value]) -> bool {
         let question = dns::api_service_name(&live.stored.cluster);
-        let answers = async |address| match self.is_proxy() {
-            true => proxy_answers(address).await,
-            false => dns::answers(address, &question).await,
-        };
         let addresses = self.new_pods(pods).filter_map(|pod| pod["status"]["podIP"].as_str()?.parse().ok());
-        futures::future::join_all(addresses.take(ASKED_PODS).map(answers)).await.contains(&true)
+        let answers = match is_proxy(&self.before) {
+            true => join_all(addresses.take(ASKED_PROXIES).map(proxy_answers)).await,
+            false => join_all(addresses.map(|address| dns::answers(address, &question))).await,
+        };
+        answers.contains(&true)
     }
+}
+
+/// Whether an add-on's workload is kube-proxy's, and not CoreDNS's.
+pub fn is_proxy(workload: &Value) -> bool {
+    workload["kind"] == "DaemonSet"
 }
 
 /// kube-proxy serves its health only once it has accepted its configuration and set the host up.
@@ -148,19 +157,19 @@ async fn proxy_answers(address: IpAddr) -> bool {
 }
 
 /// A rollout is done when every pod is up to date, and no fewer are ready than before.
-fn progress(Workload { before, old_pods }: &Workload, now: &Value, pods: &[Value]) -> Progress {
-    let is_old = |pod: &&Value| old_pods.contains_key(name(pod));
+fn progress(workload: &Workload, now: &Value, pods: &[Value]) -> Progress {
+    let Workload { before, old_pods } = workload;
     let reason = |pod: &Value| {
         let reason = pod["status"]["containerStatuses"][0]["state"]["waiting"]["reason"].as_str()?;
         let is_stuck = ["CrashLoopBackOff", "ImagePullBackOff", "InvalidImageName"].contains(&reason);
         is_stuck.then(|| Progress::Stuck(name(pod).to_owned(), reason.to_owned()))
     };
-    if let Some(stuck) = pods.iter().filter(|pod| !is_old(pod)).find_map(reason) {
+    if let Some(stuck) = workload.new_pods(pods).find_map(reason) {
         return stuck;
     }
     let (ready, was_ready) =
         (pods.iter().filter(|pod| is_ready(pod)), old_pods.values().filter(|was_ready| **was_ready).count());
-    let updated = ready.clone().filter(|pod| !is_old(pod)).count();
+    let updated = workload.new_pods(pods).filter(|pod| is_ready(pod)).count();
     let (_, all) = updated_and_all(now);
     let serves = ready.count() >= was_ready.min(usize::try_from(all).unwrap_or(usize::MAX));
     let is_unschedulable = |pod: &Value| {
@@ -172,7 +181,7 @@ fn progress(Workload { before, old_pods }: &Workload, now: &Value, pods: &[Value
         return Progress::Held("its pods are replaced by hand");
     } else if before["status"]["numberUnavailable"].as_u64() > Some(0) {
         return Progress::Held("some of its pods were down already, and a node that is off holds the others up");
-    } else if pods.iter().filter(|pod| !is_old(pod)).any(is_unschedulable) {
+    } else if workload.new_pods(pods).any(is_unschedulable) {
         return Progress::Held("no node can take its new pods");
     }
     Progress::Waiting(format!("{updated} of {all} new pods are ready"))

@@ -83,7 +83,9 @@ impl Stale {
         self.components.iter().any(|one| one.expired)
     }
 
-    /// Restarts one at a time, under the caller's host lock. Without the Lease, only servers with an expired certificate are restarted.
+    /// Restarts one at a time, under the caller's host lock.
+    ///
+    /// Without the Lease, only servers with an expired certificate are restarted.
     pub async fn restart(
         &mut self,
         restarter: &Restarter<'_>,

@@ -36,9 +36,7 @@ pub async fn apply(env: &impl Env, plan: &Plan) -> Result {
     }
     UndoLog::discard(env.files())?;
     NodeRecord::edit(env.files(), |services| {
-        for (service, render) in &plan.renders {
-            services.insert(*service, Applied { rendered: Some(render.clone()), pending: Vec::new() });
-        }
+        services.extend(plan.renders.iter().map(|(service, render)| (*service, Applied::finished(render))));
     })?;
     record_starts(env).await
 }

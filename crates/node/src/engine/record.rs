@@ -26,6 +26,13 @@ pub struct Applied {
     pub pending: Vec<Value>,
 }
 
+impl Applied {
+    /// The record of a render that is on disk in full.
+    pub fn finished(render: &Value) -> Self {
+        Self { rendered: Some(render.clone()), pending: Vec::new() }
+    }
+}
+
 impl NodeRecord {
     pub fn load(files: &dyn Files) -> Result<Self> {
         files.read(RECORD)?.map_or(Ok(Self::default()), |file| state::decode(Path::new(RECORD), &file.content))
@@ -59,7 +66,6 @@ pub fn record_render<T>(
 ) -> Result<T> {
     NodeRecord::add_pending(files, service, render)?;
     let written = write()?;
-    let applied = Applied { rendered: Some(render.clone()), pending: Vec::new() };
-    NodeRecord::edit(files, |services| drop(services.insert(service, applied)))?;
+    NodeRecord::edit(files, |services| drop(services.insert(service, Applied::finished(render))))?;
     Ok(written)
 }

@@ -241,13 +241,18 @@ fn kubeadms_cluster_takes_the_extras_on_and_leaves_them() {
     a_working_kube_proxy_is_kept(&cp);
 }
 
+/// The sandbox's KubeProxyConfiguration with one more field. kube-proxy's defaults do not work on an unprivileged host.
+fn proxy_config(cp: &Host, field: &str) -> String {
+    let all = cp.read(CONFIG);
+    let own = all.split("---\n").find(|document| document.contains("kind: KubeProxyConfiguration")).unwrap();
+    format!("{own}{field}\n")
+}
+
 fn a_working_kube_proxy_is_kept(cp: &Host) {
-    let config =
-        |field| format!("apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\n{field}\n");
     let stored = || cp.kubectl("-n kube-system get configmap kube-proxy -o jsonpath={.data}");
 
     // A rollout that has finished since the kill is not awaited again.
-    cp.write("/root/next.yaml", &config("oomScoreAdj: -998"));
+    cp.write("/root/next.yaml", &proxy_config(cp, "oomScoreAdj: -998"));
     let command = "kubewright reconfigure --config /root/next.yaml --yes";
     kill_at_line(cp, command, "kube-proxy* to roll out");
     cp.kubectl("-n kube-system rollout status daemonset/kube-proxy --timeout=3m");
@@ -257,7 +262,7 @@ fn a_working_kube_proxy_is_kept(cp: &Host) {
     assert!(stored().contains("oomScoreAdj: -998"));
 
     // Pods whose health cannot be asked only have to stay ready.
-    let unreachable = reconfigure(cp, &config("healthzBindAddress: 127.0.0.1:10256")).success();
+    let unreachable = reconfigure(cp, &proxy_config(cp, "healthzBindAddress: 127.0.0.1:10256")).success();
     assert!(unreachable.contains("to roll out") && !unreachable.contains("kube-proxy answers"), "{unreachable}");
     assert!(stored().contains("127.0.0.1:10256"));
 }
@@ -276,8 +281,7 @@ fn what_does_not_start_is_not_stored(cp: &Host) {
     let before = proxy();
     let rolled_out = "-n kube-system rollout status daemonset/kube-proxy --timeout=3m";
     cp.kubectl(rolled_out);
-    let broken = "apiVersion: kubeproxy.config.k8s.io/v1alpha1\nkind: KubeProxyConfiguration\noomScoreAdj: 5000\n";
-    reconfigure(cp, broken).failure("kube-proxy's ConfigMap was put back");
+    reconfigure(cp, &proxy_config(cp, "oomScoreAdj: 5000")).failure("kube-proxy's ConfigMap was put back");
     assert_eq!(proxy(), before);
 
     // The next run finds nothing to store, and has to finish the interrupted run's check.

@@ -147,14 +147,12 @@ async fn this_cluster(kubeconfig: &str, patience: Duration, report: &dyn Report)
 
 /// A Node stays Ready for a while after its host has gone, and for longer in a snapshot, so the host itself is asked.
 async fn kubelet_answers(node: &Value) -> bool {
-    let mut conditions = node["status"]["conditions"].as_array().into_iter().flatten();
-    let is_ready = conditions.any(|condition| condition["type"] == "Ready" && condition["status"] == "True");
     let mut addresses = node["status"]["addresses"].as_array().into_iter().flatten();
     let ip = addresses.find(|it| it["type"] == "InternalIP").and_then(|it| it["address"].as_str()?.parse().ok());
     let port = node["status"]["daemonEndpoints"]["kubeletEndpoint"]["Port"].as_u64().and_then(|it| it.try_into().ok());
     let at =
         ip.zip(port).and_then(|(ip, port)| std::net::SocketAddr::new(ip, port).to_string().parse::<Endpoint>().ok());
-    match at.filter(|_| is_ready) {
+    match at.filter(|_| cluster::nodes::is_ready(node)) {
         Some(at) => cluster::tls::presented(&at).await.is_ok(),
         None => false,
     }

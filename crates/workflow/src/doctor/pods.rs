@@ -26,7 +26,7 @@ pub async fn dns_service(context: &DoctorContext, api: &Api) -> Result<Vec<Findi
     else {
         return Ok(Vec::new());
     };
-    let question = format!("kubernetes.default.svc.{}", stored.cluster.networking.dns_domain);
+    let question = dns::api_service_name(&stored.cluster);
     let ask = async || dns::answers(service, &question).await.then_some(()).ok_or(());
     let service_answers = async || Deadline::after(PATIENCE).retry(ask, |()| true).await.is_ok();
     if service_answers().await {

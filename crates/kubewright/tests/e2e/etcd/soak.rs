@@ -31,12 +31,12 @@ fn three_members_that_churn_has_filled_take_writes_again() {
     assert_etcd(cp, &names);
     assert!(cp.run("curl -s 127.0.0.1:6446/metrics").contains("kubewright_etcd_quota_bytes 67108864"));
 
-    // No defragmentation helps against live data.
+    // No defragmentation helps against live data. Each one drops history, so the next may end just under the limit.
     eventually("live data to fill the quota", secs(300), || {
         fill("live-$RANDOM-$n");
-        !cp.try_run("kubewright etcd defrag").ok()
+        let defrag = cp.try_run("kubewright etcd defrag");
+        !defrag.ok() && defrag.stderr.contains("live data")
     });
-    cp.try_run("kubewright etcd defrag").failure("live data");
     let found = cp.try_run("kubewright doctor").stdout;
     assert!(found.contains("secrets") && found.contains("quota-backend-bytes"), "{found}");
     hosts[2].off();

@@ -167,7 +167,8 @@ fn a_fleet_replaces_every_key_under_a_writer_and_a_pod() {
     assert!(!desk.apply().contains(&"reconfigure".to_owned()));
     desk.0.run("curl -sf --cacert /root/ca.crt https://cp-4:6443/version");
     assert_eq!(keys(late), keys(cp));
-    assert!(gaps.iter().all(|gap| *gap <= secs(5)), "{gaps:?}");
+    let failed_calls = Vec::from_iter(calls.lines().filter(|line| !line.starts_with("200")));
+    assert!(gaps.iter().all(|gap| *gap <= secs(5)), "{gaps:?}; these calls failed: {failed_calls:?}");
 }
 
 #[test]

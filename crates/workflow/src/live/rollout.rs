@@ -79,6 +79,8 @@ impl Rollouts {
 
     /// Stores kube-proxy's configuration, and has its pods replaced one by one.
     pub async fn update_proxy_config(&mut self, live: &Live, config: ProxyConfig) -> Result {
+        // A kubelet whose watch is still down would give the new pod the old ConfigMap.
+        until_reconnected(live, "kubelet").await?;
         self.expect(live, &proxy_config::daemon_set()).await?;
         self.proxy_config = Some(config.clone());
         self.store()?;
@@ -131,7 +133,8 @@ impl Rollouts {
             if !workload.is_ours_to_undo(&now) {
                 return Ok(None);
             }
-            self.workloads.extend((!workload.has_rolled_out(live, &now).await?).then_some(workload));
+            let has_rolled_out = workload.has_rolled_out(live, &now, self.proxy_config.as_ref()).await?;
+            self.workloads.extend((!has_rolled_out).then_some(workload));
         }
         let Some(config) = &self.proxy_config else { return Ok(Some(self)) };
         Ok(config.is_stored(&live.api).await?.then_some(self))
@@ -140,7 +143,7 @@ impl Rollouts {
     /// Waits for the workloads and for DNS. Returns the first workload whose new pods do not start, with the reason.
     async fn wait(&self, live: &Live) -> Result<Option<(&Workload, Failure)>> {
         for workload in &self.workloads {
-            if let Rollout::Stuck(failure) = workload.until_rolled_out(live).await? {
+            if let Rollout::Stuck(failure) = workload.until_rolled_out(live, self.proxy_config.as_ref()).await? {
                 return Ok(Some((workload, failure)));
             }
         }
@@ -180,10 +183,21 @@ async fn until_proxies_caught_up(live: &Live) -> Result {
     if config.is_ok_and(|config| config["mode"] != "nftables") || live.other_servers().await?.is_empty() {
         return Ok(());
     }
-    let restarted = host::files::modified(Component::ApiServer.manifest_path()).unwrap_or_default();
+    until_reconnected(live, "kube-proxy").await
+}
+
+/// Waits until every `client` can have resumed its watches after the latest restart of an API server.
+async fn until_reconnected(live: &Live, client: &str) -> Result {
+    let pods = live.mirror_pods().await?;
+    let servers = pods.iter().filter(|pod| pod["metadata"]["labels"]["component"] == Component::ApiServer.name());
+    let starts =
+        servers.filter_map(|pod| pod["status"]["containerStatuses"][0]["state"]["running"]["startedAt"].as_str());
+    // A mirror pod lags behind a restart that this command has just made.
+    let own = host::files::modified(Component::ApiServer.manifest_path());
+    let restarted = starts.filter_map(|time| time.parse().ok()).chain(own).max().unwrap_or_default();
     if let Some(left) = RECONNECT.checked_sub(jiff::Timestamp::now().duration_since(restarted).unsigned_abs()) {
         live.context
-            .say(format!("[addons] Giving every kube-proxy {} s to hear that this API server is back", left.as_secs()));
+            .say(format!("[addons] Giving every {client} {} s to hear that the API server is back", left.as_secs()));
         tokio::time::sleep(left).await;
     }
     Ok(())

@@ -261,6 +261,18 @@ fn a_working_kube_proxy_is_kept(cp: &Host) {
     assert!(resumed.contains("An earlier run was interrupted") && !resumed.contains("to roll out"), "{resumed}");
     assert!(stored().contains("oomScoreAdj: -998"));
 
+    // A kubelet whose cache lags mounts the old configuration. The frozen kubelet cannot refresh the edited volume.
+    cp.write("/root/next.yaml", &proxy_config(cp, "oomScoreAdj: -997"));
+    kill_at_line(cp, command, "kube-proxy* to roll out");
+    cp.kubectl("-n kube-system rollout status daemonset/kube-proxy --timeout=3m");
+    let mounted = "/var/lib/kubelet/pods/*/volumes/kubernetes.io~configmap/kube-proxy/config.conf";
+    cp.run(&format!("pkill -STOP -x kubelet; sed -i --follow-symlinks s/-997/-998/ {mounted}"));
+    let mut resumed = cp.spawn(command);
+    resumed.wait_for_line("the old configuration", secs(120));
+    cp.run("pkill -CONT -x kubelet");
+    assert!(resumed.wait().success().contains("kube-proxy answers"));
+    assert!(cp.run("curl -sf 127.0.0.1:10249/configz").contains("-997"));
+
     // Pods whose health cannot be asked only have to stay ready.
     let unreachable = reconfigure(cp, &proxy_config(cp, "healthzBindAddress: 127.0.0.1:10256")).success();
     assert!(unreachable.contains("to roll out") && !unreachable.contains("kube-proxy answers"), "{unreachable}");

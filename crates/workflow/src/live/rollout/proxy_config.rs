@@ -3,7 +3,7 @@
 use cluster::{Api, ObjectRef};
 use jiff::Timestamp;
 use node::Result;
-use render::objects::KUBE_SYSTEM;
+use render::{objects::KUBE_SYSTEM, paths::KUBELET_DIR};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 
@@ -54,6 +54,16 @@ impl ProxyConfig {
     pub(super) async fn is_stored(&self, api: &Api) -> Result<bool> {
         let found = api.get(&Self::config_map()).await?.unwrap_or_default();
         Ok(self.entries.iter().all(|(key, value)| found["data"][key] == *value))
+    }
+
+    /// Whether this host's kubelet has mounted other entries in `pod`, from a cache of ConfigMaps that lags behind.
+    pub(super) fn is_outdated_in(&self, pod: &Value) -> bool {
+        let uid = pod["metadata"]["uid"].as_str().unwrap_or_default();
+        let mounted =
+            |key| host::files::read(format!("{KUBELET_DIR}/pods/{uid}/volumes/kubernetes.io~configmap/{NAME}/{key}"));
+        self.entries
+            .iter()
+            .any(|(key, text)| mounted(key).is_ok_and(|found| text.as_str().map(str::as_bytes) != Some(&found)))
     }
 
     pub(super) async fn restore_entries(&self, api: &Api) -> Result {

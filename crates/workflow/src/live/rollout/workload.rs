@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::ProxyConfig;
 use crate::live::{Live, dns, servers::name};
 
 /// The port of kube-proxy's default `healthzBindAddress`.
@@ -65,12 +66,15 @@ impl Workload {
     }
 
     /// Whether the update has reached every pod of `now`, and works. A pod that fails after that has another cause.
-    pub async fn has_rolled_out(&self, live: &Live, now: &Value) -> Result<bool> {
-        Ok(is_up_to_date(now) && self.new_pod_answers(live, &pods(live, now).await?).await)
+    pub async fn has_rolled_out(&self, live: &Live, now: &Value, config: Option<&ProxyConfig>) -> Result<bool> {
+        let pods = pods(live, now).await?;
+        Ok(is_up_to_date(now)
+            && self.outdated_pod(live, &pods, config).is_none()
+            && self.new_pod_answers(live, &pods).await)
     }
 
-    /// Waits for the new pods.
-    pub async fn until_rolled_out(&self, live: &Live) -> Result<Rollout> {
+    /// Waits for the new pods. `config` is what they have to read.
+    pub async fn until_rolled_out(&self, live: &Live, config: Option<&ProxyConfig>) -> Result<Rollout> {
         let (address, report) = (ObjectRef::of(&self.before), &*live.context.report);
         if !self.old_pods.values().any(|was_ready| *was_ready) {
             report.warn(&format!("[addons] No pod of the {address} was ready before, so its rollout is not awaited"));
@@ -81,7 +85,10 @@ impl Workload {
         let (is_proxy, mut ready_since) = (is_proxy(&self.before), None);
         loop {
             let (now, pods) = (live.api.get(&address).await?.unwrap_or_default(), pods(live, &self.before).await?);
-            let progress = progress(self, &now, &pods);
+            let progress = match self.outdated_pod(live, &pods, config) {
+                Some(pod) => replace_outdated(live, pod).await?,
+                None => progress(self, &now, &pods),
+            };
             ready_since = (progress == Progress::Done).then(|| ready_since.unwrap_or_else(Instant::now));
             let missing = match progress {
                 Progress::Done if !is_proxy || self.new_pods(&pods).next().is_none() => return Ok(Rollout::Accepted),
@@ -132,16 +139,40 @@ impl Workload {
         pods.iter().filter(|pod| !self.old_pods.contains_key(name(pod)))
     }
 
+    fn own_new_pod<'a>(&self, live: &Live, pods: &'a [Value]) -> Option<&'a Value> {
+        self.new_pods(pods).find(|pod| pod["spec"]["nodeName"] == *live.context.node.registered_name())
+    }
+
+    /// This node's new pod, if it was given the old configuration. Its health then says nothing about the new one.
+    fn outdated_pod<'a>(&self, live: &Live, pods: &'a [Value], config: Option<&ProxyConfig>) -> Option<&'a Value> {
+        self.own_new_pod(live, pods).filter(|pod| config.is_some_and(|config| config.is_outdated_in(pod)))
+    }
+
     /// Asks new pods at their own addresses: CoreDNS for a name, and kube-proxy for its health.
     async fn new_pod_answers(&self, live: &Live, pods: &[Value]) -> bool {
         let question = dns::api_service_name(&live.stored.cluster);
-        let addresses = self.new_pods(pods).filter_map(|pod| pod["status"]["podIP"].as_str()?.parse().ok());
+        // Only this node's kube-proxy is known to have read the new configuration.
+        let own = self.own_new_pod(live, pods).filter(|_| is_proxy(&self.before));
+        let addresses = self
+            .new_pods(pods)
+            .filter(|pod| own.is_none_or(|own| own == *pod))
+            .filter_map(|pod| pod["status"]["podIP"].as_str()?.parse().ok());
         let answers = match is_proxy(&self.before) {
             true => join_all(addresses.take(ASKED_PROXIES).map(proxy_answers)).await,
             false => join_all(addresses.map(|address| dns::answers(address, &question))).await,
         };
         answers.contains(&true)
     }
+}
+
+/// Deletes the pod, since kube-proxy reads its configuration only at start.
+async fn replace_outdated(live: &Live, pod: &Value) -> Result<Progress> {
+    let missing = format!("the kubelet gave {} the old configuration", name(pod));
+    if pod["metadata"]["deletionTimestamp"].is_null() {
+        live.context.say(format!("[addons] Replacing a pod, as {missing}"));
+        live.api.delete(&ObjectRef::system("Pod", name(pod))).await?;
+    }
+    Ok(Progress::Waiting(missing))
 }
 
 /// Whether an add-on's workload is kube-proxy's, and not CoreDNS's.

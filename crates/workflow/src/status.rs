@@ -19,7 +19,7 @@ use render::{
 };
 use serde::Serialize;
 
-use crate::live::servers::same_release;
+use crate::live::{rollout::Rollouts, servers::same_release};
 
 /// The command is needed most when the API is down, so it does not wait for long.
 const API_TIMEOUT: Duration = Duration::from_secs(5);
@@ -77,6 +77,8 @@ pub(crate) struct Survey {
     pub observed: Observed,
     /// Whether the cluster has another version than this control plane.
     pub awaits_upgrade: bool,
+    /// Whether a run was interrupted between updating an add-on and checking it.
+    pub has_unchecked_add_ons: bool,
     /// The hand edits that `reconfigure --import-edits` would take.
     pub importable: Vec<(Service, Setting)>,
 }
@@ -130,7 +132,8 @@ impl Survey {
         let is_here = |service: &Service| desired.has(*service) || !observed.document(*service).is_null();
         let services: Vec<_> =
             Service::ALL.into_iter().filter(is_here).map(|it| describe(it, &observed, &plan)).collect();
-        let interrupted = engine::is_unfinished(&local)?;
+        let has_unchecked_add_ons = Rollouts::is_unfinished()?;
+        let interrupted = has_unchecked_add_ons || engine::is_unfinished(&local)?;
         let status = Status {
             node_name: node.registered_name(),
             control_plane: node.local_api_endpoint.is_some(),
@@ -142,7 +145,7 @@ impl Survey {
             services,
         };
         let importable = cluster.clone().map(|mut cluster| import_edits(&mut cluster, &node, &observed, &plan));
-        Ok(Self { status, observed, awaits_upgrade, importable: importable.unwrap_or_default() })
+        Ok(Self { status, observed, awaits_upgrade, has_unchecked_add_ons, importable: importable.unwrap_or_default() })
     }
 }
 

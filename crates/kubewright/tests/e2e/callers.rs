@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use crate::{
     harness::{CONFIG, Host, IGNORE, Lab},
-    steps::worker_join_in,
+    steps::{sandbox_documents, worker_join_in},
 };
 
 #[test]
@@ -64,11 +64,6 @@ fn kind_and_cluster_api_drive_a_cluster() {
     cluster_api(&cp, &machine, &pin);
 }
 
-/// The sandbox's own ClusterConfiguration and KubeProxyConfiguration.
-fn fitting(host: &Host) -> [Value; 2] {
-    yaml::from_slice_all(host.read(CONFIG).as_bytes()).unwrap().try_into().unwrap()
-}
-
 fn save(host: &Host, path: &str, documents: &[Value]) {
     host.write(
         path,
@@ -78,7 +73,7 @@ fn save(host: &Host, path: &str, documents: &[Value]) {
 
 /// Returns what `init` printed.
 fn kubespray(cp: &Host) -> String {
-    let [mut cluster, proxy] = fitting(cp);
+    let [mut cluster, proxy] = sandbox_documents(cp);
     cluster["certificatesDir"] = json!("/etc/kubernetes/ssl");
     let document = |kind| json!({"apiVersion": "kubeadm.k8s.io/v1beta4", "kind": kind});
     let kubelet = json!({"apiVersion": "kubelet.config.k8s.io/v1beta1", "kind": "KubeletConfiguration", "maxPods": 77});
@@ -166,7 +161,7 @@ fn cluster_api_makes_the_cas(cp: &Host) -> String {
 fn kind(cp: &Host, second: &Host, worker: &Host, pin: &str) {
     let token = "k1ndly.0123401234012340";
     let configure = |host: &Host, control_plane: Option<Value>| {
-        let [mut cluster, proxy] = fitting(host);
+        let [mut cluster, proxy] = sandbox_documents(host);
         cluster["featureGates"] = json!({"ControlPlaneKubeletLocalMode": true});
         let init = json!({"kind": "InitConfiguration", "bootstrapTokens": [{"token": token}]});
         let discovery = json!({"apiServerEndpoint": "cp-1:6443", "token": token, "unsafeSkipCAVerification": true});
@@ -206,7 +201,7 @@ fn cluster_api(cp: &Host, machine: &Host, pin: &str) {
     );
 
     // It stores the configuration again from types of its own, and in the version that it knows.
-    let [mut cluster, _] = fitting(cp);
+    let [mut cluster, _] = sandbox_documents(cp);
     cluster["apiVersion"] = json!("kubeadm.k8s.io/v1beta3");
     cluster["featureGates"] = json!({"ControlPlaneKubeletLocalMode": true});
     cluster["apiServer"] = json!({"timeoutForControlPlane": "4m0s", "extraArgs": {"event-ttl": "2h"}});

@@ -17,6 +17,11 @@ pub fn configure(host: &Host, edit: impl FnOnce(String) -> String) {
     host.write(OWN_CONFIG, &edit(host.read(CONFIG) + &init));
 }
 
+/// The sandbox's own ClusterConfiguration and KubeProxyConfiguration.
+pub fn sandbox_documents(host: &Host) -> [Value; 2] {
+    config::yaml::from_slice_all(host.read(CONFIG).as_bytes()).unwrap().try_into().unwrap()
+}
+
 /// Adds top-level fields to the ClusterConfiguration in a configuration's text.
 pub fn with_cluster_fields(config: &str, fields: &str) -> String {
     config.replace("kind: ClusterConfiguration\n", &format!("kind: ClusterConfiguration\n{fields}\n"))

@@ -8,14 +8,11 @@ use features::serving::{
     ledger::{self, Origin, Record},
 };
 use node::Result;
-use render::{
-    objects::{KUBE_SYSTEM, KUBEADM_CONFIG},
-    paths,
-};
+use render::{objects::KUBEADM_CONFIG, paths};
 use serde_json::{Value, json};
 
 use super::Moves;
-use crate::context::RunContext;
+use crate::{context::RunContext, live::rollout::ProxyConfig};
 
 /// Marks kube-proxy's pods with the kubeconfig that they were started for.
 const SERVER_ANNOTATION: &str = "kubewright.dev/server";
@@ -31,16 +28,15 @@ pub async fn follow(moves: &Moves, context: &RunContext) -> Result {
     };
     api.edit(&ObjectRef::system("ConfigMap", KUBEADM_CONFIG), rewrite("ClusterConfiguration")).await?;
     api.edit(&cluster::discovery::address(), rewrite("kubeconfig")).await?;
-    let proxy =
-        api.edit(&ObjectRef::system("ConfigMap", "kube-proxy"), rewrite("kubeconfig.conf")).await?.unwrap_or_default();
+    let proxy = api.edit(&ProxyConfig::config_map(), rewrite("kubeconfig.conf")).await?.unwrap_or_default();
     let server =
         render::kubeconfig::Kubeconfig::parse(proxy["data"]["kubeconfig.conf"].as_str().unwrap_or_default().as_bytes());
     let names_new = |server: &&str| moves.iter().any(|(old, new)| super::readdress(server, new, old) != **server);
     if let Some(server) = server.as_ref().ok().map(|it| it.server()).filter(names_new) {
         context.say("[address] Restarting kube-proxy on every node");
         let mark = json!({"spec": {"template": {"metadata": {"annotations": {SERVER_ANNOTATION: server}}}}});
-        let daemon_set = ObjectRef::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), "kube-proxy");
-        api.edit(&daemon_set, |object| json_patch::merge(object, &mark)).await?;
+        // No kubelet's cache of ConfigMaps lags here: `change-address` restarts each kubelet that has lost the API.
+        api.edit(&ProxyConfig::daemon_set(), |object| json_patch::merge(object, &mark)).await?;
     }
 
     if Stored::fetch(&api).await?.extras.serving_certificates.enabled {

@@ -15,7 +15,10 @@ use serde_json::Value;
 
 use self::{Rule::*, Subject::*};
 use super::{Diagnosis, Finding, Severity};
-use crate::steps::profile::{ETCD_USER, kubelet_unit_files};
+use crate::{
+    live::rollout::ProxyConfig,
+    steps::profile::{ETCD_USER, kubelet_unit_files},
+};
 
 /// What a check looks at.
 #[derive(Clone, Copy)]
@@ -260,8 +263,7 @@ fn setting(subject: Subject) -> Result<Option<(String, String)>> {
         },
         ProxyMetrics => {
             let pods = files::list(Path::new(paths::KUBELET_DIR).join("pods"))?;
-            let read =
-                |pod: &PathBuf| files::read(pod.join("volumes/kubernetes.io~configmap/kube-proxy/config.conf")).ok();
+            let read = |pod: &PathBuf| files::read(ProxyConfig::volume(pod).join("config.conf")).ok();
             let config = pods.iter().find_map(read).map(|bytes| config::yaml::from_slice(&bytes)).transpose()?;
             let address = |it: Value| {
                 it["metricsBindAddress"].as_str().filter(|it| !it.is_empty()).unwrap_or("127.0.0.1").to_owned()

@@ -36,7 +36,9 @@ pub fn files(survey: &Survey) -> Vec<Finding> {
 
 pub fn drift(survey: &Survey) -> Vec<Finding> {
     let mut findings = Vec::new();
-    if survey.status.interrupted {
+    if survey.has_unchecked_add_ons {
+        findings.push(Finding::failure("an update of CoreDNS or kube-proxy is unfinished", RECONFIGURE));
+    } else if survey.status.interrupted {
         findings.push(Finding::failure("an upgrade or a reconfiguration is unfinished", "run the same command again"));
     }
     if survey.awaits_upgrade {

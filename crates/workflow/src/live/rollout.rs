@@ -3,13 +3,13 @@
 //! What the add-ons had before is on disk until then, so the next run can finish or undo an interrupted update.
 
 mod proxy_config;
+mod reconnect;
 mod workload;
 
-use std::{path::Path, time::Duration};
+use std::path::Path;
 
 use cluster::{Deadline, ObjectRef};
 use node::{Delays, Failure, Result, state};
-use render::pods::Component;
 use serde::{Deserialize, Serialize};
 
 use super::{Live, dns};
@@ -18,8 +18,6 @@ pub use proxy_config::ProxyConfig;
 use workload::{Rollout, Workload};
 
 const RECORD: &str = "/var/lib/kubelet/kubewright/rollouts.json";
-/// The longest that a client of the API waits before it tries again.
-const RECONNECT: Duration = Duration::from_secs(60);
 
 /// The add-ons that one command updates.
 #[derive(Default, Serialize, Deserialize)]
@@ -46,7 +44,7 @@ impl Rollouts {
         };
         live.context.say("[addons] An earlier run was interrupted: checking the add-ons that it updated");
         if let Some(config) = &earlier.proxy_config {
-            config.store(&live.api).await?;
+            config.restart_pods(&live.api).await?;
         }
         earlier.finish(live).await
     }
@@ -61,7 +59,7 @@ impl Rollouts {
         let Some(before) = live.api.get(address).await? else { return Ok(()) };
         let is_proxy = workload::is_proxy(&before);
         if is_proxy {
-            until_proxies_caught_up(live).await?;
+            reconnect::until_proxies_caught_up(live).await?;
         }
         let question = dns::api_service_name(&live.stored.cluster);
         if self.workloads.is_empty() {
@@ -79,12 +77,12 @@ impl Rollouts {
 
     /// Stores kube-proxy's configuration, and has its pods replaced one by one.
     pub async fn update_proxy_config(&mut self, live: &Live, config: ProxyConfig) -> Result {
-        // A kubelet whose watch is still down would give the new pod the old ConfigMap.
-        until_reconnected(live, "kubelet").await?;
-        self.expect(live, &proxy_config::daemon_set()).await?;
+        reconnect::until_kubelets_caught_up(live).await?;
+        self.expect(live, &ProxyConfig::daemon_set()).await?;
         self.proxy_config = Some(config.clone());
         self.store()?;
-        config.store(&live.api).await
+        config.store(&live.api).await?;
+        config.restart_pods(&live.api).await
     }
 
     /// Waits for the new pods, and then for DNS. A workload whose new pods do not start is put back, and after any
@@ -95,9 +93,8 @@ impl Rollouts {
 
     async fn finish(self, live: &Live) -> Result {
         let checked = match self.wait(live).await {
-            Ok(None) => Ok(()),
-            Ok(Some((stuck, failure))) => Err(self.undo(live, Some(stuck), failure).await?),
-            Err(failure) => Err(self.undo(live, None, failure).await?),
+            Ok(()) => Ok(()),
+            Err((stuck, failure)) => Err(self.undo(live, stuck, failure).await?),
         };
         host::files::remove(RECORD)?;
         checked
@@ -140,14 +137,16 @@ impl Rollouts {
         Ok(config.is_stored(&live.api).await?.then_some(self))
     }
 
-    /// Waits for the workloads and for DNS. Returns the first workload whose new pods do not start, with the reason.
-    async fn wait(&self, live: &Live) -> Result<Option<(&Workload, Failure)>> {
+    /// Waits for the workloads and for DNS. A failure comes with the workload whose new pods do not start, if any.
+    async fn wait(&self, live: &Live) -> Result<(), (Option<&Workload>, Failure)> {
         for workload in &self.workloads {
-            if let Rollout::Stuck(failure) = workload.until_rolled_out(live, self.proxy_config.as_ref()).await? {
-                return Ok(Some((workload, failure)));
+            match workload.until_rolled_out(live, self.proxy_config.as_ref()).await {
+                Ok(Rollout::Accepted) => {}
+                Ok(Rollout::Stuck(failure)) => return Err((Some(workload), failure)),
+                Err(failure) => return Err((None, failure)),
             }
         }
-        self.until_dns_answers(live).await.map(|()| None)
+        self.until_dns_answers(live).await.map_err(|failure| (None, failure))
     }
 
     async fn until_dns_answers(&self, live: &Live) -> Result {
@@ -172,33 +171,4 @@ impl Rollouts {
         live.context.say("[addons] DNS answers");
         Ok(())
     }
-}
-
-/// Waits until every kube-proxy can have seen this API server come back. In nftables mode a new kube-proxy keeps the
-/// old one's chains without reading them, so a chain emptied while the API server was down would stay empty.
-async fn until_proxies_caught_up(live: &Live) -> Result {
-    let stored = live.api.get(&ProxyConfig::config_map()).await?.unwrap_or_default();
-    let config = config::yaml::from_slice(stored["data"]["config.conf"].as_str().unwrap_or_default().as_bytes());
-    // The only API server is restarted without leaving its Service.
-    if config.is_ok_and(|config| config["mode"] != "nftables") || live.other_servers().await?.is_empty() {
-        return Ok(());
-    }
-    until_reconnected(live, "kube-proxy").await
-}
-
-/// Waits until every `client` can have resumed its watches after the latest restart of an API server.
-async fn until_reconnected(live: &Live, client: &str) -> Result {
-    let pods = live.mirror_pods().await?;
-    let servers = pods.iter().filter(|pod| pod["metadata"]["labels"]["component"] == Component::ApiServer.name());
-    let starts =
-        servers.filter_map(|pod| pod["status"]["containerStatuses"][0]["state"]["running"]["startedAt"].as_str());
-    // A mirror pod lags behind a restart that this command has just made.
-    let own = host::files::modified(Component::ApiServer.manifest_path());
-    let restarted = starts.filter_map(|time| time.parse().ok()).chain(own).max().unwrap_or_default();
-    if let Some(left) = RECONNECT.checked_sub(jiff::Timestamp::now().duration_since(restarted).unsigned_abs()) {
-        live.context
-            .say(format!("[addons] Giving every {client} {} s to hear that the API server is back", left.as_secs()));
-        tokio::time::sleep(left).await;
-    }
-    Ok(())
 }

@@ -11,7 +11,11 @@ use render::{
 };
 use serde_json::{Value, json};
 
-use crate::live::{Live, rollout::Rollouts, servers::name};
+use crate::live::{
+    Live,
+    rollout::{ProxyConfig, Rollouts},
+    servers::name,
+};
 
 /// Marks an add-on's pods with the CA that they were started for.
 const CA_ANNOTATION: &str = "kubewright.dev/ca";
@@ -61,18 +65,22 @@ pub async fn store_encryption(api: &Api, cluster: &ClusterConfiguration, with_ex
 pub async fn restart_add_ons(live: &Live, rotation: &Rotation) -> Result {
     let pin = Certificate::from_pem(rotation.trust_bundle(Key::Ca))?.pin().to_string();
     let mark = json!({"spec": {"template": {"metadata": {"annotations": {CA_ANNOTATION: pin}}}}});
+    let warn = |subject: &str, checked: Result| {
+        if let Err(failure) = checked {
+            live.context.report.warn(&format!("[rotate] WARNING: {subject} may still trust the old CA: {failure}"));
+        }
+    };
+    warn("an add-on", Rollouts::recover(live).await);
     // kube-proxy goes first: an old one may not have its watches back, and would miss the new CoreDNS pods.
-    for (kind, name) in [("DaemonSet", "kube-proxy"), ("Deployment", "coredns")] {
-        let (address, mut rollouts) = (ObjectRef::new("apps/v1", kind, Some(KUBE_SYSTEM), name), Rollouts::default());
+    for address in [ProxyConfig::daemon_set(), ObjectRef::new("apps/v1", "Deployment", Some(KUBE_SYSTEM), "coredns")] {
         let before = live.api.get(&address).await?;
         if before.is_none_or(|it| it["spec"]["template"]["metadata"]["annotations"][CA_ANNOTATION] == pin) {
             continue;
         }
+        let mut rollouts = Rollouts::default();
         rollouts.expect(live, &address).await?;
         live.api.merge(&address, &mark).await?;
-        if let Err(failure) = rollouts.check(live).await {
-            live.context.report.warn(&format!("[rotate] WARNING: the {address} may still trust the old CA: {failure}"));
-        }
+        warn(&format!("the {address}"), rollouts.check(live).await);
     }
     Ok(())
 }

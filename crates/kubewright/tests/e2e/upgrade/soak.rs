@@ -7,7 +7,8 @@ use std::{collections::BTreeSet, time::Instant};
 
 use super::*;
 use crate::steps::{
-    ETCDCTL, assert_etcd, await_ready, configure, control_plane_join, init_with_upload, mend_corefile, worker_join,
+    ETCDCTL, assert_etcd, await_ready, configure, control_plane_join, init_with_upload, mend_corefile,
+    sandbox_documents, worker_join,
 };
 
 const ALL: [&str; 4] = ["cp-1", "cp-2", "cp-3", "worker-1"];
@@ -243,9 +244,8 @@ fn kubeadms_cluster_takes_the_extras_on_and_leaves_them() {
 
 /// The sandbox's KubeProxyConfiguration with one more field. kube-proxy's defaults do not work on an unprivileged host.
 fn proxy_config(cp: &Host, field: &str) -> String {
-    let all = cp.read(CONFIG);
-    let own = all.split("---\n").find(|document| document.contains("kind: KubeProxyConfiguration")).unwrap();
-    format!("{own}{field}\n")
+    let [_, own] = sandbox_documents(cp);
+    format!("{}{field}\n", config::yaml::to_string(&own))
 }
 
 fn a_working_kube_proxy_is_kept(cp: &Host) {
@@ -280,6 +280,7 @@ fn a_working_kube_proxy_is_kept(cp: &Host) {
 }
 
 fn what_does_not_start_is_not_stored(cp: &Host) {
+    const UNFINISHED: &str = "an update of CoreDNS or kube-proxy is unfinished";
     let stored = || cp.kubectl("-n kube-system get configmap kubeadm-config kubelet-config -o yaml");
     let before = (contents(cp), stored());
     let kubelet = "apiVersion: kubelet.config.k8s.io/v1beta1\nkind: KubeletConfiguration\nmaxPods: -1\n";
@@ -302,7 +303,9 @@ fn what_does_not_start_is_not_stored(cp: &Host) {
     kill_at_line(cp, command, "kube-proxy* to roll out");
     assert_ne!(proxy(), before);
     assert!(cp.run(&format!("{command} --dry-run")).contains("To do: check the add-ons"));
+    assert!(cp.try_run("kubewright doctor").stdout.contains(UNFINISHED));
     cp.try_run(command).failure("kube-proxy's ConfigMap was put back");
+    assert!(!cp.try_run("kubewright doctor").stdout.contains(UNFINISHED));
     assert_eq!(proxy(), before);
     cp.kubectl(rolled_out);
 }

@@ -1,5 +1,7 @@
 //! A change to kube-proxy's ConfigMap, and the restart that makes its pods read it.
 
+use std::path::{Path, PathBuf};
+
 use cluster::{Api, ObjectRef};
 use jiff::Timestamp;
 use node::Result;
@@ -33,7 +35,17 @@ impl ProxyConfig {
         ObjectRef::system("ConfigMap", NAME)
     }
 
-    /// Writes the entries and restarts kube-proxy. A second call changes nothing.
+    /// kube-proxy's DaemonSet.
+    pub fn daemon_set() -> ObjectRef {
+        ObjectRef::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME)
+    }
+
+    /// Where the kubelet mounts the ConfigMap, below a kube-proxy pod's directory.
+    pub fn volume(pod_directory: &Path) -> PathBuf {
+        pod_directory.join("volumes/kubernetes.io~configmap").join(NAME)
+    }
+
+    /// Writes the entries.
     pub(super) async fn store(&self, api: &Api) -> Result {
         let mut is_expected = true;
         let store = |object: &mut Value| {
@@ -46,9 +58,14 @@ impl ProxyConfig {
         if !is_expected {
             return Err(cluster::Error::ChangedMeanwhile(Self::config_map()).into());
         }
+        Ok(())
+    }
+
+    /// Has the pods replaced. A second call changes nothing.
+    pub(super) async fn restart_pods(&self, api: &Api) -> Result {
         let mark = json!({"annotations": {"kubectl.kubernetes.io/restartedAt": self.restarted_at}});
         let restart = json!({"spec": {"template": {"metadata": mark}}});
-        Ok(api.edit(&daemon_set(), |object| json_patch::merge(object, &restart)).await.map(drop)?)
+        Ok(api.edit(&Self::daemon_set(), |object| json_patch::merge(object, &restart)).await.map(drop)?)
     }
 
     pub(super) async fn is_stored(&self, api: &Api) -> Result<bool> {
@@ -59,8 +76,8 @@ impl ProxyConfig {
     /// Whether this host's kubelet has mounted other entries in `pod`, from a cache of ConfigMaps that lags behind.
     pub(super) fn is_outdated_in(&self, pod: &Value) -> bool {
         let uid = pod["metadata"]["uid"].as_str().unwrap_or_default();
-        let mounted =
-            |key| host::files::read(format!("{KUBELET_DIR}/pods/{uid}/volumes/kubernetes.io~configmap/{NAME}/{key}"));
+        let volume = Self::volume(&Path::new(KUBELET_DIR).join("pods").join(uid));
+        let mounted = |key| host::files::read(volume.join(key));
         self.entries
             .iter()
             .any(|(key, text)| mounted(key).is_ok_and(|found| text.as_str().map(str::as_bytes) != Some(&found)))
@@ -79,17 +96,13 @@ impl ProxyConfig {
             Some(at) if *at == json!(self.restarted_at) => *at = json!(Timestamp::now()),
             _ => {}
         };
-        Ok(api.edit(&daemon_set(), restart_again).await.map(drop)?)
+        Ok(api.edit(&Self::daemon_set(), restart_again).await.map(drop)?)
     }
 
     /// Whether nobody else has changed the entries since they were read.
     fn was_planned_from(&self, data: &Value) -> bool {
         self.replaced.iter().all(|(key, old)| data[key] == *old || self.entries.get(key) == Some(&data[key]))
     }
-}
-
-pub fn daemon_set() -> ObjectRef {
-    ObjectRef::new("apps/v1", "DaemonSet", Some(KUBE_SYSTEM), NAME)
 }
 
 #[cfg(test)]

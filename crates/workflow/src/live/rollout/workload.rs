@@ -150,16 +150,16 @@ impl Workload {
 
     /// Asks new pods at their own addresses: CoreDNS for a name, and kube-proxy for its health.
     async fn new_pod_answers(&self, live: &Live, pods: &[Value]) -> bool {
-        let question = dns::api_service_name(&live.stored.cluster);
-        // Only this node's kube-proxy is known to have read the new configuration.
-        let own = self.own_new_pod(live, pods).filter(|_| is_proxy(&self.before));
-        let addresses = self
-            .new_pods(pods)
-            .filter(|pod| own.is_none_or(|own| own == *pod))
-            .filter_map(|pod| pod["status"]["podIP"].as_str()?.parse().ok());
-        let answers = match is_proxy(&self.before) {
-            true => join_all(addresses.take(ASKED_PROXIES).map(proxy_answers)).await,
-            false => join_all(addresses.map(|address| dns::answers(address, &question))).await,
+        let address = |pod: &Value| pod["status"]["podIP"].as_str()?.parse().ok();
+        let addresses = self.new_pods(pods).filter_map(address);
+        let answers = if !is_proxy(&self.before) {
+            let question = dns::api_service_name(&live.stored.cluster);
+            join_all(addresses.map(|address| dns::answers(address, &question))).await
+        } else if let Some(own) = self.own_new_pod(live, pods) {
+            // Only this node's kube-proxy is known to have read the new configuration.
+            join_all(address(own).map(proxy_answers)).await
+        } else {
+            join_all(addresses.take(ASKED_PROXIES).map(proxy_answers)).await
         };
         answers.contains(&true)
     }

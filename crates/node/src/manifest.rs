@@ -24,9 +24,9 @@ impl Manifest {
         Self { component, pod: pod.clone(), written: Timestamp::default() }
     }
 
-    /// The last value of `--name` on the component's command line.
+    /// The last value of `--name`. etcd also takes each flag from a variable, such as `ETCD_DATA_DIR`.
     pub fn flag(&self, name: &str) -> Option<&str> {
-        render::pods::last_flag(render::pods::words(&self.pod["spec"]["containers"][0]), name)
+        self.on_command_line(name).or_else(|| self.etcd_variable(name))
     }
 
     /// Every value of `--name`, for a flag that may be repeated.
@@ -37,7 +37,9 @@ impl Manifest {
 
     /// The names and peer URLs that an etcd member was told of when it joined. The first member was told of none.
     pub fn joined_members(&self) -> Vec<(String, String)> {
-        let members = self.flag("initial-cluster").filter(|_| self.flag("initial-cluster-state") == Some("existing"));
+        // These are rendered as flags again, and etcd exits if it gets a setting both as a flag and as a variable.
+        let has_joined = self.on_command_line("initial-cluster-state") == Some("existing");
+        let members = self.on_command_line("initial-cluster").filter(|_| has_joined);
         let members = members.unwrap_or_default().split(',').filter_map(|member| member.split_once('='));
         members.map(|(name, url)| (name.to_owned(), url.to_owned())).collect()
     }
@@ -51,6 +53,17 @@ impl Manifest {
     pub fn host_path(&self, name: &str) -> Option<&str> {
         self.pod["spec"]["volumes"].as_array()?.iter().find(|volume| volume["name"] == name)?["hostPath"]["path"]
             .as_str()
+    }
+
+    fn on_command_line(&self, name: &str) -> Option<&str> {
+        render::pods::last_flag(render::pods::words(&self.pod["spec"]["containers"][0]), name)
+    }
+
+    fn etcd_variable(&self, flag: &str) -> Option<&str> {
+        let variables =
+            self.pod["spec"]["containers"][0]["env"].as_array().filter(|_| self.component == Component::Etcd)?;
+        let name = format!("ETCD_{}", flag.replace('-', "_").to_uppercase());
+        variables.iter().rfind(|found| found["name"] == name)?["value"].as_str().filter(|value| !value.is_empty())
     }
 }
 

@@ -91,11 +91,17 @@ impl Defragmentation<'_> {
     }
 }
 
-/// The quota of this host's member, if it has a member and that has a quota.
+/// [`quota_of`] this host's member, if it has one.
 pub fn quota() -> Result<Option<i64>> {
-    let Some(manifest) = Manifest::read(Component::Etcd)? else { return Ok(None) };
-    let written = manifest.flag("quota-backend-bytes").and_then(|text| text.parse().ok()).filter(|bytes| *bytes != 0);
-    Ok(Some(written.unwrap_or(DEFAULT_QUOTA)).filter(|bytes| *bytes > 0))
+    Ok(Manifest::read(Component::Etcd)?.as_ref().and_then(quota_of))
+}
+
+/// A member's quota, unless it has none or its manifest does not show it. A guess that is too low would make a healthy
+/// database look full.
+pub fn quota_of(etcd: &Manifest) -> Option<i64> {
+    let written = etcd.flag("quota-backend-bytes").map_or(Ok(0), str::parse).ok()?;
+    let quota = if written == 0 { DEFAULT_QUOTA } else { written };
+    (quota > 0 && etcd.flag("config-file").is_none()).then_some(quota)
 }
 
 /// Whether `bytes` leave little of `quota`.
@@ -116,4 +122,28 @@ fn leader(members: &[Health]) -> Result<(String, Status)> {
     let (_, url, status) =
         members.iter().find(|it| it.leads()).and_then(parts).ok_or_else(|| Failure::new("etcd has no leader"))?;
     Ok((url.to_owned(), status.clone()))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_quota_is_read_as_etcd_reads_it() {
+        for (flag, variable, expected) in [
+            ("--name=a", "", Some(DEFAULT_QUOTA)),
+            ("--quota-backend-bytes=0", "", Some(DEFAULT_QUOTA)),
+            ("--quota-backend-bytes=8589934592", "", Some(8 << 30)),
+            ("--name=a", "8589934592", Some(8 << 30)),
+            ("--quota-backend-bytes=-1", "", None),
+            ("--quota-backend-bytes=$(QUOTA)", "", None),
+            ("--config-file=/etc/etcd.yaml", "", None),
+        ] {
+            let env = json!([{"name": "ETCD_QUOTA_BACKEND_BYTES", "value": variable}]);
+            let pod = json!({"spec": {"containers": [{"command": ["etcd", flag], "env": env}]}});
+            assert_eq!(quota_of(&Manifest::of(Component::Etcd, &pod)), expected, "{flag} {variable}");
+        }
+    }
 }

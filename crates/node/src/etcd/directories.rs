@@ -20,16 +20,16 @@ pub struct Directories {
 impl Directories {
     /// Reads the directories from etcd's manifest. Fails if the manifest does not show where they are.
     pub fn of(etcd: &Manifest) -> Result<Self> {
-        if etcd.flag("config-file").or(variable(etcd, "ETCD_CONFIG_FILE")).is_some() {
+        if etcd.flag("config-file").is_some() {
             return Err(Failure::new("etcd reads its settings from a --config-file, and ignores its manifest's flags"));
         }
-        let find = |flag: &str, name| {
-            let inside = etcd.flag(flag).or(variable(etcd, name)).filter(|path| !path.is_empty());
+        let find = |flag: &str| {
+            let inside = etcd.flag(flag).filter(|path| !path.is_empty());
             let lost = |inside| Failure::new(format!("etcd's --{flag}, {inside}, is in none of its hostPath volumes"));
             inside.map(|inside| on_host(&etcd.pod, inside).ok_or_else(|| lost(inside))).transpose()
         };
-        let data = find("data-dir", "ETCD_DATA_DIR")?.unwrap_or_else(|| Self::volume(etcd).to_owned());
-        let wal = find("wal-dir", "ETCD_WAL_DIR")?.filter(|wal| *wal != paths::join(&data, "member/wal"));
+        let data = find("data-dir")?.unwrap_or_else(|| Self::volume(etcd).to_owned());
+        let wal = find("wal-dir")?.filter(|wal| *wal != paths::join(&data, "member/wal"));
         Ok(Self { data, wal })
     }
 
@@ -37,10 +37,6 @@ impl Directories {
     pub fn volume(etcd: &Manifest) -> &str {
         etcd.host_path("etcd-data").unwrap_or(paths::ETCD_DATA_DIR)
     }
-}
-
-fn variable<'a>(etcd: &'a Manifest, name: &str) -> Option<&'a str> {
-    etcd.pod["spec"]["containers"][0]["env"].as_array()?.iter().rfind(|found| found["name"] == name)?["value"].as_str()
 }
 
 /// The host's path behind a path in a pod's first container. The innermost mount counts.

@@ -332,5 +332,7 @@ mod tests {
         let found =
             ["profiling", "audit-log-maxage", "audit-log", "authorization-mode", "v"].map(|name| flag(&pod, name));
         assert_eq!(found, ["true", "7", "", "Node,RBAC", "2"]);
+        let pod = json!({"spec": {"containers": [{"env": [{"name": "ETCD_AUTO_TLS", "value": "true"}]}]}});
+        assert_eq!([Component::Etcd, API].map(|it| flag(&Manifest::of(it, &pod), "auto-tls")), ["true", ""]);
     }
 }

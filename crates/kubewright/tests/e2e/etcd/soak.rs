@@ -9,7 +9,7 @@ fn three_members_that_churn_has_filled_take_writes_again() {
     let names = ["cp-1", "cp-2", "cp-3"];
     let hosts = names.map(|name| lab.host(name));
     let (cp, desk) = (&hosts[0], Workstation::new(lab.host("worker-1"), &hosts));
-    let quota = "  local:\n    extraArgs: [{name: quota-backend-bytes, value: '67108864'}]\n";
+    let quota = "  local:\n    extraEnvs: [{name: ETCD_QUOTA_BACKEND_BYTES, value: '67108864'}]\n";
     desk.write_file(&names, "", |text| text.replace("  local:\n", quota));
     desk.apply();
     cp.run("head -c 700000 /dev/urandom >/root/blob");

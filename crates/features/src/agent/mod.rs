@@ -57,7 +57,7 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Reads them.
+    /// Reads them, whichever cluster they are of. To act on them, use [`Self::of_this_cluster`].
     pub fn load() -> Result<Self> {
         let unset = || {
             Failure::new(format!("{}/{SETTINGS_FILE} does not exist", state::DIR))

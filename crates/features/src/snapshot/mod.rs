@@ -74,8 +74,8 @@ pub async fn configuration(api: Option<&Api>) -> Result<Stored> {
         },
         None => "no API server answers".to_owned(),
     };
-    let settings = crate::agent::Settings::load()
-        .map_err(|_| Failure::new(format!("the cluster's configuration cannot be read: {cause}")))?;
+    let settings = crate::agent::Settings::of_this_cluster()
+        .ok_or_else(|| Failure::new(format!("the cluster's configuration cannot be read: {cause}")))?;
     Ok(Stored {
         cluster: settings.cluster,
         kubelet: node::kubelet::config()?,

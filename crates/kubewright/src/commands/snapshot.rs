@@ -95,7 +95,8 @@ async fn save(file: &str, given: Given<'_>) -> Result {
     } else if remote.is_none() {
         Output::check_name(file)?;
     } else if recipients.is_empty() {
-        let scheduled = features::agent::Settings::load().map(|settings| settings.extras.snapshots.recipients);
+        let scheduled =
+            features::agent::Settings::of_this_cluster().map(|settings| settings.extras.snapshots.recipients);
         recipients = scheduled.unwrap_or_default();
         if recipients.is_empty() && !given.switch("allow-unencrypted") {
             return Err(Failure::new("a snapshot holds the cluster's keys, and would leave this host unencrypted")
@@ -116,7 +117,7 @@ async fn save(file: &str, given: Given<'_>) -> Result {
         snapshot::write_etcd(&local_member, output).await?;
     } else {
         // Where the agent knows the configuration, an API that is down is not worth waiting for.
-        let has_agent = features::agent::Settings::load().is_ok();
+        let has_agent = features::agent::Settings::of_this_cluster().is_some();
         let patience =
             if has_agent { Duration::from_secs(3) } else { Timeouts::default().kubernetes_api_call.as_std() };
         // Not the user's own kubeconfig, which may be for another cluster than this host's.

@@ -30,8 +30,8 @@ impl Switches {
         let needed = live.is_control_plane()
             && (agent::is_needed(&wanted.extras) || crate::selfhosting::with_static_pods::applies());
         let running = agent::Settings::load().ok().map(|settings| settings.extras);
-        // An interrupted run may have stored the agent's settings, and not have installed its unit.
-        let lacks_unit = needed && agent::UNIT.needs_enabling()?;
+        // The settings may be an earlier cluster's, or an interrupted run may have stored them and installed no unit.
+        let is_idle = needed && (agent::Settings::of_this_cluster().is_none() || agent::UNIT.needs_enabling()?);
         let (on, routed) = (wanted.extras.balancer.enabled, kubelet_server()? == balancer::url());
         let differs = if on { !routed } else { routed || balancer::Settings::load().is_ok() };
         let own = live.context.node.local_api_endpoint.zip(wanted.extras.virtual_ip.as_ref());
@@ -39,7 +39,7 @@ impl Switches {
         let pinned = node::kubelet::node_ips()?;
         Ok(Self {
             node_ip: own.filter(|_| pinned.is_empty()).map(|(own, _)| own.advertise_address),
-            agent: (lacks_unit || running != needed.then(|| wanted.extras.clone())).then_some(needed),
+            agent: (is_idle || running != needed.then(|| wanted.extras.clone())).then_some(needed),
             balancer: differs.then_some(on),
         })
     }

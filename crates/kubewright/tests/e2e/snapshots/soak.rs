@@ -3,7 +3,7 @@
 mod identity;
 
 use super::*;
-use crate::steps::{assert_clean, control_plane_join};
+use crate::steps::{assert_clean, control_plane_join, extras};
 
 #[test]
 fn a_cluster_that_lost_its_quorum_is_recovered_and_joined_again() {
@@ -98,6 +98,28 @@ fn a_cluster_of_kubeadms_is_restored_through_kills_and_power_losses() {
     assert_refused(&cp, "--yes /shared/backup", "belongs to another cluster");
     assert_refused(&cp, "--yes /shared/plain", "is of another cluster");
     cp.run(&format!("{RESTORE} --dry-run --allow-other-keys /shared/plain"));
+}
+
+#[test]
+fn the_agents_settings_of_an_earlier_cluster_are_not_used() {
+    let lab = Lab::bare("snapshots-earlier", 1, 0);
+    let cp = lab.host("cp-1");
+    let recipients = "snapshots: {recipients: [age1hw7gsfmygg2pqx3chd2dh3az3hlwnysu0mhs573p7sl4kxfrkftsvm969j]}";
+    configure(&cp, |config| config + &extras(recipients));
+    cp.run(&init_with_upload("kubewright"));
+    cp.run("kubectl -n kube-system get configmap kubewright-config -o jsonpath={.data.Extras} >/root/extras.yaml");
+    configure(&cp, |config| config);
+    cp.run(&format!("kubeadm reset -f; {}; test -e /var/lib/kubewright/agent.json", init_with_upload("kubeadm")));
+
+    let bucket = "AWS_ACCESS_KEY_ID=a AWS_SECRET_ACCESS_KEY=b AWS_ENDPOINT_URL=http://127.0.0.1:9";
+    cp.try_run(&format!("{bucket} kubewright etcd snapshot save s3://backups/a.tar")).failure("give --recipient");
+    cp.run("mv /etc/kubernetes/admin.conf /root/");
+    cp.try_run("kubewright etcd snapshot save /root/a.tar").failure("the cluster's configuration cannot be read");
+    cp.run("mv /root/admin.conf /etc/kubernetes/");
+
+    // The extras are those that the idle agent has already.
+    cp.run(&format!("kubewright reconfigure --config /root/extras.yaml --yes {IGNORE}"));
+    eventually("the agent to work", secs(60), || cp.try_run("curl -sf 127.0.0.1:6446/healthz").ok());
 }
 
 #[test]

@@ -44,6 +44,12 @@ impl Manifest {
         members.map(|(name, url)| (name.to_owned(), url.to_owned())).collect()
     }
 
+    /// The prefix of an API server's keys in etcd, with a slash at each end.
+    pub fn etcd_prefix(&self) -> String {
+        let prefix = render::paths::join("/", self.flag("etcd-prefix").unwrap_or("/registry"));
+        format!("{}/", prefix.trim_end_matches('/'))
+    }
+
     /// The component's image.
     pub fn image(&self) -> &str {
         self.pod["spec"]["containers"][0]["image"].as_str().unwrap_or_default()

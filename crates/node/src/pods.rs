@@ -24,6 +24,12 @@ impl Manifest {
     }
 }
 
+/// The prefix of the cluster's objects in etcd, as this host's API server has it.
+pub fn etcd_prefix() -> Result<String> {
+    let defaults = || Manifest::of(Component::ApiServer, &Value::Null);
+    Ok(Manifest::read(Component::ApiServer)?.unwrap_or_else(defaults).etcd_prefix())
+}
+
 /// The image of a pod's first container.
 pub fn image(pod: &Value) -> &str {
     pod["spec"]["containers"][0]["image"].as_str().unwrap_or_default()

@@ -46,7 +46,7 @@ pub struct Journal {
     pub extras: Extras,
     /// Where the cluster's CA lies on this host.
     pub ca_file: String,
-    /// That CA's pin, once it is known.
+    /// That CA's pin, as soon as it is known. It tells this run from a later cluster's on the same host.
     pub ca_pin: Option<String>,
     /// The phases of the runs that finished.
     pub done: Vec<String>,
@@ -107,7 +107,7 @@ impl Journal {
                 node: node.clone(),
                 extras: Extras::NONE,
                 ca_file,
-                ca_pin: None,
+                ca_pin: earlier.as_ref().and_then(|earlier| earlier.ca_pin.clone()),
                 done: Vec::new(),
                 tokens: Vec::new(),
                 token_ids: Vec::new(),
@@ -143,6 +143,12 @@ impl Journal {
         node::state::store(FILE, self)
     }
 
+    /// Takes the pin of the CA that is on the host now.
+    pub fn pin_ca(&mut self) -> Result<&mut Self> {
+        self.ca_pin = node::facts::ca_pins(&self.ca_file)?.first().map(ToString::to_string);
+        Ok(self)
+    }
+
     pub fn remove() -> Result {
         node::state::remove(FILE)
     }
@@ -154,7 +160,7 @@ impl Journal {
             self.done.extend(phases);
             self.done.sort();
             self.done.dedup();
-            self.ca_pin = node::facts::ca_pins(&self.ca_file)?.first().map(ToString::to_string);
+            self.pin_ca()?;
         } else if self.state != State::Finished {
             self.state = State::Failed;
         }

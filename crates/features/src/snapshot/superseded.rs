@@ -23,7 +23,7 @@ pub const RESTORE_RECORD: &str = "restore.json";
 pub const STOPPED_MANIFEST: &str = "/etc/kubernetes/manifests/.superseded-etcd.yaml";
 const MARK: &str = "/kubewright/restored";
 /// This key holds a UID, so only copies of one cluster agree on it, even among clusters that share their CAs.
-const IDENTITY: &str = "/registry/namespaces/kube-system";
+const IDENTITY: &str = "namespaces/kube-system";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -93,7 +93,7 @@ async fn behind_endpoint(cluster: &ClusterConfiguration) -> Result<Vec<String>> 
 
 impl Origin {
     async fn of(etcd: &Etcd, url: &str) -> Result<Self> {
-        let (identity, mark) = (etcd.read(url, IDENTITY).await?, etcd.read(url, MARK).await?);
+        let (identity, mark) = (etcd.read(url, &(pods::etcd_prefix()? + IDENTITY)).await?, etcd.read(url, MARK).await?);
         let mark = mark.value.map(|bytes| state::decode::<Mark>(Path::new(MARK), &bytes)).transpose()?;
         let cluster_id = identity.cluster_id;
         Ok(Self { cluster_id, identity: identity.value, restored_at: mark.map(|mark| mark.restored_at) })

@@ -7,7 +7,7 @@ use cluster::Deadline;
 use config::Timeouts;
 use host::files;
 use node::{Failure, Report, Result, manifest::Manifest};
-use render::{paths, pods::Component};
+use render::{encryption, paths, pods::Component};
 
 use super::child::Child;
 use crate::protocol::{File, PATCHES_DIR, Settings};
@@ -19,12 +19,16 @@ pub struct Replaced {
 }
 
 pub async fn run(settings: &Settings, wanted: &[File], documents: Option<String>, report: &dyn Report) -> Result {
-    let replaced = write(wanted)?;
+    let mut replaced = write(wanted)?;
     let reconfigure = || Child::installed(&["reconfigure", "--yes"]).ignoring(settings);
     let patches = new_patches(settings);
-    let Err(failure) = reconfigure().flag("patches", patches).config(documents).run(report).await else {
+    let Err(mut failure) = reconfigure().flag("patches", patches).config(documents).run(report).await else {
         return Ok(());
     };
+    if let Ok(Some(path)) = key_in_use(&replaced, report).await {
+        replaced.retain(|file| file.path != path);
+        failure = failure.line(format!("the new {path} stays, as the API server already writes with its first key"));
+    }
     if replaced.is_empty() {
         return Err(failure);
     }
@@ -50,6 +54,26 @@ pub async fn run(settings: &Settings, wanted: &[File], documents: Option<String>
         Ok(_) => failure.line("the old files were put back, and the node runs with them"),
         Err(again) => failure.line(format!("the old files were put back, but: {again}")),
     })
+}
+
+/// The path of a replaced EncryptionConfiguration, if the API server now writes what the old one cannot read.
+async fn key_in_use(replaced: &[Replaced], report: &dyn Report) -> Result<Option<String>> {
+    let Some(path) = Manifest::read(Component::ApiServer)?.as_ref().and_then(encryption_config) else {
+        return Ok(None);
+    };
+    let Some(Replaced { before, .. }) = replaced.iter().find(|file| file.path == path) else { return Ok(None) };
+    if encryption::reads_new_writes(before.as_deref().unwrap_or_default(), &files::read(&path)?) {
+        return Ok(None);
+    }
+    let serves = async { Ok::<_, Failure>(node::pods::local_client(paths::ADMIN_CONF).await?.text("/version").await?) };
+    let services = workflow::status::run(report).await?.services;
+    let has_read = !services.iter().any(|service| service.changed_files.contains(&path));
+    Ok((has_read && serves.await.is_ok()).then_some(path))
+}
+
+/// The host's path of the API server's EncryptionConfiguration.
+fn encryption_config(server: &Manifest) -> Option<String> {
+    node::etcd::on_host(&server.pod, server.flag(encryption::FLAG)?)
 }
 
 /// The directory for `--patches`, unless the node has recorded just those patches.
@@ -103,16 +127,13 @@ pub fn write(wanted: &[File]) -> Result<Vec<Replaced>> {
 /// Refuses to replace a key that a running control plane depends on.
 fn refuse_loss(path: &str, before: &[u8], next: &[u8]) -> Result {
     let Some(server) = Manifest::read(Component::ApiServer)? else { return Ok(()) };
-    let on_host = |flag| node::etcd::on_host(&server.pod, server.flag(flag)?);
     let in_pki =
         |name: &&str| server.host_path("k8s-certs").is_some_and(|directory| paths::join(directory, name) == path);
     if ["ca.key", "sa.key", "front-proxy-ca.key", "etcd/ca.key"].iter().any(in_pki) {
         return Err(Failure::new(format!(
             "{path} is one of the cluster's keys, and the file has another; it was not replaced"
         )));
-    } else if on_host("encryption-provider-config").as_deref() == Some(path)
-        && !render::encryption::reads_new_writes(next, before)
-    {
+    } else if encryption_config(&server).as_deref() == Some(path) && !encryption::reads_new_writes(next, before) {
         return Err(Failure::new(format!(
             "the new {path} lacks the key that Secrets are written with; it was not replaced"
         ))

@@ -1,5 +1,7 @@
 //! `init` when things go wrong: mistakes, kills, a full disk, and images that are not there yet.
 
+mod soak;
+
 use crate::{
     harness::{Host, IGNORE, Lab, eventually, secs},
     steps::{OWN_CONFIG, assert_clean, await_ready, configure, footprint, kill_at_phase, with_cluster_fields},

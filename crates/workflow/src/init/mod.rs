@@ -205,7 +205,12 @@ pub async fn run(run: Run, options: Options) -> Result<Outcome> {
         Some(virtual_ip) => Some(features::virtual_ip::hold(virtual_ip).await?),
         None => None,
     };
-    let result = schedule.run(&mut init).await;
+    let rest = async {
+        timings.extend(schedule.take(|path| ["certs", "certs/ca"].contains(&path)).run(&mut init).await?);
+        journal.pin_ca()?.store()?;
+        schedule.run(&mut init).await
+    };
+    let result = rest.await;
     timings.extend(journal.close(phases, result)?);
     Ok(Outcome::new(&init, if repeated { "unchanged" } else { "done" }, timings))
 }

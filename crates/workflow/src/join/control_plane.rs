@@ -175,7 +175,7 @@ async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
     let local_member = local_member(context, cluster, &api).await?;
     if let Some(journal) = &mut join.journal {
         journal.etcd = Some(local_member.clone());
-        journal.store()?;
+        journal.pin_ca()?.store()?;
     }
     let write_manifest = |members| {
         context.say(r#"[etcd] Creating static Pod manifest for "etcd""#);

@@ -3,6 +3,7 @@
 use host::preflight::Finding;
 use node::{
     engine::{Plan, Service},
+    etcd::Directories,
     manifest::Manifest,
 };
 use render::{encryption::FLAG as ENCRYPTION, pods::Component};
@@ -36,7 +37,9 @@ pub fn findings(plan: &Plan) -> Vec<Finding> {
 fn losses(before: &Manifest, after: &Manifest) -> Option<Finding> {
     let place = |it: &Manifest| {
         let flags = ["data-dir", "initial-advertise-peer-urls"].map(|flag| it.flag(flag).unwrap_or_default());
-        format!("{} as {}, at {}", it.host_path("etcd-data").unwrap_or_default(), flags[0], flags[1])
+        let wal = Directories::of(it).map_or_else(|_| it.flag("wal-dir").map(str::to_owned), |found| found.wal);
+        let wal = wal.map(|wal| format!(", with its log in {wal}")).unwrap_or_default();
+        format!("{} as {}{wal}, at {}", it.host_path("etcd-data").unwrap_or_default(), flags[0], flags[1])
     };
     let encrypts = |it: &Manifest| it.flag(ENCRYPTION).is_some();
     if before.component == Component::Etcd && place(before) != place(after) {
@@ -45,6 +48,11 @@ fn losses(before: &Manifest, after: &Manifest) -> Option<Finding> {
             &format!("etcd uses {}, and would be given {}", place(before), place(after)),
             KEEP,
         ));
+    }
+    let (own, next) = (before.etcd_prefix(), after.etcd_prefix());
+    if own != next {
+        let message = format!("the cluster's objects are under {own} in etcd, and the API server would look in {next}");
+        return Some(error("EtcdPrefix", &message, KEEP));
     }
     let message = format!("{} would lose --{ENCRYPTION}, and could not read what is encrypted", before.component);
     (encrypts(before) && !encrypts(after)).then(|| error("EncryptionConfig", &message, KEEP))
@@ -70,6 +78,11 @@ mod tests {
             (Component::ApiServer, "--encryption-provider-config /e", "--a=1", Some("EncryptionConfig")),
             (Component::Etcd, "--data-dir=/a --experimental-x=1", "--data-dir=/a --x=1", None),
             (Component::Etcd, "--data-dir=/a", "--data-dir=/b", Some("EtcdMember")),
+            (Component::Etcd, "--data-dir=/a", "--data-dir=/a --wal-dir=/w", Some("EtcdMember")),
+            (Component::Etcd, "--data-dir=/a --wal-dir=/w", "--data-dir=/a", Some("EtcdMember")),
+            (Component::ApiServer, "--etcd-prefix=/one", "--a=1", Some("EtcdPrefix")),
+            (Component::ApiServer, "--a=1", "--etcd-prefix=/one", Some("EtcdPrefix")),
+            (Component::ApiServer, "--a=1", "--etcd-prefix=registry/", None),
         ] {
             let found = losses(&manifest(component, before), &manifest(component, after));
             assert_eq!(found.map(|finding| finding.name).as_deref(), expected, "{before}");

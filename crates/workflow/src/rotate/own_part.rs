@@ -140,9 +140,8 @@ async fn await_volumes(live: &Live, rotation: &Rotation) -> Result {
 
 /// Updates the records that know their cluster by its CA.
 async fn follow_ca(live: &Live) -> Result {
-    if let Some(journal) = Journal::current()? {
-        let ca_pin = node::facts::ca_pins(&journal.ca_file)?.first().map(ToString::to_string);
-        Journal { ca_pin, ..journal }.store()?;
+    if let Some(mut journal) = Journal::current()? {
+        journal.pin_ca()?.store()?;
     }
     if live.context.node.patches != Default::default() {
         node::inputs::record_patches(&live.context.node.patches)?;

@@ -5,8 +5,8 @@ use std::collections::BTreeSet;
 use base64::prelude::*;
 use cluster::{Deadline, ObjectRef};
 use features::rotation::{Rotation, keys::KeySet};
-use node::{Failure, Result, etcd::EtcdConnection, manifest::Manifest};
-use render::{encryption::Providers, pods::Component};
+use node::{Failure, Result, etcd::EtcdConnection};
+use render::encryption::Providers;
 use serde_json::json;
 
 use crate::live::Live;
@@ -40,8 +40,7 @@ pub async fn encrypt_again(live: &Live, rotation: &Rotation, keys: &[KeySet; 2])
 
 /// A key in etcd whose value `dropped` can read and `kept` cannot.
 async fn unreadable_key(kept: &Providers, dropped: &Providers) -> Result<Option<String>> {
-    let (connection, server) = (EtcdConnection::from_this_host()?, Manifest::read(Component::ApiServer)?);
-    let prefix = server.as_ref().and_then(|manifest| manifest.flag("etcd-prefix")).unwrap_or("/registry");
+    let (connection, prefix) = (EtcdConnection::from_this_host()?, node::pods::etcd_prefix()?);
     let (old_keys, encrypted, mut found) = (&dropped.prefixes() - &kept.prefixes(), kept.encrypted(), None);
     let mut visit = |resource: String, key: &str, value: &[u8]| {
         let is_plain = encrypted.contains(&resource) && !value.starts_with(b"k8s:enc:");
@@ -49,7 +48,7 @@ async fn unreadable_key(kept: &Providers, dropped: &Providers) -> Result<Option<
             found.get_or_insert_with(|| key.to_owned());
         }
     };
-    let (prefix, mut scanned) = (render::paths::join("/", prefix) + "/", Err(Failure::new("etcd has no endpoint")));
+    let mut scanned = Err(Failure::new("etcd has no endpoint"));
     for endpoint in &connection.endpoints {
         scanned = connection.etcd.scan(endpoint, &prefix, &mut visit).await.map_err(Failure::from);
         if scanned.is_ok() {

@@ -193,6 +193,35 @@ fn a_cluster_of_kubeadms_is_adopted_and_what_fails_is_rolled_back() {
 }
 
 #[test]
+fn a_rollback_keeps_an_encryption_key_that_is_in_use() {
+    let lab = Lab::bare("fleet-key", 1, 1);
+    let (cp, desk) = (lab.host("cp-1"), Workstation::new(lab.host("worker-1"), &[lab.host("cp-1")]));
+    let encrypted = "apiServer: {extraArgs: [{name: encryption-provider-config, value: /etc/kubernetes/pki/own.yaml}]}";
+    let write = |keys: &[(&str, &str)], scheduler: &str| {
+        let keys: Vec<_> = keys.iter().map(|(name, secret)| json!({"name": name, "secret": secret})).collect();
+        let resources = json!([{"resources": ["secrets"], "providers": [{"aescbc": {"keys": keys}}]}]);
+        let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": resources});
+        desk.0.write(&format!("{HOME}/own.yaml"), &config.to_string());
+        let fields = "bundle: bundle\nfiles: [{from: own.yaml, to: /etc/kubernetes/pki/own.yaml}]";
+        desk.write_file(&["cp-1"], fields, |text| with_cluster_fields(&text, &format!("{encrypted}\n{scheduler}")));
+    };
+    let (old, new) = (("old", "MDEyMzQ1Njc4OWFiY2RlZg=="), ("new", "ZmVkY2JhOTg3NjU0MzIxMA=="));
+    desk.make_bundle();
+    write(&[old], "");
+    desk.apply();
+
+    write(&[("short", "MDEy"), old], "");
+    desk.fleet("apply --yes").failure("the old files were put back, and the node runs with them");
+
+    // The scheduler fails after the API server has taken the new key.
+    write(&[new, old], "scheduler: {extraArgs: [{name: nonsense, value: 'true'}]}");
+    desk.fleet("apply --yes").failure("the new /etc/kubernetes/pki/own.yaml stays");
+    assert!(cp.read("/etc/kubernetes/pki/own.yaml").contains(new.1));
+    cp.kubectl("create secret generic written-since");
+    cp.run("grep -rqa k8s:enc:aescbc:v1:new: /var/lib/etcd");
+}
+
+#[test]
 fn programs_and_images_are_downloaded_checked_and_bundled() {
     let lab = Lab::bare("fleet-downloads", 1, 1);
     let (cp, desk) = (lab.host("cp-1"), Workstation::new(lab.host("worker-1"), &[lab.host("cp-1")]));

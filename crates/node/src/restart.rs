@@ -16,7 +16,7 @@ pub(crate) use swap::Stopped;
 
 /// A pod's default, and long enough for an API server to finish its requests.
 const GRACE: Duration = Duration::from_secs(30);
-/// The kubelet delays the restart of a container that it has restarted within this time.
+/// The kubelet may delay the restart of a container that it has started within this time.
 const BACK_OFF_MEMORY: SignedDuration = SignedDuration::from_mins(11);
 
 /// Restarts the components of one node. The caller holds the host's lock and, where there is an API, the disruption Lease.
@@ -39,7 +39,7 @@ impl Restarter<'_> {
             self.spare_virtual_ip(component).await;
             runtime.stop_container(&old.id, GRACE).await?;
             // Removing the sandbox resets the kubelet's back-off, but loses the exited container. Do so only if needed.
-            if old.attempt > 0 && Timestamp::now().duration_since(old.created_at) < BACK_OFF_MEMORY {
+            if Timestamp::now().duration_since(old.created_at) < BACK_OFF_MEMORY {
                 runtime.remove_pod_sandbox(&old.pod).await?;
             }
         }

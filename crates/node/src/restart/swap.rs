@@ -55,7 +55,20 @@ impl Restarter<'_> {
         self.spare_virtual_ip(component).await;
         let ended = self.vacate(component).await?;
         let leader_lease = if ended == Ended::Now { self.own_lease(component).await } else { None };
-        Ok(Stopped { ended, at: Instant::now(), leader_lease })
+        let at = Instant::now();
+        // If this fails, the next pod only starts later.
+        self.remove_ended_pods(component).await.ok();
+        Ok(Stopped { ended, at, leader_lease })
+    }
+
+    /// A manifest that comes back has the same pod UID. If the kubelet finds an exited container of that UID, it backs
+    /// off as after a crash, for up to five minutes.
+    async fn remove_ended_pods(&self, component: Component) -> Result {
+        let runtime = Runtime::connect(&self.node.cri_socket).await?;
+        for pod in self.pods(&runtime, component).await?.iter().filter(|pod| !pod.ready) {
+            runtime.remove_pod_sandbox(pod).await?;
+        }
+        Ok(())
     }
 
     /// Calls `write` to put the next manifest in place, and returns when the component is ready with it.
@@ -138,8 +151,12 @@ impl Restarter<'_> {
     }
 
     async fn ready_pods(&self, runtime: &Runtime, component: Component) -> Result<Vec<PodSandbox>> {
+        Ok(self.pods(runtime, component).await?.into_iter().filter(|pod| pod.ready).collect())
+    }
+
+    async fn pods(&self, runtime: &Runtime, component: Component) -> Result<Vec<PodSandbox>> {
         let (mut pods, name) = (runtime.pod_sandboxes().await?, component.pod_name(&self.node.registered_name()));
-        pods.retain(|pod| pod.ready && pod.name == name && pod.namespace == KUBE_SYSTEM);
+        pods.retain(|pod| pod.name == name && pod.namespace == KUBE_SYSTEM);
         Ok(pods)
     }
 

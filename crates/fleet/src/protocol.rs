@@ -120,8 +120,9 @@ pub enum Request {
     },
     /// Stops this host's control plane for good. Its data stays.
     StopControlPlane,
-    /// Restores the uploaded snapshot on this host.
+    /// Restores the uploaded snapshot on this host, or with `validate` only finds out whether it can.
     Restore {
+        validate: bool,
         settings: Settings,
         name: Option<String>,
         address: Option<IpAddr>,

@@ -90,19 +90,22 @@ async fn restore_first(
         let ask = async |host: &&Host<_>| host.ask(request.clone()).await.map_err(|it| host.blame(it));
         each(&old, AT_ONCE, ask).await.into_iter().collect::<Result>()
     };
+    let (name, address) = (&first.spec.name, first.spec.node_ips().first().copied());
+    let restore =
+        |validate| Request::Restore { validate, settings: spec.settings.clone(), name: name.clone(), address };
     let prepare = async {
         supply::prepare(facts, first, version).await?;
         supply::get_images(facts, first, version).await?;
-        first.upload("snapshot", &from.path).await
+        first.upload("snapshot", &from.path).await?;
+        // Stopping the other members costs the cluster its quorum, so a refusal has to come first.
+        if old.is_empty() { Ok(()) } else { first.ask(restore(true)).await.map(drop) }
     };
     prepare.await.map_err(|it| first.blame(it))?;
     on_old(Request::StopControlPlane).await?;
     console.say(&format!("Restoring on {}", first.label()));
-    let (settings, name, address) =
-        (spec.settings.clone(), first.spec.name.clone(), first.spec.node_ips().first().copied());
-    first.ask(Request::Restore { settings: settings.clone(), name, address }).await.map_err(|it| first.blame(it))?;
+    first.ask(restore(false)).await.map_err(|it| first.blame(it))?;
     on_old(Request::SetDataAside).await?;
-    on_old(Request::Reset { settings, ends_cluster: true }).await?;
+    on_old(Request::Reset { settings: spec.settings.clone(), ends_cluster: true }).await?;
 
     // The snapshot has these Nodes as Ready, which would keep their hosts from joining.
     let joining = BTreeSet::from_iter(hosts.reached.iter().filter(|host| host.member().is_none()).map(Host::name));

@@ -76,7 +76,7 @@ impl Agent {
                 self.failures.send_modify(BTreeMap::clear);
                 self.metrics.clear(&JOB_FAILING);
             }
-            if new != *old || Settings::cached()?.is_none() {
+            if new != *old || Settings::of_any_cluster()?.is_none() {
                 self.settings.send_replace(Arc::new(new.clone()));
                 new.store()?;
             }

@@ -57,17 +57,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// Reads them, whichever cluster they are of. To act on them, use [`Self::of_this_cluster`].
-    pub fn load() -> Result<Self> {
-        let unset = || {
-            Failure::new(format!("{}/{SETTINGS_FILE} does not exist", state::DIR))
-                .line("'kubewright agent install' sets the agent up on a control plane")
-        };
-        state::load(SETTINGS_FILE)?.ok_or_else(unset)
+    /// Reads them, unless they are missing, damaged or an earlier cluster's, which `kubeadm reset` leaves.
+    pub fn load() -> Option<Self> {
+        Self::of_any_cluster().ok()?.filter(|settings| settings.cluster_identity().is_ok())
     }
 
-    /// Reads them, unless their file is missing or damaged.
-    pub fn cached() -> Result<Option<Self>> {
+    /// Reads them, whichever cluster they are of, unless their file is missing or damaged.
+    pub fn of_any_cluster() -> Result<Option<Self>> {
         state::load_cache(SETTINGS_FILE)
     }
 
@@ -96,12 +92,7 @@ impl Settings {
 
     /// The cluster's configuration as the agent last saw it.
     pub fn last_seen_cluster() -> Option<ClusterConfiguration> {
-        Self::of_this_cluster().map(|settings| settings.cluster)
-    }
-
-    /// The stored settings, unless they are missing or an earlier cluster's, which `kubeadm reset` leaves.
-    pub fn of_this_cluster() -> Option<Self> {
-        Self::load().ok().filter(|settings| settings.cluster_identity().is_ok())
+        Self::load().map(|settings| settings.cluster)
     }
 
     /// The identity of this host's cluster. It fails if that is not the cluster that these settings were made for.
@@ -133,7 +124,7 @@ impl Settings {
 /// Records which cluster this control plane belongs to.
 pub async fn identify_cluster(admin: &Api, cluster: &ClusterConfiguration) -> Result {
     let (id, pins) = (ClusterIdentity::fetch_id(admin).await?, ca_pins(cluster)?);
-    let settings = Settings::cached()?.filter(|settings| pins.contains(&settings.ca_pin));
+    let settings = Settings::of_any_cluster()?.filter(|settings| pins.contains(&settings.ca_pin));
     ClusterIdentity::updated(
         ClusterIdentity::load()?,
         id,
@@ -171,7 +162,7 @@ pub async fn install(
     futures::try_join!(admin.converge_all(&rbac), create)?;
 
     identify_cluster(admin, cluster).await?;
-    let before = Settings::load().ok();
+    let before = Settings::load();
     let settings = Settings::new(node, cluster, extras.clone())?;
     let changed = before.as_ref() != Some(&settings);
     settings.store()?;
@@ -205,7 +196,7 @@ pub async fn install(
 
 /// Whether the agent was ever set up on this host, whatever has become of its settings.
 pub fn is_installed() -> Result<bool> {
-    Ok(UNIT.exists()? || files::exists(KUBECONFIG)? || Settings::cached()?.is_some())
+    Ok(UNIT.exists()? || files::exists(KUBECONFIG)? || Settings::of_any_cluster()?.is_some())
 }
 
 /// Removes the service and its files.

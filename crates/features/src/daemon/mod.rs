@@ -50,7 +50,8 @@ const JOBS: [Job<Agent>; 13] = [
 /// Runs a control plane's agent until it is told to stop.
 pub async fn run() -> Result {
     if crate::agent::is_installed() == Ok(false) {
-        return Settings::load().map(drop);
+        return Err(Failure::new("the agent is not installed on this host")
+            .line("'kubewright agent install' sets the agent up on a control plane"));
     }
     let mut stop = signal(SignalKind::terminate())?;
     let (state, threads) = (RefCell::new(Err(Failure::new("the agent is starting"))), Threads::default());
@@ -83,7 +84,7 @@ async fn work_or_stand_by(state: &State, threads: &Threads) -> Infallible {
 
 /// Starts the jobs, and fails once the host no longer belongs to its cluster.
 async fn work(state: &State, threads: &Threads) -> Result<Infallible> {
-    let settings = match Settings::cached()? {
+    let settings = match Settings::of_any_cluster()? {
         Some(settings) => settings,
         None => {
             let provisional = Settings::provisional()?;

@@ -74,7 +74,7 @@ pub async fn configuration(api: Option<&Api>) -> Result<Stored> {
         },
         None => "no API server answers".to_owned(),
     };
-    let settings = crate::agent::Settings::of_this_cluster()
+    let settings = crate::agent::Settings::load()
         .ok_or_else(|| Failure::new(format!("the cluster's configuration cannot be read: {cause}")))?;
     Ok(Stored {
         cluster: settings.cluster,

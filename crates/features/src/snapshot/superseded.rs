@@ -43,8 +43,7 @@ pub async fn mark_restored(local_member: &LocalEtcdMember) -> Result {
     let (etcd, url) = (local_member.client()?, local_member.client_url());
     etcd.disarm(url).await?;
     // A new host's clock may be behind.
-    let earlier =
-        Origin::of(&etcd, url).await?.restored_at.and_then(|at| at.checked_add(SignedDuration::from_secs(1)).ok());
+    let earlier = restored_at(&etcd, url).await?.and_then(|at| at.checked_add(SignedDuration::from_secs(1)).ok());
     let mark = Mark { restored_at: Timestamp::now().max(earlier.unwrap_or_default()) };
     Ok(etcd.write(url, MARK, &state::encode(&mark)?).await?)
 }
@@ -59,15 +58,16 @@ pub async fn find_successor(cluster: &ClusterConfiguration) -> Result<Option<Str
     let (etcd, Some(own_url), false) = (local_member.client()?, local_member.endpoints.first(), is_restoring) else {
         return Ok(None);
     };
+    let key = pods::etcd_prefix()? + IDENTITY;
     // A member that serves no keys does no harm.
-    let Ok(own) = Origin::of(&etcd, own_url).await else { return Ok(None) };
+    let Ok(own) = Origin::of(&etcd, own_url, &key).await else { return Ok(None) };
     let members = etcd.members(std::slice::from_ref(own_url)).await.unwrap_or_default();
     let mut urls: Vec<_> = members.into_iter().flat_map(|member| member.client_urls).collect();
     urls.extend(behind_endpoint(cluster).await.unwrap_or_default());
     urls.retain(|url| url != own_url);
     urls.sort();
     urls.dedup();
-    let answers = join_all(urls.iter().map(|url| Origin::of(&etcd, url))).await;
+    let answers = join_all(urls.iter().map(|url| Origin::of(&etcd, url, &key))).await;
     let newer = urls.into_iter().zip(answers).find(|(_, other)| other.as_ref().is_ok_and(|it| it.replaces(&own)));
     Ok(newer.map(|(url, _)| url))
 }
@@ -91,12 +91,15 @@ async fn behind_endpoint(cluster: &ClusterConfiguration) -> Result<Vec<String>> 
     Ok(cluster::api_servers(&api).await?.iter().map(|server| etcd_client_url(server.ip())).collect())
 }
 
+async fn restored_at(etcd: &Etcd, url: &str) -> Result<Option<Timestamp>> {
+    let Some(bytes) = etcd.read(url, MARK).await?.value else { return Ok(None) };
+    Ok(Some(state::decode::<Mark>(Path::new(MARK), &bytes)?.restored_at))
+}
+
 impl Origin {
-    async fn of(etcd: &Etcd, url: &str) -> Result<Self> {
-        let (identity, mark) = (etcd.read(url, &(pods::etcd_prefix()? + IDENTITY)).await?, etcd.read(url, MARK).await?);
-        let mark = mark.value.map(|bytes| state::decode::<Mark>(Path::new(MARK), &bytes)).transpose()?;
-        let cluster_id = identity.cluster_id;
-        Ok(Self { cluster_id, identity: identity.value, restored_at: mark.map(|mark| mark.restored_at) })
+    async fn of(etcd: &Etcd, url: &str, identity_key: &str) -> Result<Self> {
+        let (identity, restored_at) = (etcd.read(url, identity_key).await?, restored_at(etcd, url).await?);
+        Ok(Self { cluster_id: identity.cluster_id, identity: identity.value, restored_at })
     }
 
     /// Whether this is a copy of the same Kubernetes cluster as `own`, and was restored since `own` began.

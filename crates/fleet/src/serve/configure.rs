@@ -6,7 +6,11 @@ use base64::prelude::*;
 use cluster::Deadline;
 use config::Timeouts;
 use host::files;
-use node::{Failure, Report, Result, manifest::Manifest};
+use node::{
+    Failure, Report, Result,
+    engine::{self, LocalNode},
+    manifest::Manifest,
+};
 use render::{encryption, paths, pods::Component};
 
 use super::child::Child;
@@ -66,8 +70,11 @@ async fn key_in_use(replaced: &[Replaced], report: &dyn Report) -> Result<Option
         return Ok(None);
     }
     let serves = async { Ok::<_, Failure>(node::pods::local_client(paths::ADMIN_CONF).await?.text("/version").await?) };
-    let services = workflow::status::run(report).await?.services;
-    let has_read = !services.iter().any(|service| service.changed_files.contains(&path));
+    let node = node::inputs::read()?;
+    let observed =
+        engine::observe(&LocalNode::new(&node, None, paths::ADMIN_CONF, Timeouts::default(), report)).await?;
+    let mut inputs = observed.services.values().flat_map(|found| &found.inputs);
+    let has_read = !inputs.any(|input| input.path == path && input.is_stale);
     Ok((has_read && serves.await.is_ok()).then_some(path))
 }
 

@@ -119,7 +119,9 @@ async fn answer(request: Request, report: &dyn Report, lock: &RefCell<Option<Fle
                 .await?;
         }
         Request::StopControlPlane => restore::stop_control_plane().await?,
-        Request::Restore { settings, name, address } => restore::run(&settings, name, address, report).await?,
+        Request::Restore { validate, settings, name, address } => {
+            restore::run(validate, &settings, name, address, report).await?
+        }
         Request::SetDataAside => workflow::restore::set_aside(report)?,
         Request::DeleteCredentials => credentials::delete(&admin().await?).await?,
         Request::Declare(entries) => nodes::declare(&admin().await?, &entries).await?,

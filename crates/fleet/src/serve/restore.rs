@@ -9,8 +9,15 @@ use node::{Report, Result};
 use super::{child::Child, connection::upload};
 use crate::protocol::Settings;
 
-pub async fn run(settings: &Settings, name: Option<String>, address: Option<IpAddr>, report: &dyn Report) -> Result {
+pub async fn run(
+    validate: bool,
+    settings: &Settings,
+    name: Option<String>,
+    address: Option<IpAddr>,
+    report: &dyn Report,
+) -> Result {
     let restore = Child::installed(&["etcd", "snapshot", "restore", "--yes", &upload("snapshot").to_string_lossy()]);
+    let restore = if validate { restore.word("--validate") } else { restore };
     let restore = restore.flag("node-name", name).flag("apiserver-advertise-address", address);
     restore.flag("cri-socket", settings.cri_socket.as_ref()).ignoring(settings).run(report).await.map(drop)
 }

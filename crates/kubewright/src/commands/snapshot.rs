@@ -59,6 +59,7 @@ pub fn command() -> Command {
             "allow-other-keys",
             "Go on even if this host's keys do not fit the snapshot's Secrets and tokens",
         ),
+        flags::switch("validate", "Run the checks and make the new data, but replace nothing").hide(true),
         text("etcd-image", "IMAGE", "An image with etcdutl or etcdctl [default: etcd's own]"),
         text("etcd-binary", "FILE", "An etcdutl on this host, in place of an image").conflicts_with("etcd-image"),
     ]);
@@ -79,8 +80,9 @@ pub async fn run(matches: &ArgMatches) -> Result {
     }
     let text = |flag| given.text(flag).map(str::to_owned);
     let tool = text("etcd-binary").map_or_else(|| Tool::Image(text("etcd-image")), Tool::Binary);
-    let [yes, dry_run, allow_other_keys] = ["yes", "dry-run", "allow-other-keys"].map(|flag| given.switch(flag));
-    let options = restore::Options { tool, identity: text("identity"), yes, dry_run, allow_other_keys };
+    let [yes, dry_run, validate, allow_other_keys] =
+        ["yes", "dry-run", "validate", "allow-other-keys"].map(|flag| given.switch(flag));
+    let options = restore::Options { tool, identity: text("identity"), yes, dry_run, validate, allow_other_keys };
     let run = documents::start(Program::Kubewright, documents::load(given, NEW_HOST)?, None, given)?;
     restore::run(run, file, options).await
 }
@@ -89,15 +91,13 @@ async fn save(file: &str, given: Given<'_>) -> Result {
     let remote = file.rsplit_once('/').filter(|_| Place::is_remote(file));
     let remote =
         remote.map(|(place, name)| Ok::<_, Failure>((Place::open(place)?, name, Spool::new()?))).transpose()?;
-    let mut recipients = given.list("recipient");
+    let (mut recipients, agent) = (given.list("recipient"), features::agent::Settings::load());
     if remote.as_ref().is_some_and(|(_, name, _)| name.is_empty()) {
         return Err(Failure::new("the URL has to end in a file name, such as cluster.tar.age"));
     } else if remote.is_none() {
         Output::check_name(file)?;
     } else if recipients.is_empty() {
-        let scheduled =
-            features::agent::Settings::of_this_cluster().map(|settings| settings.extras.snapshots.recipients);
-        recipients = scheduled.unwrap_or_default();
+        recipients.extend(agent.iter().flat_map(|settings| settings.extras.snapshots.recipients.clone()));
         if recipients.is_empty() && !given.switch("allow-unencrypted") {
             return Err(Failure::new("a snapshot holds the cluster's keys, and would leave this host unencrypted")
                 .line("give --recipient, or --allow-unencrypted"));
@@ -117,9 +117,8 @@ async fn save(file: &str, given: Given<'_>) -> Result {
         snapshot::write_etcd(&local_member, output).await?;
     } else {
         // Where the agent knows the configuration, an API that is down is not worth waiting for.
-        let has_agent = features::agent::Settings::of_this_cluster().is_some();
         let patience =
-            if has_agent { Duration::from_secs(3) } else { Timeouts::default().kubernetes_api_call.as_std() };
+            if agent.is_some() { Duration::from_secs(3) } else { Timeouts::default().kubernetes_api_call.as_std() };
         // Not the user's own kubeconfig, which may be for another cluster than this host's.
         let api = node::admin::connect(render::paths::ADMIN_CONF, patience).await.ok();
         let stored = snapshot::configuration(api.as_ref()).await;

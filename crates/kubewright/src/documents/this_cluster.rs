@@ -54,7 +54,7 @@ pub async fn find_with_node(kubeconfig: Option<&str>) -> Option<(Documents, Sour
     if host::net::local_addresses().is_ok_and(|own| own.contains(&endpoint.ip())) {
         set("localAPIEndpoint.advertiseAddress", json!(endpoint.ip()));
     }
-    let known_to_agent = || Settings::of_this_cluster().map(|settings| (settings.node_name, settings.cri_socket));
+    let known_to_agent = || Settings::load().map(|settings| (settings.node_name, settings.cri_socket));
     if let Some((name, socket)) =
         node::this_node::read().ok().map(|it| (it.name, it.cri_socket)).or_else(known_to_agent)
     {

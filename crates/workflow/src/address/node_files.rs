@@ -136,6 +136,6 @@ fn issue(certificates: &[(&'static Entry, CertSpec)]) -> Result {
 }
 
 fn own_pki() -> Result<Option<Pki>> {
-    let settings = || Settings::of_this_cluster().map_or_else(Settings::provisional, Ok);
+    let settings = || Settings::load().map_or_else(Settings::provisional, Ok);
     Ok(node::pods::local_api_server().map(|_| settings()).transpose()?.map(|settings| settings.pki()))
 }

@@ -63,7 +63,7 @@ fn failing_jobs(healthz: &str) -> Vec<Finding> {
 
 /// Verifies the newest scheduled snapshot, which is the one that a restore would take, unless it is encrypted.
 pub fn newest_snapshot() -> Result<Vec<Finding>> {
-    let Some(settings) = agent::Settings::cached()? else { return Ok(Vec::new()) };
+    let Some(settings) = agent::Settings::of_any_cluster()? else { return Ok(Vec::new()) };
     let Ok(identity) = settings.cluster_identity() else { return Ok(Vec::new()) };
     let series = Series::new(DIR, &identity.snapshot_series);
     let Some(path) = series.times(Timestamp::now())?.pop().map(|at| series.path(at)) else { return Ok(Vec::new()) };

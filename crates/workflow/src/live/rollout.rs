@@ -77,7 +77,8 @@ impl Rollouts {
 
     /// Stores kube-proxy's configuration, and has its pods replaced one by one.
     pub async fn update_proxy_config(&mut self, live: &Live, config: ProxyConfig) -> Result {
-        reconnect::until_kubelets_caught_up(live).await?;
+        // A kubelet whose watch is still down would give a new pod the old ConfigMap.
+        reconnect::until_reconnected(live, "kubelet").await?;
         self.expect(live, &ProxyConfig::daemon_set()).await?;
         self.proxy_config = Some(config.clone());
         self.store()?;

@@ -29,9 +29,11 @@ impl Switches {
     pub fn new(live: &Live, wanted: &Stored) -> Result<Self> {
         let needed = live.is_control_plane()
             && (agent::is_needed(&wanted.extras) || crate::selfhosting::with_static_pods::applies());
-        let running = agent::Settings::load().ok().map(|settings| settings.extras);
+        let settings = agent::Settings::of_any_cluster().ok().flatten();
         // The settings may be an earlier cluster's, or an interrupted run may have stored them and installed no unit.
-        let is_idle = needed && (agent::Settings::of_this_cluster().is_none() || agent::UNIT.needs_enabling()?);
+        let is_foreign = settings.as_ref().is_some_and(|settings| settings.cluster_identity().is_err());
+        let is_idle = needed && (is_foreign || agent::UNIT.needs_enabling()?);
+        let running = settings.map(|settings| settings.extras);
         let (on, routed) = (wanted.extras.balancer.enabled, kubelet_server()? == balancer::url());
         let differs = if on { !routed } else { routed || balancer::Settings::load().is_ok() };
         let own = live.context.node.local_api_endpoint.zip(wanted.extras.virtual_ip.as_ref());

@@ -1,6 +1,9 @@
 //! Making a data directory of a snapshot with etcd's own tool, and exchanging it for the old one.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use features::snapshot::{Snapshot, room};
 use host::{cri::Runtime, files, preflight::ASIDE};
@@ -20,6 +23,8 @@ pub struct Staged {
     data_dir: PathBuf,
     /// Where the write-ahead log belongs, if that is outside `member`.
     wal_dir: Option<PathBuf>,
+    /// The directories that staging has made. One that stayed empty would fail a later preflight check.
+    made: BTreeSet<PathBuf>,
 }
 
 /// Makes the data of the member that `etcd` describes.
@@ -66,8 +71,18 @@ pub async fn stage(
 
 impl Staged {
     fn begin(data_dir: &Path) -> Result<Self> {
-        make_staging(data_dir)?;
-        Ok(Self { data_dir: data_dir.into(), wal_dir: None })
+        let mut staged = Self { data_dir: data_dir.into(), wal_dir: None, made: BTreeSet::new() };
+        staged.make_staging(data_dir)?;
+        Ok(staged)
+    }
+
+    fn make_staging(&mut self, directory: &Path) -> Result<PathBuf> {
+        self.made.extend(directory.ancestors().take_while(|it| !it.exists() && !it.is_symlink()).map(PathBuf::from));
+        let staging = directory.join(STAGING);
+        files::make_dir(directory, 0o700)?;
+        files::make_private_dir(&staging)?;
+        files::empty_dir(&staging)?;
+        Ok(staging)
     }
 
     /// Takes the new log to the disk of `--wal-dir`.
@@ -76,7 +91,8 @@ impl Staged {
         if let Ok(inside) = wal_dir.strip_prefix(self.data_dir.join(MEMBER)) {
             return Ok(files::rename(log, self.member().join(inside))?);
         }
-        let staging = make_staging(self.wal_dir.insert(wal_dir))?;
+        self.wal_dir = Some(wal_dir.clone());
+        let staging = self.make_staging(&wal_dir)?;
         for file in files::list(&log)? {
             files::write(staging.join(file.file_name().unwrap_or_default()), files::read(&file)?, files::PRIVATE)?;
             files::remove(&file)?;
@@ -104,6 +120,8 @@ impl Drop for Staged {
         for staging in self.wal_dir.iter().chain([&self.data_dir]).map(|dir| dir.join(STAGING)) {
             files::empty_dir(&staging).and_then(|_| files::remove(&staging)).ok();
         }
+        // This fails for a directory that now has data.
+        self.made.iter().rev().for_each(|directory| drop(files::remove(directory)));
     }
 }
 
@@ -130,14 +148,6 @@ fn move_old_data(data_dir: &Path, wal_dir: Option<&Path>, report: &dyn Report) -
     Ok(())
 }
 
-fn make_staging(directory: &Path) -> Result<PathBuf> {
-    let staging = directory.join(STAGING);
-    files::make_dir(directory, 0o700)?;
-    files::make_private_dir(&staging)?;
-    files::empty_dir(&staging)?;
-    Ok(staging)
-}
-
 /// Moves `entries` out of `directory`: beside it or, as a rename cannot leave a disk, into a directory within it.
 fn move_aside(directory: &Path, entries: &[PathBuf], label: &str) -> Result<PathBuf> {
     let (first, rest) = entries.split_at(entries.len().min(1));
@@ -160,6 +170,17 @@ fn move_into(directory: &Path, entries: &[PathBuf]) -> Result {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn data_that_is_not_used_leaves_no_directory() {
+        let root = tempfile::tempdir().unwrap();
+        let mut staged = Staged::begin(&root.path().join("etcd/data")).unwrap();
+        files::write(staged.member().join("wal/0-0.wal"), "new", files::PRIVATE).unwrap();
+        staged.move_log(root.path().join("etcd/wal")).unwrap();
+        drop(staged);
+        assert_eq!(files::list(root.path()).unwrap(), Vec::<PathBuf>::new());
+        assert!(root.path().exists());
+    }
 
     #[test]
     fn the_log_is_exchanged_with_the_database_wherever_it_lies() {

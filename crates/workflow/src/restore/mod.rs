@@ -48,6 +48,8 @@ pub struct Options {
     pub yes: bool,
     /// `--dry-run`.
     pub dry_run: bool,
+    /// `--validate`: runs the checks and makes the new data, but replaces nothing. Other members may still run.
+    pub validate: bool,
     /// `--allow-other-keys`.
     pub allow_other_keys: bool,
 }
@@ -58,7 +60,10 @@ pub async fn run(run: Run, file: &str, options: Options) -> Result {
     let snapshot = &fetched.snapshot;
     run.report.say(&format!("[restore] Verified {}, from {:.0}", fetched.name, snapshot.created()));
     let mut restore = Restore::plan(&run, snapshot, &options).await.map_err(Failure::nothing_changed)?;
-    restore.describe()?;
+    if !options.validate {
+        restore.refuse_living_members().await.map_err(Failure::nothing_changed)?;
+        restore.describe()?;
+    }
     if options.dry_run {
         return Ok(());
     } else if !options.yes && !run.report.confirm("[restore] Are you sure you want to proceed?") {
@@ -70,7 +75,15 @@ pub async fn run(run: Run, file: &str, options: Options) -> Result {
     if let Some(host) = &mut restore.new_host {
         host.check().await.map_err(Failure::nothing_changed)?;
     }
-    restore.replace_data(&options.tool).await?;
+    let runtime = Runtime::connect(&restore.context.node.cri_socket).await?;
+    let kubelet_was_active = stop_kubelet()?;
+    match data::stage(snapshot, &restore.etcd, &options.tool, &runtime, &*run.report).await {
+        Ok(staged) if !options.validate => restore.replace_data(staged, &runtime).await?,
+        unused => {
+            kubelet_was_active.then(kubelet::restart).transpose()?;
+            return unused.map(drop).map_err(Failure::nothing_changed);
+        }
+    }
     restore.start().await?;
     if let Some(rotated) = &restore.rotated {
         rotated.update_cluster(&restore.context).await?;
@@ -100,6 +113,16 @@ struct Restore<'a> {
 
 fn manifests() -> Result<Vec<Option<Vec<u8>>>> {
     Component::ALL.into_iter().map(|component| Ok(host::files::read_optional(component.manifest_path())?)).collect()
+}
+
+/// The kubelet would remove the pod that makes the new data. Its containers go on running. Returns whether it ran.
+fn stop_kubelet() -> Result<bool> {
+    if !kubelet::is_managed()? {
+        return Err(Failure::new("a restore has to stop the kubelet, and it is no systemd unit here").nothing_changed());
+    }
+    let was_active = systemd::state(kubelet::UNIT)?.is_active();
+    systemd::stop(kubelet::UNIT)?;
+    Ok(was_active)
 }
 
 impl<'a> Restore<'a> {
@@ -138,7 +161,6 @@ impl<'a> Restore<'a> {
             }
             verdict => verdict.map_err(|failure| failure.line(format!("to restore regardless, add {}", keys::FLAG)))?,
         }
-        guards::refuse_living_members(snapshot, &LocalEtcdMember::of(&before)).await?;
         let restored = earlier.and_then(|record| record.restored);
         let record = RestoreRecord { new_host: new_host.is_some(), etcd: before.pod.clone(), restored };
         let timeouts = Timeouts { control_plane_component_health_check: node.start_timeout, ..Timeouts::default() };
@@ -151,9 +173,11 @@ impl<'a> Restore<'a> {
         if manifests()? != self.planned_from {
             return Err(Failure::new("this host's control plane has changed since the plan was made")
                 .line("run the command again"));
-        } else if !asked {
-            return Ok(());
         }
+        if asked { self.refuse_living_members().await } else { Ok(()) }
+    }
+
+    async fn refuse_living_members(&self) -> Result {
         let before = Manifest { pod: self.record.etcd.clone(), ..self.etcd.clone() };
         guards::refuse_living_members(self.snapshot, &LocalEtcdMember::of(&before)).await
     }
@@ -179,21 +203,7 @@ impl<'a> Restore<'a> {
         self.new_host.as_ref().map_or(Ok(()), NewHost::describe)
     }
 
-    async fn replace_data(&mut self, tool: &Tool) -> Result {
-        let runtime = Runtime::connect(&self.context.node.cri_socket).await?;
-        if !kubelet::is_managed()? {
-            return Err(
-                Failure::new("a restore has to stop the kubelet, and it is no systemd unit here").nothing_changed()
-            );
-        }
-        let was_active = systemd::state(kubelet::UNIT)?.is_active();
-        // Its containers go on running.
-        systemd::stop(kubelet::UNIT)?;
-        let staged = match data::stage(self.snapshot, &self.etcd, tool, &runtime, &*self.context.report).await {
-            Ok(staged) => staged,
-            Err(failure) => return was_active.then(kubelet::restart).transpose().and(Err(failure.nothing_changed())),
-        };
-
+    async fn replace_data(&mut self, staged: data::Staged, runtime: &Runtime) -> Result {
         self.record.restored = None;
         node::state::store(superseded::RESTORE_RECORD, &self.record)?;
         files::write_missing(self.snapshot, &self.context.node)?;

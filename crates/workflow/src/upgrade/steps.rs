@@ -167,7 +167,9 @@ pub async fn finish(upgrade: &mut Upgrade) -> Result {
     }
     crate::steps::profile::set_permissions(&live.context, live.stored.extras.profile)?;
     // Reinstalling writes the new version to the agent's settings, which restarts it with the current binary.
-    if features::agent::is_needed(&live.stored.extras) && features::agent::Settings::load().is_ok() {
+    if features::agent::is_needed(&live.stored.extras)
+        && matches!(features::agent::Settings::of_any_cluster(), Ok(Some(_)))
+    {
         agent::install(&live.context, &live.api, cluster, &live.stored.extras).await?;
     }
     Ok(())

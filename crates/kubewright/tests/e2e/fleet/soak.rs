@@ -222,6 +222,31 @@ fn a_rollback_keeps_an_encryption_key_that_is_in_use() {
 }
 
 #[test]
+fn a_restore_that_the_first_host_refuses_stops_no_member() {
+    let lab = Lab::bare("fleet-refusal", 2, 1);
+    let names = ["cp-1", "cp-2"];
+    let hosts = names.map(|name| lab.host(name));
+    let ([cp, second], desk) = (&hosts, Workstation::new(lab.host("worker-1"), &hosts));
+    desk.write_file(&names, "", |text| text);
+    desk.apply();
+    cp.run("kubewright etcd snapshot save /shared/before.tar; kubectl create configmap after");
+    desk.0.run(&format!("install -o operator /shared/before.tar {HOME}"));
+
+    for (fault, repair, cause) in [
+        ("cp pki/sa.key /root; openssl genrsa -out pki/sa.key", "cp /root/sa.key pki", "sa.key"),
+        ("touch /var/lib/etcd/.restoring", "rm -f /var/lib/etcd/.restoring", ".restoring"),
+    ] {
+        cp.run(&format!("cd /etc/kubernetes; {fault}"));
+        desk.fleet("restore before.tar --yes").failure(cause);
+        assert_etcd(second, &names);
+        cp.run(&format!("systemctl is-active kubelet; kubectl get configmap after; cd /etc/kubernetes; {repair}"));
+    }
+    desk.fleet("restore before.tar --yes").success();
+    assert_etcd(second, &names);
+    second.try_run("kubectl get configmap after").failure("NotFound");
+}
+
+#[test]
 fn programs_and_images_are_downloaded_checked_and_bundled() {
     let lab = Lab::bare("fleet-downloads", 1, 1);
     let (cp, desk) = (lab.host("cp-1"), Workstation::new(lab.host("worker-1"), &[lab.host("cp-1")]));

@@ -1,6 +1,6 @@
 //! An unfinished `init` that kubeadm's `reset` and `init` follow.
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::*;
 use crate::harness::CONFIG;
@@ -15,7 +15,7 @@ fn a_killed_init_does_not_count_for_a_later_cluster() {
     cp.run(&format!("kubeadm reset -f; kubeadm init --config {CONFIG} {IGNORE}"));
     cp.run("test -e /var/lib/kubewright/journal.json");
 
-    let status: Value = serde_json::from_str(&cp.run("kubewright node status -o json")).unwrap();
+    let status = cp.json("kubewright node status -o json");
     assert_eq!(status["upToDate"], json!(true), "{status}");
     for service in status["services"].as_array().unwrap() {
         assert_eq!(service["handEdits"], json!([]), "{service}");

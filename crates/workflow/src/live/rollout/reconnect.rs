@@ -14,11 +14,6 @@ use crate::live::Live;
 
 const LONGEST_BACKOFF: Duration = Duration::from_secs(60);
 
-/// A kubelet whose watch is still down would give a new pod the old ConfigMap.
-pub async fn until_kubelets_caught_up(live: &Live) -> Result {
-    until_reconnected(live, "kubelet").await
-}
-
 /// In nftables mode a new kube-proxy keeps the old one's chains without reading them, so a chain emptied while the API
 /// server was down would stay empty.
 pub async fn until_proxies_caught_up(live: &Live) -> Result {
@@ -31,7 +26,8 @@ pub async fn until_proxies_caught_up(live: &Live) -> Result {
     until_reconnected(live, "kube-proxy").await
 }
 
-async fn until_reconnected(live: &Live, client: &str) -> Result {
+/// Waits until every `client` has had time to resume its watches.
+pub async fn until_reconnected(live: &Live, client: &str) -> Result {
     // A mirror pod lags behind a restart that this command has just made.
     let own = host::files::modified(Component::ApiServer.manifest_path());
     let returned = latest_return(&live.mirror_pods().await?).max(own).unwrap_or_default();

@@ -22,7 +22,7 @@ impl Rollouts {
             *replicas = before["spec"]["replicas"].clone();
         }
         self.expect(live, &ObjectRef::of(&before)).await?;
-        live.store(&wanted).await?;
+        store(live, &wanted, Target::CoreDnsDeployment).await?;
         live.context.say("[addons] Applied essential addon: CoreDNS");
         Ok(())
     }
@@ -40,10 +40,22 @@ impl Rollouts {
         if !mode.is_empty() && !live.context.is_dry_run() {
             live.api.edit(&ProxyConfig::config_map(), |stored| pin_proxy_mode(stored, mode)).await?;
         }
-        live.store(&wanted).await?;
+        store(live, &wanted, Target::KubeProxyDaemonSet).await?;
         live.context.say("[addons] Applied essential addon: kube-proxy");
         Ok(())
     }
+}
+
+/// Stores an add-on's objects. A workload that has all that is wanted is left alone, unless it may also have fields
+/// from a patch that is gone.
+async fn store(live: &Live, wanted: &[Value], target: Target) -> Result {
+    live.store(wanted).await?;
+    if live.replaces_patches_of(target) && !live.context.is_dry_run() {
+        for workload in wanted.iter().filter(|object| object["apiVersion"] == "apps/v1") {
+            live.api.edit(&ObjectRef::of(workload), |stored| stored["spec"] = workload["spec"].clone()).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Writes out the mode that an empty one has meant so far, since kube-proxy's own default is going to change.

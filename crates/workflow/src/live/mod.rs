@@ -21,7 +21,7 @@ use node::{
     engine::{self, Configuration},
     inputs,
 };
-use render::{objects::CONTROL_PLANE_LABELS, paths, pods::Component};
+use render::{objects::CONTROL_PLANE_LABELS, patches::Target, paths, pods::Component};
 
 use crate::{
     Run,
@@ -154,6 +154,12 @@ impl Live {
         } else {
             Ok(())
         }
+    }
+
+    /// Whether this command's patches replace others that the node had for `target`.
+    pub fn replaces_patches_of(&self, target: Target) -> bool {
+        let before = || self.recorded.patches.of(target);
+        before().next().is_some() && !before().eq(self.context.node.patches.of(target))
     }
 
     /// Makes the cluster hold `objects`.

@@ -196,7 +196,8 @@ impl Work {
         let config_maps = changes.into_iter().filter_map(|(changes, name)| changes.then_some(name)).collect();
         let proxy_image = |it: &Stored| images::kubernetes(&it.cluster, "kube-proxy");
         let patches = |target| {
-            options.patches.is_some() && live.is_control_plane() && context.node.patches.of(target).next().is_some()
+            let is_given = options.patches.is_some() && context.node.patches.of(target).next().is_some();
+            live.is_control_plane() && (is_given || live.replaces_patches_of(target))
         };
         let updates_dns = patches(Target::CoreDnsDeployment)
             || (live.is_control_plane() && images::coredns(cluster) != images::coredns(&stored.cluster));
@@ -259,9 +260,8 @@ impl Work {
         profile::write_files(&live.context, &self.wanted.cluster)?;
         self.node.carry_out(live).await?;
         self.permissions.set(&*live.context.report);
-        live.record_patches()?;
         Rollouts::recover(live).await?;
-        // Update add-ons before storing the configuration: a rerun finds this work by comparing with the stored one.
+        // Update add-ons before storing the patches and the configuration, from which a rerun finds this work.
         let mut rollouts = Rollouts::default();
         if self.updates_dns {
             rollouts.update_coredns(live, &self.wanted.cluster).await?;
@@ -270,6 +270,7 @@ impl Work {
             rollouts.update_kube_proxy(live, &self.wanted.cluster).await?;
         }
         rollouts.check(live).await?;
+        live.record_patches()?;
         self.proxy.carry_out(live).await?;
         if self.wanted.cluster.control_plane_endpoint != live.stored.cluster.control_plane_endpoint {
             let url = live.context.node.cluster_url(&self.wanted.cluster)?;

@@ -2,6 +2,7 @@
 
 mod edits;
 mod lease;
+mod patches;
 mod restarts;
 
 use std::{collections::BTreeSet, time::Instant};

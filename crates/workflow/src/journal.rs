@@ -144,9 +144,9 @@ impl Journal {
     }
 
     /// Takes the pin of the CA that is on the host now.
-    pub fn pin_ca(&mut self) -> Result<&mut Self> {
+    pub fn pin_ca(&mut self) -> Result {
         self.ca_pin = node::facts::ca_pins(&self.ca_file)?.first().map(ToString::to_string);
-        Ok(self)
+        Ok(())
     }
 
     pub fn remove() -> Result {

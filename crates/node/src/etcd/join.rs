@@ -28,6 +28,8 @@ const ROUND: Duration = Duration::from_millis(100);
 pub struct MemberAdd<'a> {
     /// The member to add.
     pub local_member: &'a LocalEtcdMember,
+    /// The member's `--wal-dir` on the host, if it has one.
+    pub wal_dir: Option<String>,
     /// The node that runs the member.
     pub node: &'a Node,
     /// An administrator's client, for the Lease and the record of learners.
@@ -208,11 +210,20 @@ impl MemberAdd<'_> {
     /// Data here belongs to a member that was removed, and etcd would start as that member again.
     async fn set_old_data_aside(&self) -> Result {
         pods::retire(&Runtime::connect(&self.node.cri_socket).await?, Component::Etcd).await?;
-        if self.local_member.has_data() {
-            let data_dir = &self.local_member.data_dir;
-            let aside = format!("{data_dir}/member.before-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ"));
-            files::rename(format!("{data_dir}/member"), &aside)?;
+        let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
+        let move_aside = |directory: &str| -> Result {
+            let aside = format!("{directory}.before-{time}");
+            files::rename(directory, &aside)?;
             self.report.warn(&format!("[etcd] Moved the data of an earlier member to {aside}"));
+            Ok(())
+        };
+        if self.local_member.has_data() {
+            move_aside(&format!("{}/member", self.local_member.data_dir))?;
+        }
+        if let Some(wal_dir) = &self.wal_dir
+            && files::list(wal_dir)?.iter().any(|file| file.extension().is_some_and(|it| it == "wal"))
+        {
+            move_aside(wal_dir)?;
         }
         Ok(())
     }

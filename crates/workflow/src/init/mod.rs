@@ -206,8 +206,10 @@ pub async fn run(run: Run, options: Options) -> Result<Outcome> {
         None => None,
     };
     let rest = async {
+        // Record the CA as soon as it exists, so that a killed run is not taken for a later cluster's.
         timings.extend(schedule.take(|path| ["certs", "certs/ca"].contains(&path)).run(&mut init).await?);
-        journal.pin_ca()?.store()?;
+        journal.pin_ca()?;
+        journal.store()?;
         schedule.run(&mut init).await
     };
     let result = rest.await;
@@ -325,9 +327,9 @@ impl Init {
     /// New CAs over old data would make a cluster that none of its nodes and tokens can talk to.
     fn refuse_orphaned_etcd_data(&self) -> Result {
         let ca = CA.cert_path(&self.cluster);
-        match self.cluster.etcd.local() {
-            Some(etcd) if node::etcd::has_data(&etcd.data_dir) && !host::files::exists(&ca)? => {
-                Err(Failure::new(format!("{} holds etcd's data, but its PKI is gone: there is no {ca}", etcd.data_dir))
+        match crate::steps::etcd::existing_data(&self.context, &self.cluster)? {
+            Some(directory) if !host::files::exists(&ca)? => {
+                Err(Failure::new(format!("{directory} holds etcd's data, but its PKI is gone: there is no {ca}"))
                     .line(format!("to keep that cluster, restore {} from a backup", self.cluster.certificates_dir))
                     .line(format!(
                         "to start over, run '{} reset', and move away any data that it leaves",

@@ -6,19 +6,19 @@ use features::rotation::{Local, Rotation};
 use host::files;
 use node::{
     Failure, Result,
-    etcd::{LocalEtcdMember, MemberAdd},
+    etcd::{Directories, LocalEtcdMember, MemberAdd},
 };
 use render::{
     certificates,
     kubeconfig::Identity,
     paths,
-    pods::{Component, etcd_client_url, etcd_peer_url},
+    pods::{Component, etcd_client_url},
 };
 
 use super::{Join, discovery::persist};
 use crate::{
     context::RunContext,
-    steps::{certificates::Issuing, control_plane, flag_files, profile},
+    steps::{certificates::Issuing, control_plane, etcd, flag_files, profile},
 };
 
 /// Omits kubelet.conf, which comes from TLS bootstrap, and super-admin.conf, which only `init` writes.
@@ -175,7 +175,8 @@ async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
     let local_member = local_member(context, cluster, &api).await?;
     if let Some(journal) = &mut join.journal {
         journal.etcd = Some(local_member.clone());
-        journal.pin_ca()?.store()?;
+        journal.pin_ca()?;
+        journal.store()?;
     }
     let write_manifest = |members| {
         context.say(r#"[etcd] Creating static Pod manifest for "etcd""#);
@@ -183,6 +184,7 @@ async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
     };
     let addition = MemberAdd {
         local_member: &local_member,
+        wal_dir: Directories::of(&etcd::planned_manifest(context, cluster)?).ok().and_then(|found| found.wal),
         node: &context.node,
         api: &api,
         write_manifest: &write_manifest,
@@ -240,12 +242,10 @@ async fn local_member(context: &RunContext, cluster: &ClusterConfiguration, api:
     let mut endpoints = persist(context, context.timeouts.kubernetes_api_call, ask, Error::may_pass).await?;
     // This host's own member may be one that has been removed, and would answer with a list that is out of date.
     endpoints.retain(|url| *url != etcd_client_url(address));
-    let etcd = cluster.etcd.local().ok_or(render::Error::ExternalEtcd)?;
-    let chosen = config::Arg::last(&etcd.extra_args, "initial-advertise-peer-urls");
+    let certificates_dir = context.directory(&cluster.certificates_dir).to_owned();
     Ok(LocalEtcdMember {
-        peer_url: chosen.map_or_else(|| etcd_peer_url(address), str::to_owned),
         endpoints,
-        data_dir: etcd.data_dir.clone(),
-        certificates_dir: context.directory(&cluster.certificates_dir).to_owned(),
+        certificates_dir,
+        ..LocalEtcdMember::of(&etcd::planned_manifest(context, cluster)?)
     })
 }

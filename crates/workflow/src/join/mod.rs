@@ -182,7 +182,8 @@ pub async fn run(mut run: Run) -> Result<Outcome> {
         // Use the CA in certificatesDir: a control plane gets it first, and the kubelet's copy may be elsewhere.
         journal.ca_file = render::certificates::CA.cert_path(&found.stored.cluster);
     }
-    if journal.pin_ca()?.ca_pin.is_none() {
+    journal.pin_ca()?;
+    if journal.ca_pin.is_none() {
         journal.ca_pin = found.pins.first().map(ToString::to_string);
     }
     journal.store()?;

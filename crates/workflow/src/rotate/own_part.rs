@@ -141,7 +141,8 @@ async fn await_volumes(live: &Live, rotation: &Rotation) -> Result {
 /// Updates the records that know their cluster by its CA.
 async fn follow_ca(live: &Live) -> Result {
     if let Some(mut journal) = Journal::current()? {
-        journal.pin_ca()?.store()?;
+        journal.pin_ca()?;
+        journal.store()?;
     }
     if live.context.node.patches != Default::default() {
         node::inputs::record_patches(&live.context.node.patches)?;

@@ -3,6 +3,7 @@
 pub mod agent;
 pub mod certificates;
 pub mod control_plane;
+pub mod etcd;
 pub mod flag_files;
 pub mod kubelet;
 pub mod preflight;

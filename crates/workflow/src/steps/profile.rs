@@ -29,7 +29,7 @@ pub fn ensure_encryption_key(context: &RunContext, cluster: &ClusterConfiguratio
     if !is_named || files::exists(&path)? || context.only_would(&format!("generate an encryption key in {path}")) {
         return Ok(());
     }
-    let has_data = cluster.etcd.local().is_some_and(|etcd| node::etcd::has_data(&etcd.data_dir));
+    let has_data = super::etcd::existing_data(context, cluster)?.is_some();
     if has_data || node::pods::local_api_server().is_some() {
         return Err(Failure::new(format!("this cluster exists already, and a new key in {path} could not read its data"))
             .line("copy that file from another control plane or a snapshot; to turn encryption on, run 'kubewright reconfigure'"));

@@ -5,8 +5,8 @@ use std::{thread, time::Duration};
 use crate::{
     harness::{Host, Lab, eventually, secs},
     steps::{
-        assert_clean, assert_etcd, await_ready, configure, control_plane_join, footprint, init_with_upload,
-        kill_at_phase, with_cluster_fields, worker_join,
+        ETCDCTL, assert_clean, assert_etcd, await_ready, configure, control_plane_join, etcd_members, footprint,
+        init_with_upload, kill_at_phase, with_cluster_fields, worker_join,
     },
 };
 
@@ -153,6 +153,26 @@ fn a_control_plane_joins_and_is_reset_five_times_with_the_reset_killed_once_in_e
         assert_clean(&two);
         assert_healthy(&one);
     }
+}
+
+#[test]
+fn a_member_whose_flags_move_its_data_and_log_joins_and_joins_again() {
+    let lab = Lab::bare("etcd-directories", 2, 0);
+    let (one, two) = (lab.host("cp-1"), lab.host("cp-2"));
+    let flags = "[{name: data-dir, value: /var/lib/etcd/data}, {name: wal-dir, value: /var/lib/etcd/log}]";
+    configure(&one, |config| config.replace("  local:\n", &format!("  local:\n    extraArgs: {flags}\n")));
+    let init = init_with_upload("kubewright");
+    one.try_run(&format!("mkdir -p /var/lib/etcd/data/member; {init},DirAvailable--var-lib-etcd"))
+        .failure("/var/lib/etcd/data holds etcd's data, but its PKI is gone");
+    one.run(&format!("rm -r /var/lib/etcd; {init}"));
+    two.run(&control_plane_join(&one));
+    assert_etcd(&two, &["cp-1", "cp-2"]);
+
+    let remove = format!("{ETCDCTL} member remove $({ETCDCTL} member list | grep cp-2 | cut -d , -f 1)");
+    eventually("etcd to remove the member", secs(60), || one.try_run(&remove).ok());
+    two.run("kubewright join phase control-plane-join etcd --control-plane");
+    assert_eq!(etcd_members(&one), ["cp-1", "cp-2"].map(|name| format!("{name} learner=false healthy=true")));
+    two.run("ls /var/lib/etcd/data/member.before-*/snap/db /var/lib/etcd/log.before-*/*.wal");
 }
 
 #[test]

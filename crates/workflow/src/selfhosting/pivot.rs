@@ -1,7 +1,7 @@
 //! `selfhosting pivot`. Writes each component's record in turn, and waits for the agent to hand its port over.
 
 use cluster::{Api, Deadline, stored::Stored};
-use features::selfhosting::{self, ComponentContainers, objects};
+use features::selfhosting::{self, ComponentContainers, objects, rollout};
 use host::{cri::Runtime, files, systemd};
 use node::{
     Failure, Report, Result,
@@ -65,6 +65,11 @@ pub(super) async fn carry_out(
     let runtime = Runtime::connect(&node.cri_socket).await?;
     let lease = options.acquire_lease(api, node).await?;
     let work = async {
+        for Move { record, .. } in &plan.moves {
+            if !Record::exists(record.component()) && record.checkpoint.is_none() {
+                delete_old_pods(api, record.component(), &node_name).await?;
+            }
+        }
         // All at once, while the static controller manager and scheduler are there to place the pods.
         for Move { record, daemon_set } in &plan.moves {
             objects::enrol(api, &record.origin, daemon_set).await?;
@@ -95,6 +100,15 @@ pub(super) async fn carry_out(
         ));
     }
     Ok(())
+}
+
+/// Makes sure that the node's next pod comes from the DaemonSet's present template. After an API server's restart, the
+/// controller manager may have an older template for a minute, and an earlier run may have left a pod.
+async fn delete_old_pods(api: &Api, component: Component, node: &str) -> Result {
+    let deadline = Deadline::after(start_timeout());
+    deadline.retry(async || rollout::retire(api, component, &[]).await, |_| true).await?;
+    let pods = rollout::pods_on(api, component, node).await?;
+    deadline.retry(async || rollout::retire(api, component, &pods).await, |_| true).await
 }
 
 fn check_agent(stored: &Stored) -> Result {

@@ -212,6 +212,11 @@ fn three_control_planes_with_external_etcd_pivot_one_by_one() {
     edit(one, "kube-apiserver", "--no-such-flag", &[]);
     a_crashing_replacement_is_rolled_back(two);
     assert_eq!((two.run(MANIFESTS), states(one)), (manifests[1].clone(), vec!["self-hosted".to_owned(); 3]));
+    // A pod of the broken template, as a controller manager with a stale cache makes one.
+    one.kubectl("label node cp-2 node-restriction.kubernetes.io/self-hosted-kube-apiserver=");
+    let stale =
+        "kubectl -n kube-system get pods -l k8s-app=self-hosted-kube-apiserver --field-selector spec.nodeName=cp-2";
+    eventually("a pod of the broken template", secs(180), || one.try_run(stale).stdout.contains("Init:"));
     one.kubectl("-n kube-system rollout undo daemonset self-hosted-kube-apiserver");
 
     pivot(two, &hosts, PIVOT);

@@ -38,9 +38,9 @@ impl Restarter<'_> {
         if let Some(old) = running(&runtime, self.node, component).await? {
             self.spare_virtual_ip(component).await;
             runtime.stop_container(&old.id, GRACE).await?;
-            // Removing the sandbox resets the kubelet's back-off, but loses the exited container. Do so only if needed.
+            // Emptying the sandbox avoids the kubelet's back-off, but loses the exited container. Do so only if needed.
             if Timestamp::now().duration_since(old.created_at) < BACK_OFF_MEMORY {
-                runtime.remove_pod_sandbox(&old.pod).await?;
+                runtime.empty_pod_sandbox(&old.pod).await?;
             }
         }
         self.until_ready(component).await

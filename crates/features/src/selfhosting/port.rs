@@ -131,10 +131,10 @@ pub fn exit_summary(container: &Container) -> String {
     format!("its log ends: {}", exit_reason(container).unwrap_or_else(|| "(empty)".to_owned()))
 }
 
-/// With its sandbox gone, the kubelet starts a pod from its first init container, and with no back-off.
+/// With its sandbox stopped and empty, the kubelet starts a pod from its first init container, and with no back-off.
 pub(super) async fn start_over(runtime: &Runtime, container: &Container) -> Result {
     runtime.stop_container(&container.id, GRACE).await?;
-    Ok(runtime.remove_pod_sandbox(&container.pod).await?)
+    Ok(runtime.empty_pod_sandbox(&container.pod).await?)
 }
 
 fn is_running(container: &&Container) -> bool {

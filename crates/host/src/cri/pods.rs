@@ -120,11 +120,33 @@ impl Runtime {
         found(reply).map(drop).map_err(self.failed(format!("stop container {id}")))
     }
 
+    /// Stops a pod sandbox and removes its containers. A kubelet that still wants the pod starts it anew, with no
+    /// back-off, and collects the old sandbox.
+    pub async fn empty_pod_sandbox(&self, pod: &PodSandbox) -> Result<()> {
+        let empty = || async {
+            self.stop_pod_sandbox(pod).await?;
+            let filter = Some(v1::ContainerFilter { pod_sandbox_id: pod.id.clone(), ..Default::default() });
+            let listed =
+                within(QUERY_TIMEOUT, self.runtime().list_containers(v1::ListContainersRequest { filter })).await?;
+            for container in listed.containers {
+                let remove = v1::RemoveContainerRequest { container_id: container.id };
+                let removed = within(REMOVE_TIMEOUT, self.runtime().remove_container(remove)).await;
+                found(removed).inspect_err(|status| self.delete_leaked_task(status.message()))?;
+            }
+            Ok(())
+        };
+        found(retry_while_busy(empty).await)
+            .map(drop)
+            .map_err(self.failed(format!("stop pod {}/{}", pod.namespace, pod.name)))
+    }
+
     /// Stops and removes a pod sandbox with its containers. It waits for a container that is starting or being removed.
+    ///
+    /// While the kubelet runs, use [`Self::empty_pod_sandbox`]. A container that the kubelet is creating would outlive
+    /// its sandbox, and containerd 2 crashes when it removes such a container (fixed by its commit c2dae310a).
     pub async fn remove_pod_sandbox(&self, pod: &PodSandbox) -> Result<()> {
         let remove = || async {
-            let stop = v1::StopPodSandboxRequest { pod_sandbox_id: pod.id.clone() };
-            within(REMOVE_TIMEOUT, self.runtime().stop_pod_sandbox(stop)).await?;
+            self.stop_pod_sandbox(pod).await?;
             let remove = v1::RemovePodSandboxRequest { pod_sandbox_id: pod.id.clone() };
             let removed = within(REMOVE_TIMEOUT, self.runtime().remove_pod_sandbox(remove)).await;
             removed.inspect_err(|status| self.delete_leaked_task(status.message()))
@@ -161,6 +183,11 @@ impl Runtime {
         last_round?;
         let detail = "new ones keep appearing, so a kubelet must still be running".into();
         Err(Error::Cri { endpoint: self.endpoint.clone(), action: "remove all pods".into(), detail })
+    }
+
+    async fn stop_pod_sandbox(&self, pod: &PodSandbox) -> Result<(), Status> {
+        let stop = v1::StopPodSandboxRequest { pod_sandbox_id: pod.id.clone() };
+        within(REMOVE_TIMEOUT, self.runtime().stop_pod_sandbox(stop)).await.map(drop)
     }
 
     async fn describe(&self, container_id: String) -> Result<Option<v1::ContainerStatus>> {

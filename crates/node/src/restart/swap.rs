@@ -66,7 +66,7 @@ impl Restarter<'_> {
     async fn remove_ended_pods(&self, component: Component) -> Result {
         let runtime = Runtime::connect(&self.node.cri_socket).await?;
         for pod in self.pods(&runtime, component).await?.iter().filter(|pod| !pod.ready) {
-            runtime.remove_pod_sandbox(pod).await?;
+            runtime.empty_pod_sandbox(pod).await?;
         }
         Ok(())
     }
@@ -145,7 +145,7 @@ impl Restarter<'_> {
         }
         // If the manifest is the one that the old pod runs, the kubelet would keep that pod.
         for pod in &old {
-            runtime.remove_pod_sandbox(pod).await?;
+            runtime.empty_pod_sandbox(pod).await?;
         }
         Ok(())
     }

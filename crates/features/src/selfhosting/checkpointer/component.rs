@@ -347,7 +347,7 @@ impl Checkpointer {
         if kubelet > gate.created_at || stale {
             // Starting a pod over is also what makes the kubelet refresh its volumes at once.
             if Timestamp::now().duration_since(gate.created_at) >= REFRESH_EVERY {
-                runtime.remove_pod_sandbox(&gate.pod).await?;
+                runtime.empty_pod_sandbox(&gate.pod).await?;
             }
             return if stale {
                 Err(Failure::new("its Secret does not hold this host's current files yet"))

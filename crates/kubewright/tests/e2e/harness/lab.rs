@@ -8,6 +8,7 @@ use super::{Host, Outcome, Running};
 
 const DIAGNOSTICS: &str = r#"
     set +e
+    journalctl --no-pager --quiet --unit=containerd | grep -A 20 -E 'panic: |fatal error: ' | cut -c-400
     for unit in kubelet 'kubewright*'; do journalctl --no-pager --quiet --lines=25 --unit="$unit" | cut -c-400; done
     for log in /var/log/pods/*/*/*.log; do [[ -f $log ]] && echo "== $log" && tail -n 4 "$log" | cut -c-400; done
     [[ $KUBECONFIG ]] && timeout 10 kubectl get nodes,pods --all-namespaces --output=wide

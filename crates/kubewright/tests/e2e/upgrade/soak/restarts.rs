@@ -29,3 +29,22 @@ fn repeated_restarts_never_meet_the_kubelets_back_off() {
         last = now;
     }
 }
+
+/// A restart races with the kubelet, which creates a container in the sandbox whose container has just stopped.
+#[test]
+fn containerd_2_outlives_a_hundred_restarts() {
+    let lab = Lab::up("restarts-containerd", "--bare --debian testing");
+    let cp = lab.host("cp-1");
+    configure(&cp, |config| config);
+    cp.run(&init_with_upload("kubewright"));
+    let components = ["scheduler", "controller-manager"];
+    for component in components.iter().cycle().take(100) {
+        cp.run(&format!("kubewright certs renew {component}.conf --restart"));
+    }
+    // A new manifest makes the kubelet remove every container of the old pod.
+    for component in components {
+        cp.write(&format!("/root/patches/kube-{component}.yaml"), "metadata: {labels: {pod: new}}");
+    }
+    cp.run("kubewright reconfigure --patches /root/patches --yes");
+    assert_eq!(cp.run("systemctl show --property NRestarts --value containerd"), "0");
+}

@@ -3,7 +3,8 @@
 //! A control plane's etcd and certificates change together with its pods. So from the first node to the last, the
 //! DaemonSet replaces only pods that are deleted, and an annotation lists the nodes that have yet to follow.
 
-use cluster::{Api, ObjectRef};
+use cluster::{Api, Deadline, ObjectRef};
+use futures::future::try_join_all;
 use node::{Failure, Result};
 use render::{objects::KUBE_SYSTEM, pods::Component, selfhosting::name};
 use serde_json::{Value, json};
@@ -26,29 +27,45 @@ pub fn awaits(daemon_set: &Value, node: &str) -> bool {
     daemon_set["metadata"]["annotations"][AWAITED].as_str().is_some_and(|list| list.split(',').any(|name| name == node))
 }
 
-/// The DaemonSet's pods on a node.
-pub async fn pods_on(api: &Api, component: Component, node: &str) -> Result<Vec<ObjectRef>> {
-    let (label, field) = (format!("k8s-app={}", name(component)), format!("spec.nodeName={node}"));
-    let pods = api.list(&ObjectRef::system("Pod", ""), &[("labelSelector", &label), ("fieldSelector", &field)]).await?;
-    Ok(pods
-        .iter()
-        .filter_map(|pod| pod["metadata"]["name"].as_str())
-        .map(|pod| ObjectRef::system("Pod", pod))
-        .collect())
+/// Deletes a node's pods, so that its next one comes from the DaemonSet's present template.
+///
+/// After an API server's restart, the controller manager may have an older template for a minute.
+pub async fn replace_pods(api: &Api, component: Component, node: &str, deadline: Deadline) -> Result {
+    deadline.retry(async || require_observed(api, component).await, |_| true).await?;
+    let pods = pods_on(api, &[component], node).await?;
+    deadline.retry(async || delete(api, &pods).await, |_| true).await
 }
 
-/// Deletes `pods` once their successors would come from the present template. Fails for as long as any is left.
-pub async fn retire(api: &Api, component: Component, pods: &[ObjectRef]) -> Result {
+/// Deletes the pods of a node that has left these components' DaemonSets, until it has none.
+pub async fn remove_pods(api: &Api, components: &[Component], node: &str, deadline: Deadline) -> Result {
+    deadline.retry(async || delete(api, &pods_on(api, components, node).await?).await, |_| true).await
+}
+
+async fn require_observed(api: &Api, component: Component) -> Result {
     let stored = daemon_set(api, component).await?.unwrap_or_default();
     if stored["status"]["observedGeneration"] != stored["metadata"]["generation"] {
         return Err(Failure::new(format!("no controller manager has observed {KUBE_SYSTEM}/{}", name(component))));
     }
-    for pod in pods {
-        if api.delete(pod).await? {
-            return Err(Failure::new(format!("the {pod} is still terminating")));
-        }
-    }
     Ok(())
+}
+
+async fn pods_on(api: &Api, components: &[Component], node: &str) -> Result<Vec<ObjectRef>> {
+    let (mut found, field) = (Vec::new(), format!("spec.nodeName={node}"));
+    for component in components {
+        let label = format!("k8s-app={}", name(*component));
+        let selectors = [("labelSelector", label.as_str()), ("fieldSelector", &field)];
+        let pods = api.list(&ObjectRef::system("Pod", ""), &selectors).await?;
+        let names = pods.iter().filter_map(|pod| pod["metadata"]["name"].as_str());
+        found.extend(names.map(|pod| ObjectRef::system("Pod", pod)));
+    }
+    Ok(found)
+}
+
+/// Fails for as long as any of `pods` is left.
+async fn delete(api: &Api, pods: &[ObjectRef]) -> Result {
+    let existed = try_join_all(pods.iter().map(|pod| api.delete(pod))).await?;
+    let left = pods.iter().zip(existed).find(|(_, existed)| *existed);
+    left.map_or(Ok(()), |(pod, _)| Err(Failure::new(format!("the {pod} is still terminating"))))
 }
 
 /// `others` are the DaemonSet's nodes but for the one that takes this step.

@@ -65,9 +65,10 @@ pub(super) async fn carry_out(
     let runtime = Runtime::connect(&node.cri_socket).await?;
     let lease = options.acquire_lease(api, node).await?;
     let work = async {
+        // The agent would give the port to a pod of an earlier template, which an earlier run or a change may have left.
         for Move { record, .. } in &plan.moves {
             if !Record::exists(record.component()) && record.checkpoint.is_none() {
-                delete_old_pods(api, record.component(), &node_name).await?;
+                rollout::replace_pods(api, record.component(), &node_name, Deadline::after(start_timeout())).await?;
             }
         }
         // All at once, while the static controller manager and scheduler are there to place the pods.
@@ -100,15 +101,6 @@ pub(super) async fn carry_out(
         ));
     }
     Ok(())
-}
-
-/// Makes sure that the node's next pod comes from the DaemonSet's present template. After an API server's restart, the
-/// controller manager may have an older template for a minute, and an earlier run may have left a pod.
-async fn delete_old_pods(api: &Api, component: Component, node: &str) -> Result {
-    let deadline = Deadline::after(start_timeout());
-    deadline.retry(async || rollout::retire(api, component, &[]).await, |_| true).await?;
-    let pods = rollout::pods_on(api, component, node).await?;
-    deadline.retry(async || rollout::retire(api, component, &pods).await, |_| true).await
 }
 
 fn check_agent(stored: &Stored) -> Result {

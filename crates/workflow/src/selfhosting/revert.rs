@@ -156,15 +156,7 @@ pub(super) async fn withdraw(api: &Api, node: &str, components: &[Component], re
     objects::release(api, node, components).await?;
     // Delete the pods ourselves: the restarted controller manager may not have won leader election yet, and a pivot in
     // the meantime would mistake them for new pods.
-    let gone = async || {
-        let mut left = Vec::new();
-        for component in components {
-            left.extend(rollout::pods_on(api, *component, node).await?);
-        }
-        futures::future::try_join_all(left.iter().map(|pod| api.delete(pod))).await?;
-        left.first().map_or(Ok(()), |pod| Err(Failure::new(format!("the {pod} has not ended yet"))))
-    };
-    if let Err(failure) = Deadline::after(patience()).retry(gone, |_| true).await {
+    if let Err(failure) = rollout::remove_pods(api, components, node, Deadline::after(patience())).await {
         report.warn(&format!("[selfhosting] WARNING: {failure}"));
     }
     Ok(())

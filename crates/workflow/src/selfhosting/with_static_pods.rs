@@ -3,11 +3,11 @@
 
 use std::path::Path;
 
-use cluster::{Api, Deadline};
+use cluster::Api;
 use config::ClusterConfiguration;
 use features::selfhosting::{self, objects, rollout};
 use host::{files, preflight::Finding};
-use node::{Failure, Report, Result, self_hosted::Record, state};
+use node::{Report, Result, self_hosted::Record, state};
 use render::{
     Node,
     pods::Component,
@@ -15,7 +15,7 @@ use render::{
 };
 use serde_json::{Value, json};
 
-use super::{MARKER, Options, patience, pivot, plan::read_original, require_control_plane, revert};
+use super::{MARKER, Options, pivot, plan::read_original, require_control_plane, revert};
 use crate::steps::preflight::error;
 
 /// A self-hosted node whose control plane is to be changed.
@@ -98,13 +98,8 @@ impl WithStaticPods<'_> {
             }
             let origin = read_original(component, &name, address, stacked, uses_secret(&existing))?.origin;
             objects::publish(self.api, &origin).await?;
-            let old = rollout::pods_on(self.api, component, &name).await?;
-            awaited =
-                rollout::advance(self.api, component, &name, Some(&keep_edits(&existing, origin.daemon_set(&pause))))
-                    .await?;
-            // Delete the old pods first, or the agent could give the port to one of them.
-            let replaced = async || rollout::retire(self.api, component, &old).await;
-            Deadline::after(patience() * 2).retry(replaced, |_: &Failure| true).await?;
+            let wanted = keep_edits(&existing, origin.daemon_set(&pause));
+            awaited = rollout::advance(self.api, component, &name, Some(&wanted)).await?;
         }
         if !awaited.is_empty() {
             self.report.say(&format!(

@@ -58,7 +58,8 @@ pub async fn find_successor(cluster: &ClusterConfiguration) -> Result<Option<Str
     let (etcd, Some(own_url), false) = (local_member.client()?, local_member.endpoints.first(), is_restoring) else {
         return Ok(None);
     };
-    let key = pods::etcd_prefix()? + IDENTITY;
+    // Without the prefix, a copy of this cluster cannot be told from another cluster.
+    let Ok(key) = pods::etcd_prefix().map(|prefix| prefix + IDENTITY) else { return Ok(None) };
     // A member that serves no keys does no harm.
     let Ok(own) = Origin::of(&etcd, own_url, &key).await else { return Ok(None) };
     let members = etcd.members(std::slice::from_ref(own_url)).await.unwrap_or_default();

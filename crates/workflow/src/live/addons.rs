@@ -49,13 +49,12 @@ impl Rollouts {
 /// Stores an add-on's objects. A workload that has all that is wanted is left alone, unless it may also have fields
 /// from a patch that is gone.
 async fn store(live: &Live, wanted: &[Value], target: Target) -> Result {
-    live.store(wanted).await?;
     if live.replaces_patches_of(target) && !live.context.is_dry_run() {
         for workload in wanted.iter().filter(|object| object["apiVersion"] == "apps/v1") {
             live.api.edit(&ObjectRef::of(workload), |stored| stored["spec"] = workload["spec"].clone()).await?;
         }
     }
-    Ok(())
+    live.store(wanted).await
 }
 
 /// Writes out the mode that an empty one has meant so far, since kube-proxy's own default is going to change.

@@ -57,13 +57,13 @@ impl Restarter<'_> {
         let leader_lease = if ended == Ended::Now { self.own_lease(component).await } else { None };
         let at = Instant::now();
         // If this fails, the next pod only starts later.
-        self.remove_ended_pods(component).await.ok();
+        self.empty_ended_pods(component).await.ok();
         Ok(Stopped { ended, at, leader_lease })
     }
 
     /// A manifest that comes back has the same pod UID. If the kubelet finds an exited container of that UID, it backs
     /// off as after a crash, for up to five minutes.
-    async fn remove_ended_pods(&self, component: Component) -> Result {
+    async fn empty_ended_pods(&self, component: Component) -> Result {
         let runtime = Runtime::connect(&self.node.cri_socket).await?;
         for pod in self.pods(&runtime, component).await?.iter().filter(|pod| !pod.ready) {
             runtime.empty_pod_sandbox(pod).await?;

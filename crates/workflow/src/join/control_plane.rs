@@ -7,6 +7,7 @@ use host::files;
 use node::{
     Failure, Result,
     etcd::{Directories, LocalEtcdMember, MemberAdd},
+    manifest::Manifest,
 };
 use render::{
     certificates,
@@ -139,7 +140,8 @@ pub async fn check_etcd(join: &mut Join) -> Result {
         return Ok(());
     }
     context.say("[check-etcd] Checking that the etcd cluster is healthy");
-    let local_member = local_member(context, &found.stored.cluster, &admin(context).await?).await?;
+    let (cluster, api) = (&found.stored.cluster, admin(context).await?);
+    let local_member = local_member(context, cluster, &etcd::planned_manifest(context, cluster)?, &api).await?;
     node::etcd::check_members(
         &local_member.client()?,
         &local_member,
@@ -172,7 +174,8 @@ async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
         return Ok(());
     }
     let api = admin(context).await?;
-    let local_member = local_member(context, cluster, &api).await?;
+    let manifest = etcd::planned_manifest(context, cluster)?;
+    let local_member = local_member(context, cluster, &manifest, &api).await?;
     if let Some(journal) = &mut join.journal {
         journal.etcd = Some(local_member.clone());
         journal.pin_ca()?;
@@ -184,7 +187,7 @@ async fn join_etcd(join: &mut Join, for_local_mode: bool) -> Result {
     };
     let addition = MemberAdd {
         local_member: &local_member,
-        wal_dir: Directories::of(&etcd::planned_manifest(context, cluster)?).ok().and_then(|found| found.wal),
+        wal_dir: Directories::of(&manifest).ok().and_then(|found| found.wal),
         node: &context.node,
         api: &api,
         write_manifest: &write_manifest,
@@ -236,16 +239,17 @@ async fn admin(context: &RunContext) -> Result<Api> {
     node::admin::connect(&context.file(paths::ADMIN_CONF), context.patience()).await
 }
 
-async fn local_member(context: &RunContext, cluster: &ClusterConfiguration, api: &Api) -> Result<LocalEtcdMember> {
+async fn local_member(
+    context: &RunContext,
+    cluster: &ClusterConfiguration,
+    manifest: &Manifest,
+    api: &Api,
+) -> Result<LocalEtcdMember> {
     let address = context.node.api_endpoint()?.advertise_address;
     let ask = async || cluster::etcd_endpoints(api).await;
     let mut endpoints = persist(context, context.timeouts.kubernetes_api_call, ask, Error::may_pass).await?;
     // This host's own member may be one that has been removed, and would answer with a list that is out of date.
     endpoints.retain(|url| *url != etcd_client_url(address));
     let certificates_dir = context.directory(&cluster.certificates_dir).to_owned();
-    Ok(LocalEtcdMember {
-        endpoints,
-        certificates_dir,
-        ..LocalEtcdMember::of(&etcd::planned_manifest(context, cluster)?)
-    })
+    Ok(LocalEtcdMember { endpoints, certificates_dir, ..LocalEtcdMember::of(manifest) })
 }

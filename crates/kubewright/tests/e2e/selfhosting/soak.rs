@@ -155,7 +155,9 @@ fn one_control_plane_with_external_etcd_is_rolled_back_and_renewed() {
 
 #[test]
 fn three_control_planes_with_secrets_are_joined_edited_and_reset() {
-    let lab = Lab::up("self-three", "--bare --no-cni --control-planes 3");
+    // The Nodes must be Ready: a new controller manager may mark a NotReady Node's pods as unready, and a rollout
+    // replaces unready pods all at once.
+    let lab = Lab::up("self-three", "--bare --control-planes 3");
     let hosts = ["cp-1", "cp-2", "cp-3"].map(|name| lab.host(name));
     let [one, two, three] = &hosts;
     configure(one, |config| config);

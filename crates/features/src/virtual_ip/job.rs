@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::{
     LIFETIME, TICK,
     election::{Election, Step},
-    link_of,
+    give_up, link_of,
 };
 use crate::agent::{KUBECONFIG, context::Agent, metrics::VIRTUAL_IP};
 
@@ -70,7 +70,7 @@ async fn elect(virtual_ip: &VirtualIp, server: &Server) -> Result<Infallible> {
                 link.lease(address, LIFETIME).await?;
                 announces.then(|| neighbours.announce()).transpose()?;
             }
-            Step::Leave if held => link.release(address).await?,
+            Step::Leave if held => give_up(&link, address).await?,
             Step::Leave => {}
         }
         if std::mem::replace(&mut held, step != Step::Leave) != held {

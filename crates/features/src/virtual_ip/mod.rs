@@ -6,7 +6,10 @@
 mod election;
 pub(crate) mod job;
 
-use std::time::Duration;
+use std::{
+    net::{IpAddr, SocketAddr},
+    time::Duration,
+};
 
 use config::{Arg, VirtualIp};
 use host::link::{self, Link, Mac, Neighbours};
@@ -66,6 +69,16 @@ pub async fn hold(virtual_ip: &VirtualIp) -> Result<tokio::task::JoinSet<()>> {
 /// Takes the address off this host, once the agent has been stopped.
 pub async fn release() -> Result {
     let Some((address, link)) = link::last_borrowed_with_link() else { return Ok(()) };
+    give_up(&link, address).await
+}
+
+/// Resets the API server's connections first: once the address is gone, a client that awaits an answer gets no packet.
+async fn give_up(link: &Link, address: IpAddr) -> Result {
+    if let Some(server) = node::pods::local_api_server()
+        && let Err(error) = link::reset_connections(SocketAddr::new(address, server.port()))
+    {
+        tracing::warn!("cannot reset the API server's connections to the virtual IP {address}: {error}");
+    }
     Ok(link.release(address).await?)
 }
 

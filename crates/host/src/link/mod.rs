@@ -1,5 +1,6 @@
 //! An address that this host has for a while only, and asking a link who else has it.
 
+mod connections;
 mod neighbours;
 
 use std::{io, net::IpAddr, path::Path};
@@ -8,6 +9,7 @@ use ipnet::IpNet;
 use nix::sys::socket::{LinkAddr, SockaddrStorage};
 use rtnetlink::packet_route::address::{AddressAttribute, AddressHeaderFlags, CacheInfo};
 
+pub use connections::reset_connections;
 pub use neighbours::Neighbours;
 
 use crate::{Error, Result, error::At, files};

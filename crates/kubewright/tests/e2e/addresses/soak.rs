@@ -52,6 +52,7 @@ fn a_virtual_ip_outlives_its_holder_and_an_upgrade() {
     let first = holder(&hosts);
     assert!(first.run("curl -s 127.0.0.1:6446/metrics").contains("kubewright_virtual_ip_holder 1"));
     assert_eq!(hosts[2].json("kubewright doctor -o json || true")["virtualIPHolder"], first.name());
+    virtual_ip::assert_resets_api_connections(first, &desk.0, ADDRESS);
 
     let client = Client::start(&desk.0, "2");
     write(PREVIOUS, CURRENT);
@@ -161,7 +162,11 @@ fn an_ipv6_virtual_ip_works_with_an_external_etcd() {
     cp.run(&init_with_upload("kubewright"));
     second.run(&control_plane_join(&cp));
     assert!(!cp.kubectl("get nodes -o json").contains(address));
-    cp.off();
+    // A holder that knows of no other API server keeps the address.
+    eventually("both API servers", secs(60), || cp.kubectl("get endpointslice kubernetes --no-headers").contains(','));
+    virtual_ip::assert_resets_api_connections(&cp, &store, address);
+    eventually("cp-2 to take the address", secs(30), || second.run("ip -br address").contains(address));
+    second.off();
     let ask = format!("curl -skfm 1 https://[{address}]:6443/readyz");
-    eventually("cp-2 to serve the address", secs(30), || store.try_run(&ask).ok());
+    eventually("cp-1 to serve the address", secs(45), || store.try_run(&ask).ok());
 }

@@ -34,6 +34,19 @@ pub fn holder<'a, 'b>(hosts: &'a [Host<'b>]) -> &'a Host<'b> {
     holders[0]
 }
 
+/// Has `holder` give `address` up, and checks that it resets a silent connection to its API server, and no other.
+#[track_caller]
+pub fn assert_resets_api_connections(holder: &Host, client: &Host, address: &str) {
+    let connect = format!("exec 3<>/dev/tcp/{address}/6443 4<>/dev/tcp/{address}/10250");
+    let mut waiting = client.spawn(&format!("{connect}; echo connected; cat <&3 2>&1 || cat <&4"));
+    waiting.wait_for_line("connected", secs(30));
+    holder.run("touch /run/kubewright-virtual-ip.leave");
+    waiting.wait_for_line("Connection reset by peer", secs(30));
+    assert!(holder.run("ss -Htn state established sport :10250").contains(address));
+    holder.run("curl -skf https://localhost:6443/livez");
+    waiting.kill();
+}
+
 /// What can happen to the holder.
 #[derive(Clone, Copy, Debug)]
 pub enum Fault {

@@ -45,6 +45,13 @@ pub enum Target {
     KubeProxyDaemonSet,
 }
 
+impl Target {
+    /// Whether this is an object of the cluster, and no file of a node.
+    pub fn is_add_on(self) -> bool {
+        matches!(self, Self::CoreDnsDeployment | Self::KubeProxyDaemonSet)
+    }
+}
+
 /// How a patch is applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -107,6 +114,14 @@ impl Patches {
     /// The patches of one target, in order.
     pub fn of(&self, target: Target) -> impl Iterator<Item = &Patch> {
         self.0.iter().filter(move |patch| patch.target == target)
+    }
+
+    /// These patches, but with those of `new` for each target that `is_replaced` accepts.
+    pub fn replaced_by(&self, new: &Self, is_replaced: impl Fn(Target) -> bool) -> Self {
+        let kept = self.0.iter().filter(|patch| !is_replaced(patch.target));
+        let mut patches = Vec::from_iter(kept.chain(new.0.iter().filter(|patch| is_replaced(patch.target))).cloned());
+        patches.sort_by(|a, b| a.file.split('/').cmp(b.file.split('/')));
+        Self(patches)
     }
 
     /// `document` after the patches of `target`. Fields that we do not know are kept.

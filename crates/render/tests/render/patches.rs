@@ -124,3 +124,13 @@ fn a_nodes_record_reads_back() {
     assert_eq!(serde_json::from_str::<Node>(&record).unwrap(), node);
     insta::assert_snapshot!(record);
 }
+
+#[test]
+fn replacing_some_targets_keeps_the_others_and_the_order_of_files() {
+    let (old, new) = ("metadata: {labels: {a: old}}", "metadata: {labels: {a: new}}");
+    let before = patches(&[("corednsdeployment.yaml", old), ("etcd.yaml", old), ("kube-scheduler.yaml", old)]);
+    let after = patches(&[("corednsdeployment1.yaml", new), ("etcd.yaml", &format!("{new}\n---\n{old}"))]);
+    let halfway = before.replaced_by(&after, |target| !target.is_add_on());
+    assert_eq!(halfway, patches(&[("corednsdeployment.yaml", old), ("etcd.yaml", &format!("{new}\n---\n{old}"))]));
+    assert_eq!(halfway.replaced_by(&after, Target::is_add_on), after);
+}

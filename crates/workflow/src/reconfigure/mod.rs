@@ -270,7 +270,7 @@ impl Work {
             rollouts.update_kube_proxy(live, &self.wanted.cluster).await?;
         }
         rollouts.check(live).await?;
-        live.record_patches()?;
+        live.record_patches(|_| true)?;
         self.proxy.carry_out(live).await?;
         if self.wanted.cluster.control_plane_endpoint != live.stored.cluster.control_plane_endpoint {
             let url = live.context.node.cluster_url(&self.wanted.cluster)?;

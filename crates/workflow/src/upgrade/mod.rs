@@ -11,7 +11,7 @@ use node::{
     engine::{Policy, Service},
     pods,
 };
-use render::pods::Component;
+use render::{patches::Target, pods::Component};
 
 use crate::{
     Phase, Run,
@@ -58,6 +58,8 @@ pub struct Upgrade {
     /// The plan that has passed the checks.
     checked: Option<NodePlan>,
     rollouts: Rollouts,
+    /// The add-ons whose phases have run.
+    add_ons: Vec<Target>,
 }
 
 /// The phases of a command, in kubeadm's order.
@@ -125,10 +127,20 @@ pub async fn run(run: Run, command: Command, options: Options) -> Result {
     if live.is_control_plane() {
         render::objects::coredns(&cluster, &live.context.node)?;
     }
-    let mut upgrade =
-        Upgrade { live, command, settings, yes: options.yes, cluster, checked: None, rollouts: Rollouts::default() };
+    let mut upgrade = Upgrade {
+        live,
+        command,
+        settings,
+        yes: options.yes,
+        cluster,
+        checked: None,
+        rollouts: Rollouts::default(),
+        add_ons: Vec::new(),
+    };
     schedule.run(&mut upgrade).await?;
     std::mem::take(&mut upgrade.rollouts).check(&upgrade.live).await?;
+    // An add-on loses what a dropped patch gave it only while that patch is still on record.
+    upgrade.live.record_patches(|target| upgrade.add_ons.contains(&target))?;
 
     let context = &upgrade.live.context;
     if context.is_dry_run() {

@@ -24,4 +24,18 @@ fn what_a_patch_added_to_an_add_on_goes_with_the_patch() {
     cp.run(&format!("rm /root/patches/*; {reconfigure}"));
     assert_eq!(annotations(), "");
     assert!(cp.run(reconfigure).contains("has the cluster's configuration already"));
+
+    cp.write("/root/patches/corednsdeployment.yaml", "spec: {template: {metadata: {annotations: {one: a}}}}");
+    cp.run(reconfigure);
+    let upgrade = "kubewright upgrade node --patches /root/patches";
+    cp.run(&format!("rm /root/patches/*; {upgrade} --skip-phases addon,post-upgrade"));
+    assert_eq!(annotations(), r#"{"one":"a"}"#);
+    cp.run(upgrade);
+    assert_eq!(annotations(), "");
+
+    cp.write("/root/patches/corednsdeployment.yaml", "spec: {template: {metadata: {annotations: {two: b}}}}");
+    cp.run(upgrade);
+    assert_eq!(annotations(), r#"{"two":"b"}"#);
+    cp.run(&format!("rm /root/patches/*; {upgrade}"));
+    assert_eq!(annotations(), "");
 }

@@ -1,7 +1,7 @@
 //! Patches of add-ons.
 
 use crate::{
-    harness::Lab,
+    harness::{IGNORE, Lab},
     steps::{configure, init_with_upload, mend_corefile},
 };
 
@@ -27,14 +27,14 @@ fn what_a_patch_added_to_an_add_on_goes_with_the_patch() {
 
     cp.write("/root/patches/corednsdeployment.yaml", "spec: {template: {metadata: {annotations: {one: a}}}}");
     cp.run(reconfigure);
-    let upgrade = "kubewright upgrade node --patches /root/patches";
+    let upgrade = format!("kubewright upgrade node --patches /root/patches {IGNORE}");
     cp.run(&format!("rm /root/patches/*; {upgrade} --skip-phases addon,post-upgrade"));
     assert_eq!(annotations(), r#"{"one":"a"}"#);
-    cp.run(upgrade);
+    cp.run(&upgrade);
     assert_eq!(annotations(), "");
 
     cp.write("/root/patches/corednsdeployment.yaml", "spec: {template: {metadata: {annotations: {two: b}}}}");
-    cp.run(upgrade);
+    cp.run(&upgrade);
     assert_eq!(annotations(), r#"{"two":"b"}"#);
     cp.run(&format!("rm /root/patches/*; {upgrade}"));
     assert_eq!(annotations(), "");

@@ -8,12 +8,13 @@ use netlink_packet_sock_diag::{
     inet::{ExtensionFlags, InetRequest, SocketId, StateFlags},
 };
 use rtnetlink::{
-    packet_core::{NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload},
+    packet_core::{NLM_F_ACK, NLM_F_DUMP, NLM_F_REQUEST, NetlinkMessage, NetlinkPayload},
     sys::{Socket, protocols::NETLINK_SOCK_DIAG},
 };
 
-/// Resets the connections that `server` has accepted. A kernel without `CONFIG_INET_DIAG_DESTROY` leaves them open.
+/// Resets the connections that `server` has accepted. It fails on a kernel without `CONFIG_INET_DIAG_DESTROY`.
 pub fn reset_connections(server: SocketAddr) -> io::Result<()> {
+    let mut outcome = Ok(());
     // A dual-stack listener has its IPv4 connections among those of IPv6.
     for (family, any) in [(AF_INET, SocketId::new_v4()), (AF_INET6, SocketId::new_v6())] {
         let socket = Socket::new(NETLINK_SOCK_DIAG)?;
@@ -21,11 +22,19 @@ pub fn reset_connections(server: SocketAddr) -> io::Result<()> {
         for connection in receive_all(&socket)? {
             if connection.source_address.to_canonical() == server.ip() {
                 // If the connection has ended meanwhile, the cookie in its id keeps the listener from being closed.
-                send(&socket, SOCK_DESTROY, 0, family, connection)?;
+                send(&socket, SOCK_DESTROY, NLM_F_ACK, family, connection)?;
+                match receive_all(&socket) {
+                    Err(error) if !has_ended(&error) => outcome = Err(error),
+                    _ => {}
+                }
             }
         }
     }
-    Ok(())
+    outcome
+}
+
+fn has_ended(error: &io::Error) -> bool {
+    matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::StaleNetworkFileHandle)
 }
 
 fn send(socket: &Socket, kind: u16, flags: u16, family: u8, socket_id: SocketId) -> io::Result<()> {
@@ -49,7 +58,7 @@ fn receive_all(socket: &Socket) -> io::Result<Vec<SocketId>> {
             rest = rest.get(message.header.length as usize..).unwrap_or_default();
             match message.payload {
                 NetlinkPayload::InnerMessage(SockDiagMessage::InetResponse(it)) => found.push(it.header.socket_id),
-                NetlinkPayload::Error(error) => return Err(error.to_io()),
+                NetlinkPayload::Error(error) if error.code.is_some() => return Err(error.to_io()),
                 _ => return Ok(found),
             }
         }

@@ -168,5 +168,5 @@ fn an_ipv6_virtual_ip_works_with_an_external_etcd() {
     eventually("cp-2 to take the address", secs(30), || second.run("ip -br address").contains(address));
     second.off();
     let ask = format!("curl -skfm 1 https://[{address}]:6443/readyz");
-    eventually("cp-1 to serve the address", secs(45), || store.try_run(&ask).ok());
+    eventually("cp-1 to serve the address", secs(30), || store.try_run(&ask).ok());
 }

@@ -68,17 +68,15 @@ impl Providers {
         self.resources().filter(|it| self.of(it).first() != Some(&identity())).cloned().collect()
     }
 
-    /// What a value in etcd begins with, for each secretbox key.
-    pub fn prefixes(&self) -> BTreeSet<String> {
-        let keys = self.0.values().flatten().flat_map(|provider| list(&provider["secretbox"]["keys"]));
-        keys.filter_map(|key| Some(format!("k8s:enc:secretbox:v1:{}:", key["name"].as_str()?))).collect()
-    }
-
     /// The file's text. With no entries there is none: an API server refuses such a file.
     pub fn to_yaml(&self) -> Option<String> {
+        (!self.0.is_empty()).then(|| yaml::to_string(&self.document()))
+    }
+
+    /// The EncryptionConfiguration.
+    pub fn document(&self) -> Value {
         let entries = Vec::from_iter(self.0.iter().map(|(name, all)| json!({"resources": [name], "providers": all})));
-        let config = json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": entries});
-        (!self.0.is_empty()).then(|| yaml::to_string(&config))
+        json!({"apiVersion": "apiserver.config.k8s.io/v1", "kind": "EncryptionConfiguration", "resources": entries})
     }
 
     fn of(&self, resource: &str) -> Vec<Value> {
@@ -100,6 +98,22 @@ pub fn reads_new_writes(own: &[u8], other: &[u8]) -> bool {
     has_providers(Some(own), Some(other), 1)
 }
 
+/// Whether the EncryptionConfiguration `dropped` reads a `value` in etcd and `kept` does not, by the names of their keys.
+pub fn would_lose(kept: &Value, dropped: &Value, resource: &str, value: &[u8]) -> bool {
+    // An encrypted value begins with `k8s:enc:<provider>:<version>:<name>:`.
+    let header = value.strip_prefix(b"k8s:enc:").map(|rest| Vec::from_iter(rest.splitn(4, |byte| *byte == b':')));
+    let is = |text: &Value, bytes: &[u8]| text.as_str().map(str::as_bytes) == Some(bytes);
+    let reads = |config: &Value, resource: &str| {
+        providers(config, resource).iter().any(|way| match header.as_deref() {
+            Some([kind, _, name, _]) => is(&way[0], kind) && is(&way[1], name),
+            _ => way == "identity",
+        })
+    };
+    // etcd's keys do not give every resource its name in the API, so a key that `kept` lacks altogether counts too.
+    let has_key = |config| resources(config).any(|resource| reads(config, resource));
+    reads(dropped, resource) && !reads(kept, resource) || header.is_some() && has_key(dropped) && !has_key(kept)
+}
+
 /// The kind of provider with which any EncryptionConfiguration writes `resource`, such as `identity`.
 pub fn writer(config: &Value, resource: &str) -> String {
     let first = providers(config, resource).into_iter().next().unwrap_or_default();
@@ -112,12 +126,15 @@ fn has_providers(own: Option<&[u8]>, saved: Option<&[u8]>, count: usize) -> bool
     let (Some(own), Some(saved)) = (parse(own), parse(saved)) else {
         return own == saved;
     };
-    let entries = [&own, &saved].into_iter().flat_map(|config| list(&config["resources"]));
-    let mut resources = entries.flat_map(|entry| list(&entry["resources"])).filter_map(Value::as_str);
-    resources.all(|resource| {
+    resources(&own).chain(resources(&saved)).all(|resource| {
         let available = providers(&own, resource);
         providers(&saved, resource).iter().take(count).all(|needed| available.contains(needed))
     })
+}
+
+/// The resources and wildcards that `config` names.
+fn resources(config: &Value) -> impl Iterator<Item = &str> {
+    list(&config["resources"]).iter().flat_map(|entry| list(&entry["resources"])).filter_map(Value::as_str)
 }
 
 /// Each way in which `config` reads a resource: one for each key. The first entry that matches counts.
@@ -147,16 +164,41 @@ mod tests {
         (!text.is_empty()).then_some(text.as_bytes())
     }
 
+    fn document(resource: &str, providers: &[&str]) -> Value {
+        let provider = |name: &&str| match name.split_once('=') {
+            Some((name, secret)) => json!({"aescbc": {"keys": [{"name": name, "secret": secret}]}}),
+            None => json!({"identity": {}}),
+        };
+        json!({"resources": [{"resources": [resource], "providers": Vec::from_iter(providers.iter().map(provider))}]})
+    }
+
+    #[test]
+    fn a_value_is_lost_if_only_the_dropped_configuration_reads_it() {
+        let (plain, by_a, by_b) = ("k8s\0", "k8s:enc:aescbc:v1:a:x:y", "k8s:enc:aescbc:v1:b:x");
+        let (one, two) = (document("secrets", &["a=1"]), document("secrets", &["b=2", "a=1"]));
+        let (wide, open) = (document("*.*", &["a=1", "identity"]), document("secrets", &["identity", "a=1"]));
+        let apps = document("deployments.apps", &["b=2"]);
+        let kms = json!({"resources": [{"resources": ["secrets"], "providers": [{"kms": {"name": "b"}}]}]});
+        for (what, kept, dropped, resource, value, is_lost) in [
+            ("a dropped key", &one, &two, "secrets", by_b, true),
+            ("a key of both", &one, &two, "secrets", by_a, false),
+            ("a key of neither", &one, &open, "secrets", by_b, false),
+            ("a resource that neither encrypts", &one, &two, "configmaps", plain, false),
+            ("a kept key on another resource", &one, &wide, "configmaps", by_a, true),
+            ("plain text", &one, &open, "secrets", plain, true),
+            ("plain text from before encryption", &one, &Value::Null, "secrets", plain, true),
+            ("no encryption any more", &Value::Null, &one, "secrets", by_a, true),
+            ("a resource that etcd names otherwise", &one, &apps, "deployments", by_b, true),
+            ("a KMS plugin", &two, &kms, "secrets", "k8s:enc:kms:v2:b:x", true),
+            ("a value cut short", &one, &two, "secrets", "k8s:enc:aescbc", false),
+        ] {
+            assert_eq!(would_lose(kept, dropped, resource, value.as_bytes()), is_lost, "{what}");
+        }
+    }
+
     #[test]
     fn an_encryption_configuration_must_read_what_the_saved_one_did() {
-        let config = |resource: &str, providers: &[&str]| {
-            let provider = |name: &&str| match name.split_once('=') {
-                Some((name, secret)) => json!({"aescbc": {"keys": [{"name": name, "secret": secret}]}}),
-                None => json!({"identity": {}}),
-            };
-            let providers: Vec<_> = providers.iter().map(provider).collect();
-            json!({"resources": [{"resources": [resource], "providers": providers}]}).to_string()
-        };
+        let config = |resource, providers: &[&str]| document(resource, providers).to_string();
         let (first, none) = (config("secrets", &["a=1"]), String::new());
         for (what, own, saved, fits) in [
             ("a comment", format!("# new\n{first}"), &first, true),

@@ -4,11 +4,12 @@ use std::path::{Path, PathBuf};
 
 use base64::prelude::*;
 use cluster::Deadline;
-use config::Timeouts;
+use config::{Timeouts, yaml};
 use host::files;
 use node::{
     Failure, Report, Result,
     engine::{self, LocalNode},
+    etcd::EtcdConnection,
     manifest::Manifest,
 };
 use render::{encryption, paths, pods::Component};
@@ -31,7 +32,7 @@ pub async fn run(settings: &Settings, wanted: &[File], documents: Option<String>
     };
     if let Ok(Some(path)) = key_in_use(&replaced, report).await {
         replaced.retain(|file| file.path != path);
-        failure = failure.line(format!("the new {path} stays, as the API server already writes with its first key"));
+        failure = failure.line(format!("the new {path} stays, as the API server may have written with its first key"));
     }
     if replaced.is_empty() {
         return Err(failure);
@@ -60,22 +61,32 @@ pub async fn run(settings: &Settings, wanted: &[File], documents: Option<String>
     })
 }
 
-/// The path of a replaced EncryptionConfiguration, if the API server now writes what the old one cannot read.
+/// The path of a replaced EncryptionConfiguration, if the old one may not read all that the API server writes or wrote.
 async fn key_in_use(replaced: &[Replaced], report: &dyn Report) -> Result<Option<String>> {
     let Some(path) = Manifest::read(Component::ApiServer)?.as_ref().and_then(encryption_config) else {
         return Ok(None);
     };
     let Some(Replaced { before, .. }) = replaced.iter().find(|file| file.path == path) else { return Ok(None) };
-    if encryption::reads_new_writes(before.as_deref().unwrap_or_default(), &files::read(&path)?) {
+    let (old, new) = (before.as_deref().unwrap_or_default(), files::read(&path)?);
+    if encryption::reads_new_writes(old, &new) {
         return Ok(None);
     }
-    let serves = async { Ok::<_, Failure>(node::pods::local_client(paths::ADMIN_CONF).await?.text("/version").await?) };
+    // No API server has run with a file that does not parse.
+    let Ok(new) = yaml::from_slice(&new) else { return Ok(None) };
+    let old = yaml::from_slice(old).unwrap_or_default();
+    let has_written = async { EtcdConnection::from_this_host()?.unreadable_key(&old, &new).await };
+    // If etcd does not answer, the file stays: the old one could leave Secrets unreadable.
+    let is_needed = serves_with(&path, report).await == Ok(true) || has_written.await != Ok(None);
+    Ok(is_needed.then_some(path))
+}
+
+/// Whether this host's API server answers, and has read the file at `path` as it is now.
+async fn serves_with(path: &str, report: &dyn Report) -> Result<bool> {
+    node::pods::local_client(paths::ADMIN_CONF).await?.text("/version").await?;
     let node = node::inputs::read()?;
     let observed =
         engine::observe(&LocalNode::new(&node, None, paths::ADMIN_CONF, Timeouts::default(), report)).await?;
-    let mut inputs = observed.services.values().flat_map(|found| &found.inputs);
-    let has_read = !inputs.any(|input| input.path == path && input.is_stale);
-    Ok((has_read && serves.await.is_ok()).then_some(path))
+    Ok(!observed.services.values().flat_map(|found| &found.inputs).any(|input| input.path == path && input.is_stale))
 }
 
 /// The host's path of the API server's EncryptionConfiguration.

@@ -2,7 +2,8 @@
 
 use cluster::etcd::Etcd;
 use config::ExternalEtcd;
-use render::pods::Component;
+use render::{encryption, pods::Component};
+use serde_json::Value;
 
 use super::{LocalEtcdMember, external_client};
 use crate::{Failure, Result, manifest::Manifest};
@@ -37,5 +38,23 @@ impl EtcdConnection {
             key_file: flag("etcd-keyfile"),
         };
         Ok(Self { etcd: external_client(&external)?, endpoints: external.endpoints, local_member: None })
+    }
+
+    /// A key whose value the EncryptionConfiguration `dropped` reads and `kept` does not. Asks the first member that answers.
+    pub async fn unreadable_key(&self, kept: &Value, dropped: &Value) -> Result<Option<String>> {
+        let (prefix, mut found) = (crate::pods::etcd_prefix()?, None);
+        let mut visit = |resource: String, key: &str, value: &[u8]| {
+            if found.is_none() && encryption::would_lose(kept, dropped, &resource, value) {
+                found = Some(key.to_owned());
+            }
+        };
+        let mut scanned = Err(Failure::new("etcd has no endpoint"));
+        for endpoint in &self.endpoints {
+            scanned = self.etcd.scan(endpoint, &prefix, &mut visit).await.map_err(Failure::from);
+            if scanned.is_ok() {
+                break;
+            }
+        }
+        scanned.map(|()| found)
     }
 }

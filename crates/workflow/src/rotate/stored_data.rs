@@ -6,7 +6,6 @@ use base64::prelude::*;
 use cluster::{Deadline, ObjectRef};
 use features::rotation::{Rotation, keys::KeySet};
 use node::{Failure, Result, etcd::EtcdConnection};
-use render::encryption::Providers;
 use serde_json::json;
 
 use crate::live::Live;
@@ -26,7 +25,8 @@ pub async fn encrypt_again(live: &Live, rotation: &Rotation, keys: &[KeySet; 2])
     }
     // This host's etcd member may be a moment behind.
     let deadline = Deadline::after(live.context.patience());
-    while let Some(key) = unreadable_key(kept, dropped).await? {
+    let (etcd, kept, dropped) = (EtcdConnection::from_this_host()?, kept.document(), dropped.document());
+    while let Some(key) = etcd.unreadable_key(&kept, &dropped).await? {
         if deadline.passed() {
             return Err(Failure::new(format!(
                 "etcd's {key} still needs the key that is to be dropped, so that key stays"
@@ -36,26 +36,6 @@ pub async fn encrypt_again(live: &Live, rotation: &Rotation, keys: &[KeySet; 2])
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
     }
     Box::pin(crate::defrag::run(&*live.context.report)).await
-}
-
-/// A key in etcd whose value `dropped` can read and `kept` cannot.
-async fn unreadable_key(kept: &Providers, dropped: &Providers) -> Result<Option<String>> {
-    let (connection, prefix) = (EtcdConnection::from_this_host()?, node::pods::etcd_prefix()?);
-    let (old_keys, encrypted, mut found) = (&dropped.prefixes() - &kept.prefixes(), kept.encrypted(), None);
-    let mut visit = |resource: String, key: &str, value: &[u8]| {
-        let is_plain = encrypted.contains(&resource) && !value.starts_with(b"k8s:enc:");
-        if is_plain || old_keys.iter().any(|old| value.starts_with(old.as_bytes())) {
-            found.get_or_insert_with(|| key.to_owned());
-        }
-    };
-    let mut scanned = Err(Failure::new("etcd has no endpoint"));
-    for endpoint in &connection.endpoints {
-        scanned = connection.etcd.scan(endpoint, &prefix, &mut visit).await.map_err(Failure::from);
-        if scanned.is_ok() {
-            break;
-        }
-    }
-    scanned.map(|()| found)
 }
 
 /// Takes the old token out of each service account token Secret, so that the controller manager writes a new one.

@@ -214,11 +214,23 @@ fn a_rollback_keeps_an_encryption_key_that_is_in_use() {
     desk.fleet("apply --yes").failure("the old files were put back, and the node runs with them");
 
     // The scheduler fails after the API server has taken the new key.
-    write(&[new, old], "scheduler: {extraArgs: [{name: nonsense, value: 'true'}]}");
+    let bad_scheduler = "scheduler: {extraArgs: [{name: nonsense, value: 'true'}]}";
+    write(&[new, old], bad_scheduler);
     desk.fleet("apply --yes").failure("the new /etc/kubernetes/pki/own.yaml stays");
     assert!(cp.read("/etc/kubernetes/pki/own.yaml").contains(new.1));
     cp.kubectl("create secret generic written-since");
     cp.run("grep -rqa k8s:enc:aescbc:v1:new: /var/lib/etcd");
+
+    // The API server writes with another key, and then cannot be asked.
+    write(&[("newer", "MDAwMDExMTEyMjIyMzMzMw=="), new, old], bad_scheduler);
+    let writer = cp.spawn(
+        "until grep -q nonsense /etc/kubernetes/manifests/kube-scheduler.yaml; do sleep 0.1; done
+        kubectl create secret generic written-meanwhile; mv /etc/kubernetes/admin.conf /root/",
+    );
+    desk.fleet("apply --yes").failure("the new /etc/kubernetes/pki/own.yaml stays");
+    writer.wait().success();
+    cp.run("mv /root/admin.conf /etc/kubernetes/; grep -rqa k8s:enc:aescbc:v1:newer: /var/lib/etcd");
+    assert!(cp.read("/etc/kubernetes/pki/own.yaml").contains("newer"));
 }
 
 #[test]

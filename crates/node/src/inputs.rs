@@ -3,7 +3,11 @@
 use std::{collections::BTreeMap, path::Path};
 
 use config::{ApiEndpoint, Duration, Taint};
-use render::{HostFacts, Node, patches::Patches, pods::Component};
+use render::{
+    HostFacts, Node,
+    patches::{Patches, Target},
+    pods::Component,
+};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
@@ -57,10 +61,12 @@ pub fn control_plane() -> Result<Node> {
     if node.local_api_endpoint.is_some() { Ok(node) } else { Err(Failure::new("this host is not a control plane")) }
 }
 
-/// Records the patches that [`read`] returns from now on.
-pub fn record_patches(patches: &Patches) -> Result {
-    let (patches, seen, ca_pins) = (patches.clone(), seen()?, ca_pins()?);
-    match state::load::<Journal>(JOURNAL_FILE)?.filter(|journal| journal.fits(&seen, &ca_pins)) {
+/// Records `new` as the patches that [`read`] returns from now on, for each target that `is_replaced` accepts.
+pub fn record_patches(new: &Patches, is_replaced: impl Fn(Target) -> bool) -> Result {
+    let (seen, ca_pins) = (seen()?, ca_pins()?);
+    let Records { journal, patches } = Records::load(&seen, &ca_pins)?;
+    let patches = patches.replaced_by(new, is_replaced);
+    match journal.filter(|journal| journal.fits(&seen, &ca_pins)) {
         Some(mut journal) => {
             journal.node.patches = patches;
             journal.rest.remove("formatVersion");

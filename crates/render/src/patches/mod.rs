@@ -45,13 +45,6 @@ pub enum Target {
     KubeProxyDaemonSet,
 }
 
-impl Target {
-    /// Whether this is an object of the cluster, and no file of a node.
-    pub fn is_add_on(self) -> bool {
-        matches!(self, Self::CoreDnsDeployment | Self::KubeProxyDaemonSet)
-    }
-}
-
 /// How a patch is applied.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -77,7 +70,7 @@ impl Patches {
     /// Reads a directory's files, given in any order by their paths inside it. kubeadm takes those of subdirectories too.
     pub fn parse(files: impl IntoIterator<Item = (String, Vec<u8>)>) -> Result<(Self, Vec<Ignored>)> {
         let mut files = Vec::from_iter(files);
-        files.sort_by(|(a, _), (b, _)| a.split('/').cmp(b.split('/')));
+        files.sort_by(|(a, _), (b, _)| file_order(a, b));
         let (mut patches, mut ignored) = (Vec::new(), Vec::new());
         for (file, bytes) in files {
             let refuse = |reason: String| Error::Patch { file: file.clone(), reason };
@@ -120,7 +113,7 @@ impl Patches {
     pub fn replaced_by(&self, new: &Self, is_replaced: impl Fn(Target) -> bool) -> Self {
         let kept = self.0.iter().filter(|patch| !is_replaced(patch.target));
         let mut patches = Vec::from_iter(kept.chain(new.0.iter().filter(|patch| is_replaced(patch.target))).cloned());
-        patches.sort_by(|a, b| a.file.split('/').cmp(b.file.split('/')));
+        patches.sort_by(|a, b| file_order(&a.file, &b.file));
         Self(patches)
     }
 
@@ -204,6 +197,11 @@ impl Kind {
             _ => Err("this type of patch is a mapping; a list of operations needs +json in the file's name".into()),
         }
     }
+}
+
+/// The order in which kubeadm walks a directory.
+fn file_order(a: &str, b: &str) -> std::cmp::Ordering {
+    a.split('/').cmp(b.split('/'))
 }
 
 fn target_of(name: &str) -> std::result::Result<Target, String> {

@@ -130,7 +130,7 @@ fn replacing_some_targets_keeps_the_others_and_the_order_of_files() {
     let (old, new) = ("metadata: {labels: {a: old}}", "metadata: {labels: {a: new}}");
     let before = patches(&[("corednsdeployment.yaml", old), ("etcd.yaml", old), ("kube-scheduler.yaml", old)]);
     let after = patches(&[("corednsdeployment1.yaml", new), ("etcd.yaml", &format!("{new}\n---\n{old}"))]);
-    let halfway = before.replaced_by(&after, |target| !target.is_add_on());
+    let halfway = before.replaced_by(&after, |target| matches!(target, Target::Pod(_)));
     assert_eq!(halfway, patches(&[("corednsdeployment.yaml", old), ("etcd.yaml", &format!("{new}\n---\n{old}"))]));
-    assert_eq!(halfway.replaced_by(&after, Target::is_add_on), after);
+    assert_eq!(halfway.replaced_by(&after, |target| target == Target::CoreDnsDeployment), after);
 }

@@ -150,7 +150,7 @@ impl Live {
     /// Records new patches for the runs to come. `is_applied` accepts the targets on which they have been seen to work.
     pub fn record_patches(&self, is_applied: impl Fn(Target) -> bool) -> Result {
         if self.patches_given && !self.context.is_dry_run() {
-            inputs::record_patches(&inputs::read()?.patches.replaced_by(&self.context.node.patches, is_applied))
+            inputs::record_patches(&self.context.node.patches, is_applied)
         } else {
             Ok(())
         }

@@ -122,7 +122,7 @@ async fn restart_kubelet(live: &Live, files: Vec<NewFile>) -> Result {
 
 async fn await_volumes(live: &Live, rotation: &Rotation) -> Result {
     live.context.say("[rotate] Waiting for the kubelet to refresh its pods' tokens and CA");
-    let runtime = Runtime::connect(&live.context.node.cri_socket).await?;
+    let runtime = Runtime::connect_lazily(&live.context.node.cri_socket)?;
     let deadline = Deadline::after(live.context.timeouts.upgrade_manifests.as_std());
     loop {
         let stale = stale_pods(&runtime, rotation).await?;
@@ -145,7 +145,7 @@ async fn follow_ca(live: &Live) -> Result {
         journal.store()?;
     }
     if live.context.node.patches != Default::default() {
-        node::inputs::record_patches(&live.context.node.patches)?;
+        node::inputs::record_patches(&live.context.node.patches, |_| true)?;
     }
     match live.is_control_plane() {
         true => features::agent::identify_cluster(&live.api, &live.stored.cluster).await,

@@ -58,8 +58,6 @@ pub struct Upgrade {
     /// The plan that has passed the checks.
     checked: Option<NodePlan>,
     rollouts: Rollouts,
-    /// The add-ons whose phases have run.
-    add_ons: Vec<Target>,
 }
 
 /// The phases of a command, in kubeadm's order.
@@ -100,6 +98,16 @@ pub fn phases(command: Command) -> Vec<Phase<Upgrade>> {
     tree
 }
 
+/// The phase that applies a target's patches.
+fn phase_of(target: Target) -> &'static str {
+    match target {
+        Target::Pod(_) => "control-plane",
+        Target::KubeletConfiguration => "kubelet-config",
+        Target::CoreDnsDeployment => "addon/coredns",
+        Target::KubeProxyDaemonSet => "addon/kube-proxy",
+    }
+}
+
 /// Runs `upgrade apply` or `upgrade node`. Killed at any point, either finishes when run again.
 pub async fn run(run: Run, command: Command, options: Options) -> Result {
     let config = configuration(&run)?;
@@ -127,20 +135,14 @@ pub async fn run(run: Run, command: Command, options: Options) -> Result {
     if live.is_control_plane() {
         render::objects::coredns(&cluster, &live.context.node)?;
     }
-    let mut upgrade = Upgrade {
-        live,
-        command,
-        settings,
-        yes: options.yes,
-        cluster,
-        checked: None,
-        rollouts: Rollouts::default(),
-        add_ons: Vec::new(),
-    };
+    let mut upgrade =
+        Upgrade { live, command, settings, yes: options.yes, cluster, checked: None, rollouts: Rollouts::default() };
     schedule.run(&mut upgrade).await?;
     std::mem::take(&mut upgrade.rollouts).check(&upgrade.live).await?;
-    // An add-on loses what a dropped patch gave it only while that patch is still on record.
-    upgrade.live.record_patches(|target| upgrade.add_ons.contains(&target))?;
+    // A skipped phase keeps its recorded patches, which tell a later run what to remove. A phase that has left its
+    // add-on to another node records the new patches, or this node would apply the old ones in a later upgrade.
+    let scheduled = schedule.paths();
+    upgrade.live.record_patches(|target| scheduled.iter().any(|path| path == phase_of(target)))?;
 
     let context = &upgrade.live.context;
     if context.is_dry_run() {
@@ -247,4 +249,20 @@ fn has_newer_etcd(live: &Live, cluster: &ClusterConfiguration) -> Result<bool> {
             .warn(&format!("[upgrade/etcd] etcd is left as it is, since {present} is newer than {wanted}"));
     }
     Ok(newer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::phase::Selection;
+
+    #[test]
+    fn both_commands_have_the_phase_of_each_patch_target() {
+        for tree in [Command::Apply, Command::Node].map(phases) {
+            let paths = Schedule::new(&tree, &Selection::AllBut(Vec::new())).unwrap().paths();
+            for target in Target::ALL {
+                assert!(paths.iter().any(|path| path == phase_of(target)), "{target:?}");
+            }
+        }
+    }
 }

@@ -72,7 +72,7 @@ pub async fn control_plane(upgrade: &mut Upgrade) -> Result {
         live.context.say("[upgrade/staticpods] The current and new manifests are equal, skipping upgrade");
     }
     plan.carry_out(live).await?;
-    live.record_patches(|target| !target.is_add_on())?;
+    live.record_patches(|target| matches!(target, Target::Pod(_)))?;
     plan.announce_etcd_outlook(live);
     if !live.context.is_dry_run() {
         live.context.say("[upgrade/control-plane] The control plane instance for this node was successfully upgraded!");
@@ -129,7 +129,7 @@ pub async fn kubelet(upgrade: &mut Upgrade) -> Result {
         files::write(format!("{directory}/config.yaml"), old, files::PRIVATE)?;
     }
     kubelet::write(live, &upgrade.cluster, &plan).await?;
-    live.record_patches(|target| !target.is_add_on())?;
+    live.record_patches(|target| target == Target::KubeletConfiguration)?;
     live.context.say("[upgrade/kubelet-config] The kubelet configuration for this node was successfully upgraded!");
     Ok(())
 }
@@ -143,7 +143,6 @@ pub async fn coredns(upgrade: &mut Upgrade) -> Result {
     if !upgrade.defers("CoreDNS").await? {
         upgrade.rollouts.update_coredns(&upgrade.live, &upgrade.cluster).await?;
     }
-    upgrade.add_ons.push(Target::CoreDnsDeployment);
     Ok(())
 }
 
@@ -151,7 +150,6 @@ pub async fn kube_proxy(upgrade: &mut Upgrade) -> Result {
     if !upgrade.defers("kube-proxy").await? {
         upgrade.rollouts.update_kube_proxy(&upgrade.live, &upgrade.cluster).await?;
     }
-    upgrade.add_ons.push(Target::KubeProxyDaemonSet);
     Ok(())
 }
 

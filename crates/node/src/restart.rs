@@ -34,7 +34,7 @@ pub struct Restarter<'a> {
 impl Restarter<'_> {
     /// Stops a component, and returns once the container that the kubelet starts in its place is ready.
     pub async fn restart(&self, component: Component) -> Result {
-        let runtime = Runtime::connect(&self.node.cri_socket).await?;
+        let runtime = self.runtime()?;
         if let Some(old) = running(&runtime, self.node, component).await? {
             self.spare_virtual_ip(component).await;
             runtime.stop_container(&old.id, GRACE).await?;
@@ -46,6 +46,11 @@ impl Restarter<'_> {
         self.until_ready(component).await
     }
 
+    /// This node's container runtime. If that is restarting, its calls wait for it.
+    pub fn runtime(&self) -> Result<Runtime> {
+        Ok(Runtime::connect_lazily(&self.node.cri_socket)?)
+    }
+
     async fn spare_virtual_ip(&self, component: Component) {
         if matches!(component, Component::Etcd | Component::ApiServer) {
             crate::virtual_ip::hand_over().await;
@@ -54,7 +59,7 @@ impl Restarter<'_> {
 
     async fn until_ready(&self, component: Component) -> Result {
         present(component)?;
-        let mut watch = Watch::begin(self.node, &[component], &|_, _| None).await?;
+        let mut watch = Watch::begin(self.node, &[component], &|_, _| None)?;
         watch.until_ready(&[component], self.api, self.timeout, self.report).await
     }
 }

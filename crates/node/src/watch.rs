@@ -46,7 +46,7 @@ struct Watched {
 
 impl<'a> Watch<'a> {
     /// Watches those of `components` that have a manifest.
-    pub async fn begin(node: &Node, components: &[Component], blame: Blame<'a>) -> Result<Self> {
+    pub fn begin(node: &Node, components: &[Component], blame: Blame<'a>) -> Result<Self> {
         let mut pods = Vec::new();
         for manifest in components.iter().filter_map(|component| Manifest::read(*component).transpose()) {
             let manifest = manifest?;
@@ -54,7 +54,7 @@ impl<'a> Watch<'a> {
             let settled = manifest.written.checked_add(node.start_timeout.as_std()).ok();
             pods.push(Watched { manifest, pod_name, settled, exits: Exits::default(), newest: None });
         }
-        let runtime = Runtime::connect(&node.cri_socket).await?;
+        let runtime = Runtime::connect_lazily(&node.cri_socket)?;
         let (since, now, monitor) = (Timestamp::now(), Instant::now(), kubelet::KubeletMonitor::default());
         Ok(Self { runtime, pods, since, blame, monitor, last_log_read: now, last_reminder: now })
     }
@@ -232,7 +232,8 @@ impl Watched {
             .filter(|line| {
                 let failed_sync = line.contains("Error syncing pod") && !line.contains("CrashLoopBackOff");
                 let unreadable = line.contains("Could not process manifest file");
-                (failed_sync && line.contains(&pod) && !logs::is_transient(line))
+                let may_pass = logs::is_transient(line) || host::cri::blames_absent_runtime(line);
+                (failed_sync && line.contains(&pod) && !may_pass)
                     || (unreadable && line.contains(&component.manifest_path()))
             })
             .collect();

@@ -125,7 +125,7 @@ async fn catch_up(
     StaleComponent { component, expired, seen }: StaleComponent,
 ) -> Result<bool> {
     // Someone else may have restarted it during the wait for the locks.
-    let runtime = Runtime::connect(&restarter.node.cri_socket).await?;
+    let runtime = restarter.runtime()?;
     if running(&runtime, restarter.node, component).await?.is_none_or(|container| container.created_at != seen) {
         return Ok(false);
     }

@@ -7,6 +7,8 @@ use crate::Result;
 
 /// How long containerd gets to finish or undo the creation of a sandbox.
 const SETTLING: Duration = Duration::from_secs(20);
+/// containerd's answer to every call until it has loaded its containers.
+pub(super) const STARTING: &str = "server is not initialized yet";
 /// Picks the containers that were made through CRI, from among any that other tools keep in its namespace.
 const MADE_BY_CRI: &str = r#"labels."io.cri-containerd.kind""#;
 

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use k8s_cri::v1;
 
-use super::{Container, ContainerState, Runtime, image_spec, within};
+use super::{Container, ContainerState, Runtime, calls::within, image_spec};
 use crate::{Error, Result};
 
 /// A sandbox's start includes pulling the pause image.

@@ -1,5 +1,6 @@
 //! The container runtime, through its CRI socket. Every call has a timeout.
 
+mod calls;
 mod containerd;
 mod job;
 mod log;
@@ -15,12 +16,14 @@ use k8s_cri::v1::image_service_client::ImageServiceClient;
 use k8s_cri::v1::runtime_service_client::RuntimeServiceClient;
 use tokio::net::UnixStream;
 use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Response, Status};
+use tonic::{Code, Status};
 
+pub use calls::blames_absent_runtime;
 pub use job::Job;
 pub use pods::{Container, ContainerState, PodSandbox};
 
 use crate::{Error, Result};
+use calls::{found, retry, root_cause, within};
 
 /// The endpoint that is assumed when no runtime is found.
 pub const DEFAULT_ENDPOINT: &str = "unix:///var/run/containerd/containerd.sock";
@@ -41,7 +44,7 @@ pub fn detect_endpoint() -> Result<String> {
     detect_among(&KNOWN_ENDPOINTS)
 }
 
-/// A connection to a container runtime. Clones share it, and it comes back after the runtime restarts.
+/// A connection to a container runtime. Clones share it. Calls about pods wait for a runtime that restarts.
 #[derive(Debug, Clone)]
 pub struct Runtime {
     endpoint: String,
@@ -73,18 +76,22 @@ pub struct RuntimeStatus {
 }
 
 impl Runtime {
-    /// Connects to `unix:///path`, or to a bare path.
+    /// Connects to `unix:///path`, or to a bare path. Fails at once if no runtime listens there.
     pub async fn connect(endpoint: &str) -> Result<Self> {
-        let failed = |detail: String| Error::Cri { endpoint: endpoint.into(), action: "answer".into(), detail };
-        let path = socket_path(endpoint).ok_or_else(|| failed("only unix:// endpoints are supported".into()))?;
+        UnixStream::connect(required_path(endpoint)?).await.map_err(|error| no_answer(endpoint, error))?;
+        Self::connect_lazily(endpoint)
+    }
+
+    /// Connects with the first call. Use this in the middle of a change, when the runtime may be restarting.
+    pub fn connect_lazily(endpoint: &str) -> Result<Self> {
+        let path = required_path(endpoint)?;
         let connector = tower::service_fn(move |_| {
             let path = path.clone();
             async move { UnixStream::connect(path).await.map(TokioIo::new) }
         });
         // The address only fills HTTP/2's authority header: the connector decides what is dialled.
         let target = Endpoint::from_static("http://localhost").connect_timeout(STATUS_TIMEOUT);
-        let channel = target.connect_with_connector(connector).await.map_err(|error| failed(root_cause(&error)))?;
-        Ok(Self { endpoint: endpoint.into(), channel })
+        Ok(Self { endpoint: endpoint.into(), channel: target.connect_with_connector_lazy(connector) })
     }
 
     /// The runtime's name and version.
@@ -133,44 +140,21 @@ impl Runtime {
 
     fn failed(&self, action: impl Into<String>) -> impl FnOnce(Status) -> Error {
         move |status| {
-            let detail = match (status.code(), std::error::Error::source(&status)) {
-                (Code::Unimplemented, _) => format!("it does not serve CRI v1 ({})", status.message()),
-                (_, Some(cause)) => root_cause(cause),
-                (_, None) => status.message().to_owned(),
+            let detail = match status.code() {
+                Code::Unimplemented => format!("it does not serve CRI v1 ({})", status.message()),
+                _ => root_cause(&status),
             };
             Error::Cri { endpoint: self.endpoint.clone(), action: action.into(), detail }
         }
     }
 }
 
-async fn within<T>(timeout: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Status> {
-    let late = |_| Status::deadline_exceeded(format!("no answer within {} s", timeout.as_secs()));
-    tokio::time::timeout(timeout, call).await.map_err(late)?.map(Response::into_inner)
+fn no_answer(endpoint: &str, cause: impl ToString) -> Error {
+    Error::Cri { endpoint: endpoint.into(), action: "answer".into(), detail: cause.to_string() }
 }
 
-/// Makes up to five attempts, as kubeadm does, but not where another would only end the same way.
-async fn retry<T, F: Future<Output = Result<T, Status>>>(call: impl Fn() -> F) -> Result<T, Status> {
-    const FINAL: [Code; 4] = [Code::NotFound, Code::InvalidArgument, Code::Unimplemented, Code::DeadlineExceeded];
-    for pause in [100, 200, 400, 800] {
-        match call().await {
-            Err(status) if !FINAL.contains(&status.code()) => tracing::debug!(error = status.message(), "retrying"),
-            outcome => return outcome,
-        }
-        tokio::time::sleep(Duration::from_millis(pause)).await;
-    }
-    call().await
-}
-
-/// The kubelet removes pods and containers at any time, so "not found" is an answer.
-fn found<T>(result: Result<T, Status>) -> Result<Option<T>, Status> {
-    match result {
-        Err(status) if status.code() == Code::NotFound => Ok(None),
-        other => other.map(Some),
-    }
-}
-
-fn root_cause(error: &(dyn std::error::Error + 'static)) -> String {
-    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+fn required_path(endpoint: &str) -> Result<PathBuf> {
+    socket_path(endpoint).ok_or_else(|| no_answer(endpoint, "only unix:// endpoints are supported"))
 }
 
 fn socket_path(endpoint: &str) -> Option<PathBuf> {
@@ -216,7 +200,6 @@ fn read_status(reply: &v1::StatusResponse) -> RuntimeStatus {
 
 #[cfg(test)]
 mod tests {
-    use std::cell::Cell;
     use std::os::unix::net::UnixListener;
 
     use super::*;
@@ -251,25 +234,11 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_busy_runtime_gets_as_long_as_the_kubelet_gives_it() {
-        let slow = async {
-            tokio::time::sleep(Duration::from_secs(100)).await;
-            Ok(Response::new(()))
-        };
-        within(QUERY_TIMEOUT, slow).await.unwrap();
-    }
-
-    #[tokio::test(start_paused = true)]
-    async fn only_passing_failures_are_retried() {
-        for (code, expected) in [(Code::Unknown, 5), (Code::NotFound, 1)] {
-            let calls = Cell::new(0);
-            let failing = || async {
-                calls.set(calls.get() + 1);
-                Err::<(), _>(Status::new(code, "no"))
-            };
-            assert_eq!(retry(failing).await.unwrap_err().code(), code);
-            assert_eq!(calls.get(), expected);
-        }
+    async fn a_runtime_that_stays_away_is_named_with_the_cause() {
+        let dir = tempfile::tempdir().unwrap();
+        let endpoint = format!("unix://{}/gone.sock", dir.path().display());
+        let error = Runtime::connect_lazily(&endpoint).unwrap().containers().await.unwrap_err().to_string();
+        assert!(error.contains(&endpoint) && error.contains("no answer within 60 s: No such file"), "{error}");
     }
 
     #[test]

@@ -8,7 +8,8 @@ use k8s_cri::v1;
 use tokio::time::Instant;
 use tonic::Status;
 
-use super::{QUERY_TIMEOUT, Runtime, containerd, found, log, retry, within};
+use super::calls::{ask, found, retry};
+use super::{QUERY_TIMEOUT, Runtime, containerd, log};
 use crate::{Error, Result};
 
 /// Stopping a pod runs its network plugin, which may wait for an API server that is gone.
@@ -116,7 +117,8 @@ impl Runtime {
     pub async fn stop_container(&self, id: &str, grace: Duration) -> Result<()> {
         let timeout = i64::try_from(grace.as_secs()).unwrap_or(i64::MAX);
         let request = v1::StopContainerRequest { container_id: id.into(), timeout };
-        let reply = within(grace.saturating_add(QUERY_TIMEOUT), self.runtime().stop_container(request)).await;
+        let stop = async || self.runtime().stop_container(request.clone()).await;
+        let reply = ask(grace.saturating_add(QUERY_TIMEOUT), stop).await;
         found(reply).map(drop).map_err(self.failed(format!("stop container {id}")))
     }
 
@@ -125,12 +127,10 @@ impl Runtime {
     pub async fn empty_pod_sandbox(&self, pod: &PodSandbox) -> Result<()> {
         let empty = || async {
             self.stop_pod_sandbox(pod).await?;
-            let filter = Some(v1::ContainerFilter { pod_sandbox_id: pod.id.clone(), ..Default::default() });
-            let listed =
-                within(QUERY_TIMEOUT, self.runtime().list_containers(v1::ListContainersRequest { filter })).await?;
-            for container in listed.containers {
+            let filter = v1::ContainerFilter { pod_sandbox_id: pod.id.clone(), ..Default::default() };
+            for container in self.list_containers(filter).await? {
                 let remove = v1::RemoveContainerRequest { container_id: container.id };
-                let removed = within(REMOVE_TIMEOUT, self.runtime().remove_container(remove)).await;
+                let removed = ask(REMOVE_TIMEOUT, async || self.runtime().remove_container(remove.clone()).await).await;
                 found(removed).inspect_err(|status| self.delete_leaked_task(status.message()))?;
             }
             Ok(())
@@ -148,7 +148,7 @@ impl Runtime {
         let remove = || async {
             self.stop_pod_sandbox(pod).await?;
             let remove = v1::RemovePodSandboxRequest { pod_sandbox_id: pod.id.clone() };
-            let removed = within(REMOVE_TIMEOUT, self.runtime().remove_pod_sandbox(remove)).await;
+            let removed = ask(REMOVE_TIMEOUT, async || self.runtime().remove_pod_sandbox(remove.clone()).await).await;
             removed.inspect_err(|status| self.delete_leaked_task(status.message()))
         };
         found(retry_while_busy(remove).await)
@@ -187,25 +187,30 @@ impl Runtime {
 
     async fn stop_pod_sandbox(&self, pod: &PodSandbox) -> Result<(), Status> {
         let stop = v1::StopPodSandboxRequest { pod_sandbox_id: pod.id.clone() };
-        within(REMOVE_TIMEOUT, self.runtime().stop_pod_sandbox(stop)).await.map(drop)
+        ask(REMOVE_TIMEOUT, async || self.runtime().stop_pod_sandbox(stop.clone()).await).await.map(drop)
+    }
+
+    async fn list_containers(&self, filter: v1::ContainerFilter) -> Result<Vec<v1::Container>, Status> {
+        let request = v1::ListContainersRequest { filter: Some(filter) };
+        Ok(ask(QUERY_TIMEOUT, async || self.runtime().list_containers(request.clone()).await).await?.containers)
     }
 
     async fn describe(&self, container_id: String) -> Result<Option<v1::ContainerStatus>> {
         let request = v1::ContainerStatusRequest { container_id, verbose: false };
-        let reply = found(within(QUERY_TIMEOUT, self.runtime().container_status(request)).await);
+        let reply = found(ask(QUERY_TIMEOUT, async || self.runtime().container_status(request.clone()).await).await);
         Ok(reply.map_err(self.failed("describe a container"))?.and_then(|reply| reply.status))
     }
 
     async fn sandboxes_labelled(&self, label_selector: HashMap<String, String>) -> Result<Vec<PodSandbox>> {
         let filter = Some(v1::PodSandboxFilter { label_selector, ..Default::default() });
-        let reply = within(QUERY_TIMEOUT, self.runtime().list_pod_sandbox(v1::ListPodSandboxRequest { filter })).await;
+        let request = v1::ListPodSandboxRequest { filter };
+        let reply = ask(QUERY_TIMEOUT, async || self.runtime().list_pod_sandbox(request.clone()).await).await;
         Ok(reply.map_err(self.failed("list pods"))?.items.into_iter().map(pod_sandbox).collect())
     }
 
     async fn containers_labelled(&self, labels: HashMap<String, String>) -> Result<Vec<Container>> {
-        let filter = Some(v1::ContainerFilter { label_selector: labels.clone(), ..Default::default() });
-        let reply = within(QUERY_TIMEOUT, self.runtime().list_containers(v1::ListContainersRequest { filter })).await;
-        let listed = reply.map_err(self.failed("list containers"))?.containers;
+        let filter = v1::ContainerFilter { label_selector: labels.clone(), ..Default::default() };
+        let listed = self.list_containers(filter).await.map_err(self.failed("list containers"))?;
         // Listed second, so that a container lacks its sandbox only if both are being removed.
         let pods = self.sandboxes_labelled(labels).await?;
         let mut containers = Vec::new();

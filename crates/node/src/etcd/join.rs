@@ -186,7 +186,7 @@ impl MemberAdd<'_> {
             Some(watch) => watch.look().await?,
             None => {
                 self.write_manifest_for(members.iter().map(|health| health.member.clone()))?;
-                *watch = Some(Watch::begin(self.node, &[Component::Etcd], self.blame).await?);
+                *watch = Some(Watch::begin(self.node, &[Component::Etcd], self.blame)?);
                 self.report.say("[etcd] Waiting for the new etcd member to join the cluster");
             }
         }
@@ -209,7 +209,7 @@ impl MemberAdd<'_> {
 
     /// Data here belongs to a member that was removed, and etcd would start as that member again.
     async fn set_old_data_aside(&self) -> Result {
-        pods::retire(&Runtime::connect(&self.node.cri_socket).await?, Component::Etcd).await?;
+        pods::retire(&Runtime::connect_lazily(&self.node.cri_socket)?, Component::Etcd).await?;
         let time = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
         let move_aside = |directory: &str| -> Result {
             let aside = format!("{directory}.before-{time}");

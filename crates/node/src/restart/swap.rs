@@ -64,7 +64,7 @@ impl Restarter<'_> {
     /// A manifest that comes back has the same pod UID. If the kubelet finds an exited container of that UID, it backs
     /// off as after a crash, for up to five minutes.
     async fn empty_ended_pods(&self, component: Component) -> Result {
-        let runtime = Runtime::connect(&self.node.cri_socket).await?;
+        let runtime = self.runtime()?;
         for pod in self.pods(&runtime, component).await?.iter().filter(|pod| !pod.ready) {
             runtime.empty_pod_sandbox(pod).await?;
         }
@@ -91,9 +91,9 @@ impl Restarter<'_> {
     /// Waits for a component after an interrupted change. Restarts the component if it is in back-off, or if the
     /// kubelet does not end its old pod.
     pub(crate) async fn revive(&self, component: Component) -> Result {
-        let mut watch = Watch::begin(self.node, &[component], &|_, _| None).await?;
+        let mut watch = Watch::begin(self.node, &[component], &|_, _| None)?;
         watch.look().await?;
-        let runtime = Runtime::connect(&self.node.cri_socket).await?;
+        let runtime = self.runtime()?;
         let is_stuck = running(&runtime, self.node, component).await?.is_none()
             && !self.ready_pods(&runtime, component).await?.is_empty();
         if !watch.any_backing_off() && !is_stuck {
@@ -105,14 +105,13 @@ impl Restarter<'_> {
     }
 
     async fn until_replaced(&self, component: Component, blame: Blame<'_>) -> Result {
-        let mut watch = Watch::begin(self.node, &[component], blame).await?.only_new_pods();
+        let mut watch = Watch::begin(self.node, &[component], blame)?.only_new_pods();
         watch.until_ready(&[component], self.api, self.timeout, self.report).await
     }
 
     /// Returns if the stand-in starts, as it may on a slow host. Left to the kubelet, ending it would take 30 seconds.
     async fn until_stand_in_starts(&self, component: Component) -> Result {
-        let (runtime, name) =
-            (Runtime::connect(&self.node.cri_socket).await?, component.pod_name(&self.node.registered_name()));
+        let (runtime, name) = (self.runtime()?, component.pod_name(&self.node.registered_name()));
         let own = present(component)?.pod["metadata"]["annotations"][STAND_IN].as_str().map(str::to_owned);
         loop {
             let containers = runtime.pod_containers(KUBE_SYSTEM, &name).await?;
@@ -137,7 +136,7 @@ impl Restarter<'_> {
         if ended != Ended::Never {
             return write();
         }
-        let runtime = Runtime::connect(&self.node.cri_socket).await?;
+        let runtime = self.runtime()?;
         let old = self.ready_pods(&runtime, component).await?;
         write()?;
         if kubelet::is_managed()? {
@@ -161,7 +160,7 @@ impl Restarter<'_> {
     }
 
     async fn vacate(&self, component: Component) -> Result<Ended> {
-        let (runtime, mut manifest) = (Runtime::connect(&self.node.cri_socket).await?, present(component)?);
+        let (runtime, mut manifest) = (self.runtime()?, present(component)?);
         let name = component.pod_name(&self.node.registered_name());
         let live = async || -> Result<Vec<String>> {
             Ok(self.ready_pods(&runtime, component).await?.into_iter().map(|pod| pod.uid).collect())

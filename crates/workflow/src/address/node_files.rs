@@ -93,7 +93,7 @@ pub fn drop_old_sans(moves: &Moves) -> Result {
 
 /// A kubelet that has reached no API server ends no pod, so it cannot be left to do this.
 pub async fn stop_control_plane(node: &Node) -> Result {
-    let runtime = Runtime::connect(&node.cri_socket).await?;
+    let runtime = Runtime::connect_lazily(&node.cri_socket)?;
     let names = Component::ALL.map(|component| component.pod_name(&node.registered_name()));
     for pod in
         runtime.pod_sandboxes().await?.iter().filter(|pod| pod.namespace == KUBE_SYSTEM && names.contains(&pod.name))

@@ -76,7 +76,7 @@ pub async fn recover(kubeconfig: &str, report: &dyn Report) -> Result {
         ComponentContainers::take(&runtime, component).await?.stop_checkpoints(&runtime).await?;
     }
     let local = node::pods::local_client(kubeconfig).await?;
-    let mut watch = Watch::begin(&node, &Component::KUBERNETES, &|_, _| None).await?;
+    let mut watch = Watch::begin(&node, &Component::KUBERNETES, &|_, _| None)?;
     let later = |failure: Failure| {
         failure.line("the static pods are in place; when the API is back, 'kubewright selfhosting revert' tidies up")
     };

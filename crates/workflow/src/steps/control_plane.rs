@@ -119,7 +119,7 @@ pub async fn wait_for(context: &RunContext, components: &[Component]) -> Result 
     let blame = |component, line: &str| context.blame(component, line);
     let static_pods: Vec<_> = Component::ALL.into_iter().filter(|component| !Record::exists(*component)).collect();
     // kubeadm accepts whichever pod answers, so an older one may delay this wait but must not use up its timeout.
-    let mut watch = Watch::begin(&context.node, &static_pods, &blame).await?.old_pods_after(timeout.as_std() / 4);
+    let mut watch = Watch::begin(&context.node, &static_pods, &blame)?.old_pods_after(timeout.as_std() / 4);
     watch.look().await?;
     // Restart the kubelet to clear CrashLoopBackOff, as when the API server started long before etcd was joined.
     if watch.any_backing_off() && node::kubelet::is_managed()? {

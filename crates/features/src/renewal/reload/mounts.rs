@@ -65,9 +65,9 @@ impl StaleMount {
 
     /// Stops the container, and returns once the kubelet runs another in its place.
     pub(super) async fn restart(&self, restarter: &Restarter<'_>, lease: &DisruptionLease<'_>) -> Result {
-        let Restarter { node, timeout, report, .. } = *restarter;
+        let Restarter { timeout, report, .. } = *restarter;
         lease.confirm().await?;
-        let (old, runtime) = (&self.container, Runtime::connect(&node.cri_socket).await?);
+        let (old, runtime) = (&self.container, restarter.runtime()?);
         report.say(&format!("[certs] Restarting {}, which mounts {}", self.pod(), self.file));
         runtime.stop_container(&old.id, GRACE).await?;
         let is_new = |new: &Container| new.name == old.name && new.id != old.id && new.state == ContainerState::Running;

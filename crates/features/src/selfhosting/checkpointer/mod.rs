@@ -58,22 +58,23 @@ async fn step(
     agent: &Agent,
     checkpointer: &mut Checkpointer,
     rest: &mut Option<Rest>,
-    runtime: &mut Option<Runtime>,
+    connection: &mut Option<Runtime>,
     others_busy: bool,
 ) -> Result<Pace> {
     if !Record::exists(checkpointer.component) {
         checkpointer.forget(agent);
         return Ok(Pace::Calm);
     }
-    let runtime = match runtime {
+    // Connect again after a failed step. If the runtime is down, that fails at once, and a call would hold up the lock.
+    let runtime = match connection.take() {
         Some(runtime) => runtime,
-        None => runtime.insert(Runtime::connect(&agent.settings().cri_socket).await?),
+        None => Runtime::connect(&agent.settings().cri_socket).await?,
     };
     let _lock = selfhosting::lock().await?;
     let Some(record) = Record::load(checkpointer.component)? else { return Ok(Pace::Calm) };
     let possible = Rest::of(&record);
-    let pace = checkpointer.step(agent, runtime, record, others_busy).await?;
-    *rest = possible.filter(|_| pace == Pace::Calm);
+    let pace = checkpointer.step(agent, &runtime, record, others_busy).await?;
+    (*rest, *connection) = (possible.filter(|_| pace == Pace::Calm), Some(runtime));
     Ok(pace)
 }
 

@@ -31,7 +31,8 @@ pub async fn run(settings: &Settings, wanted: &[File], documents: Option<String>
         return Ok(());
     };
     if let Ok(Some(path)) = key_in_use(&replaced, report).await {
-        replaced.retain(|file| file.path != path);
+        // The API server may have kept its new manifest, which can name files that did not exist before.
+        replaced.retain(|file| file.path != path && file.before.is_some());
         failure = failure.line(format!("the new {path} stays, as the API server may have written with its first key"));
     }
     if replaced.is_empty() {

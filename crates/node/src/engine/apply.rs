@@ -1,7 +1,8 @@
 //! Applying a plan, in full or not at all. The caller holds the host lock.
 
 use config::yaml;
-use render::pods::Component;
+use render::{encryption, pods::Component};
+use serde_json::Value;
 
 use super::{
     Env, Plan, Service, Step,
@@ -9,7 +10,15 @@ use super::{
     record::{Applied, NodeRecord},
     undo::{UndoLog, document_text, parse, put_back},
 };
-use crate::{Failure, Result, etcd::versions, pods};
+use crate::{
+    Failure, Result,
+    etcd::{self, versions},
+    manifest::Manifest,
+    pods,
+};
+
+const SERVER_STAYS: &str =
+    "kube-apiserver keeps its new manifest, as the old one could not decrypt what it has written";
 
 /// Takes the plan's steps in order, each once the one before is ready. If one fails, everything is rolled back,
 /// including what an interrupted run had changed.
@@ -114,8 +123,14 @@ fn change_credentials(env: &impl Env, step: &Step, log: &mut UndoLog) -> Result 
 }
 
 fn note_ready(env: &impl Env, service: Service, log: &mut UndoLog) -> Result {
-    let Some(etcd) = log.documents.get(&service).filter(|_| service == Service::ETCD) else { return Ok(()) };
-    log.etcd_came_up = pods::image(&read_document(env, service)?) != pods::image(&parse(&etcd.original));
+    let Some(original) = log.documents.get(&service).map(|versions| parse(&versions.original)) else { return Ok(()) };
+    if service == Service::ETCD {
+        log.etcd_came_up = pods::image(&read_document(env, service)?) != pods::image(&original);
+    } else if service == Service::API_SERVER && server_must_stay(env, &original, &read_document(env, service)?) {
+        log.encrypting_server = Some(document_text(env.files(), service)?);
+    } else {
+        return Ok(());
+    }
     log.store(env.files())
 }
 
@@ -150,12 +165,14 @@ async fn roll_back(env: &impl Env, log: &mut UndoLog) -> Result<Vec<String>> {
             first_failure = first_failure.or(env.revive(service).await.err());
             continue;
         }
+        let kept = log.encrypting_server.as_ref().filter(|_| service == Service::API_SERVER);
+        let document = kept.unwrap_or(&versions.original);
         if first_failure.is_none() {
-            first_failure =
-                restart_as_before(env, log, service, &versions.original).await.map(|it| lines.push(it)).err();
+            let restarted = restart_as_before(env, log, service, document).await;
+            first_failure = restarted.map(|line| lines.push(kept.map_or(line, |_| SERVER_STAYS.to_owned()))).err();
         }
         if first_failure.is_some() {
-            put_back(files, &service.path(), &versions.original, service.mode())?;
+            put_back(files, &service.path(), document, service.mode())?;
         }
     }
     lines.extend((!log.files.is_empty()).then(|| "the certificates and kubeconfigs were put back".to_owned()));
@@ -169,6 +186,20 @@ async fn etcd_must_stay(env: &impl Env, log: &UndoLog, original: &str) -> Result
     let (old, new) = (pods::image(&before), pods::image(&now));
     let agreed = if old == new { None } else { env.etcd_cluster_version(&log.etcd_members).await };
     Ok(versions::must_stay(old, new, log.etcd_came_up, agreed.as_ref()))
+}
+
+/// An API server cannot go back once it has written with a key that its `old` manifest lacks. It does go back if the
+/// `new` manifest lacks the old key, as most data was written with that.
+fn server_must_stay(env: &impl Env, old: &Value, new: &Value) -> bool {
+    let flag = |pod| Manifest::of(Component::ApiServer, pod).flag(encryption::FLAG).map(str::to_owned);
+    let path = |pod| etcd::on_host(pod, &flag(pod)?);
+    if flag(new).is_none() || (flag(old), path(old)) == (flag(new), path(new)) {
+        return false;
+    }
+    // With no flag the configuration is empty. It is `None` if the file cannot be read from the host.
+    let config = |pod| flag(pod).map_or(Some(Vec::new()), |_| Some(env.files().read(&path(pod)?).ok()??.content));
+    let reads = encryption::reads_new_writes;
+    config(old).zip(config(new)).is_none_or(|(old, new)| reads(&new, &old) && !reads(&old, &new))
 }
 
 /// Runs a service with its `original` document again, and says what it did.

@@ -36,6 +36,9 @@ pub struct UndoLog {
     pub torn: Vec<String>,
     /// Whether etcd has been ready with a new image.
     pub etcd_came_up: bool,
+    /// The API server's manifest to go back to instead of the original, which could not read what it has written.
+    #[serde(default)]
+    pub encrypting_server: Option<String>,
     /// Whom to ask for etcd's cluster version while this member is down. Its manifest names only older members.
     #[serde(default)]
     pub etcd_members: BTreeSet<String>,

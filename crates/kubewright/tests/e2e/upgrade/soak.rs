@@ -1,6 +1,7 @@
 //! The upgrades and changes that take several hosts, or minutes.
 
 mod edits;
+mod encryption;
 mod lease;
 mod patches;
 mod restarts;

@@ -4,7 +4,10 @@ use config::{Documents, Release, yaml};
 use render::{Node, edits, pods::Component};
 use serde_json::Value;
 
-use super::{fake::Fake, run};
+use super::{
+    fake::{BROKEN, Fake},
+    run,
+};
 use crate::engine::{Configuration, Desired, Files, Plan, Policy, Service, apply, observe, record_render};
 
 const SERVER: Service = Service::API_SERVER;
@@ -285,5 +288,50 @@ fn only_a_written_tag_replaces_the_one_that_etcd_runs() {
         let observed = run(observe(&fake)).unwrap();
         let cluster = current(&format!("etcd: {{local: {{{written}}}}}")).with_etcd_tag_of(&observed).cluster;
         assert_eq!(render::images::etcd(&cluster, cluster.etcd.local().unwrap()), wanted);
+    }
+}
+
+#[test]
+fn a_rollback_leaves_the_api_server_able_to_read_what_it_has_written() {
+    let with = |file: &str, server: &str, scheduler: &str| {
+        let flag = format!("{{name: encryption-provider-config, value: '{file}'}}, ");
+        let flag = if file.is_empty() { "" } else { &flag };
+        current(&format!(
+            "apiServer: {{extraArgs: [{flag}{{name: v, value: {server}}}]}}\n\
+             scheduler: {{extraArgs: [{{name: v, value: {scheduler}}}]}}"
+        ))
+    };
+    let files = [("one", "a identity"), ("two", "b a"), ("staged", "identity a"), ("only", "b")];
+    let files = files.map(|(name, keys)| (format!("/etc/kubernetes/pki/{name}"), keys));
+    let [one, two, staged, only] = files.each_ref().map(|(path, _)| path.as_str());
+    let provider = |key| match key {
+        "identity" => "{identity: {}},".to_owned(),
+        _ => format!("{{aescbc: {{keys: [{{name: {key}, secret: x}}]}}}},"),
+    };
+    for (what, old, new, server, stays) in [
+        ("encryption turned on", "", one, "new", true),
+        ("another key", one, two, "new", true),
+        ("a file that is on no volume", "", "/elsewhere", "new", true),
+        ("a key that only reads", "", staged, "new", false),
+        ("a key that the old file has", staged, one, "new", false),
+        ("a file without the old key", one, only, "new", false),
+        ("encryption turned off", two, "", "new", false),
+        ("the same file", one, one, "new", false),
+        ("a server that never ran", "", one, BROKEN, false),
+    ] {
+        let (stored, wanted) = (with(old, "old", "old"), with(new, server, BROKEN));
+        let fake = node(&stored, true);
+        for (path, keys) in &files {
+            let providers: String = keys.split(' ').map(provider).collect();
+            fake.put(path, format!("resources: [{{resources: [secrets], providers: [{providers}]}}]"));
+        }
+        let (before, observed) = ([SERVER, SCHEDULER].map(|it| fake.document(it)), run(observe(&fake)).unwrap());
+        let plan =
+            Plan::new(&Desired::new(&wanted, &stored, &[], &observed, false).unwrap(), &observed, Policy::default());
+        let failure = run(apply(&fake, &plan)).unwrap_err().to_string();
+        let expected = if stays { &plan.step(SERVER).unwrap().after } else { &before[0] };
+        assert_eq!(fake.0.borrow().running[&SERVER].document, *expected, "{what}");
+        assert_eq!(fake.document(SCHEDULER), before[1], "{what}");
+        assert_eq!(failure.contains("keeps its new manifest"), stays, "{what}: {failure}");
     }
 }

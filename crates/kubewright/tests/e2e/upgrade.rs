@@ -184,6 +184,14 @@ fn assert_upgraded(cp: &Host) {
     for program in ["kube-controller", "kube-scheduler"] {
         assert_eq!(cp.run(&format!("/proc/$(pgrep -x {program})/exe --version")), format!("Kubernetes v{CURRENT}"));
     }
+    // kubeadm needs the API server's mirror pod. A new kubelet deletes that, and may create it only at its next sync.
+    let is_mirrored = format!(
+        "uid=$({} -n kube-system get pod kube-apiserver-{} -o jsonpath='{{.metadata.annotations.kubernetes\\.io/config\\.mirror}}')
+        grep -q \"/pods/$uid/\" /proc/$(pgrep -x kube-apiserver)/mountinfo",
+        local_kubectl(cp),
+        cp.name()
+    );
+    eventually("the running API server's mirror pod", secs(180), || cp.try_run(&is_mirrored).ok());
     assert_eq!(cp.run(&format!("/opt/kubernetes/{CURRENT}/kubeadm upgrade diff v{CURRENT} | sed '/^.upgrade/d'")), "");
     cp.run(&format!("! grep -r restarted-at {MANIFESTS} && test ! -e /var/lib/kubelet/kubewright/operation.json"));
 }
